@@ -1,0 +1,3 @@
+from gputop_dist.cli.main import main
+
+main()

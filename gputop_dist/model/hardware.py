@@ -1,0 +1,60 @@
+"""Hosts and their GPUs. An unknown figure is None."""
+
+from msgspec import Struct
+
+
+class Gpu(Struct, frozen=True, gc=False):
+    index: int
+    uuid: str
+    name: str = ""
+    bus_id: str = ""
+    memory_used: int | None = None
+    memory_total: int | None = None
+    utilization: int | None = None
+    power: float | None = None
+    power_limit: float | None = None
+    temperature: int | None = None
+    throttling: tuple[str, ...] = ()
+    ecc_errors: int | None = None
+    xids: tuple[int, ...] = ()
+    lost: bool = False
+
+
+class GpuUse(Struct, frozen=True, gc=False):
+    """A rank's part of a GPU."""
+
+    index: int
+    memory: int | None
+    inferred: bool = False
+    """Matched by CUDA_VISIBLE_DEVICES and local rank, as NVML did not list the pid."""
+
+
+class Trap(Struct, frozen=True, gc=False):
+    """A setting of a host that is known to hang or slow multi-GPU jobs."""
+
+    name: str
+    problem: str
+    remedy: str
+
+
+class Host(Struct, frozen=True, gc=False):
+    name: str
+    seen_at: float
+    boot_id: str = ""
+    memory_used: int | None = None
+    """Without reclaimable cache."""
+    memory_limit: int | None = None
+    memory_scope: str = "host"
+    """`host` or `cgroup`: the limit that is nearest to being reached."""
+    shm_used: int | None = None
+    shm_limit: int | None = None
+    gpus: tuple[Gpu, ...] = ()
+    gpus_seen_at: float | None = None
+    traps: tuple[Trap, ...] = ()
+    problem: str | None = None
+    """Why a remote host's data is old or missing, to follow its name."""
+    clock_error: float = 0.0
+    """How far its times may be off from the monitor's, after correction."""
+
+    def gpu(self, index: int) -> Gpu | None:
+        return next((gpu for gpu in self.gpus if gpu.index == index), None)

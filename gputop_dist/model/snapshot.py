@@ -1,0 +1,104 @@
+"""One look at a whole job: all that diagnosis and the screen ever see."""
+
+from msgspec import Struct
+
+from gputop_dist.model.collectives import Collective, Group
+from gputop_dist.model.hardware import GpuUse, Host
+from gputop_dist.model.stacks import Stack, Thread
+
+
+class Effort(Struct, frozen=True, gc=False):
+    """What a rank's Python threads and its children did in the `seconds` since the last look."""
+
+    seconds: float
+    cpu: float = 0.0
+    """CPU seconds."""
+    io_bytes: int = 0
+    wakeups: int = 0
+    """Times that the main thread slept and woke."""
+    child_cpu: float = 0.0
+    child_io_bytes: int = 0
+
+
+class Exit(Struct, frozen=True, gc=False):
+    time: float
+    code: int | None
+    """The exit status, or minus the signal's number. None if it could not be read."""
+    exception: str | None = None
+    oom_killed: bool | None = None
+    alone: bool = True
+    """No other rank was on its way out at that moment."""
+
+
+class RankSample(Struct, frozen=True, gc=False):
+    rank: int
+    host: str
+    seen_at: float
+    local_rank: int | None = None
+    pid: int | None = None
+    rank_inferred: bool = False
+    process_state: str = "alive"
+    """`alive`, `disk`, `stopped`, `traced` or `exited`."""
+    cpu_percent: float | None = None
+    memory: int | None = None
+    workers_memory: int | None = None
+    workers: int = 0
+    effort: Effort | None = None
+    gpus: tuple[GpuUse, ...] = ()
+    uses_cuda: bool = False
+    torch_loaded: bool = True
+    sight: str = "none"
+    """The best that can be read of its collectives: `ring`, `counters`, `stacks` or `none`."""
+    groups: tuple[Group, ...] = ()
+    history: tuple[Collective, ...] = ()
+    still_since: float = 0.0
+    """When its counters or ring last changed."""
+    dated: bool = False
+    """False while `still_since` is only the moment that we began to look."""
+    looks: int = 1
+    """Looks in a row that found the same counters and ring."""
+    stacks: tuple[Stack, ...] = ()
+    exit: Exit | None = None
+
+    @property
+    def stack(self) -> Stack | None:
+        """The rank's own, as against its workers'."""
+        return next((stack for stack in self.stacks if not stack.is_worker), None)
+
+    @property
+    def main_thread(self) -> Thread | None:
+        stack = self.stack
+        return stack.main if stack else None
+
+
+class Job(Struct, frozen=True, gc=False):
+    pid: int | None
+    launcher: str
+    script: str = ""
+    world_size: int | None = None
+    launched_size: int | None = None
+    """How many ranks the launchers were told to start, on all hosts."""
+    restarts: int = 0
+    attempt: int = 0
+    """Counts every fresh set of ranks, also those that the launcher does not call a restart."""
+    started_at: float | None = None
+    launcher_stack: Stack | None = None
+    """Taken while the launcher has started no rank."""
+    ended: bool = False
+    exit_code: int | None = None
+
+
+class Unavailable(Struct, frozen=True, gc=False):
+    source: str
+    reason: str
+    remedy: str
+
+
+class Snapshot(Struct, frozen=True, gc=False):
+    time: float
+    job: Job
+    ranks: tuple[RankSample, ...] = ()
+    hosts: tuple[Host, ...] = ()
+    unavailable: tuple[Unavailable, ...] = ()
+    from_dumps: bool = False
+    """PyTorch's own dumps: one final look, in which every threshold has passed."""

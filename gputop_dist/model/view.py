@@ -1,0 +1,41 @@
+"""Everything that is shown at one moment."""
+
+from msgspec import Struct
+
+from gputop_dist.model.snapshot import Snapshot
+from gputop_dist.model.verdict import Assessment, Verdict
+
+
+class Curve(Struct, frozen=True):
+    label: str
+    unit: str
+    """`bytes` or `watts`."""
+    values: tuple[float, ...]
+    """The highest of each stretch of time, oldest first."""
+    latest: float
+    limit: float
+    since: float
+
+
+class Event(Struct, frozen=True):
+    time: float
+    verdict: Verdict
+
+
+class View(Struct, frozen=True):
+    snapshot: Snapshot
+    assessment: Assessment
+    sparks: dict[int, bytes] = {}
+    """By rank: recent GPU utilization, or CPU without a GPU, in percent."""
+    curves: dict[str, tuple[Curve, ...]] = {}
+    """By host."""
+    events: tuple[Event, ...] = ()
+    log: tuple[str, ...] = ()
+    answers_request: bool = False
+    """It holds the stacks that were asked for."""
+    span: tuple[float, float] | None = None
+    """The first and last time of the recording that it comes from."""
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.assessment.verdict

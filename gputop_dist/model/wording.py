@@ -1,0 +1,75 @@
+"""Ranks, times and sizes in the words that every message uses."""
+
+import signal
+from collections.abc import Iterable
+
+
+def rank_list(ranks: Iterable[int], most: int = 8) -> str:
+    """Like `0-2,5`, cut short after `most` runs."""
+    runs: list[list[int]] = []
+    for rank in sorted(set(ranks)):
+        if runs and runs[-1][1] == rank - 1:
+            runs[-1][1] = rank
+        else:
+            runs.append([rank, rank])
+    text = ",".join(f"{low}" if low == high else f"{low}-{high}" for low, high in runs[:most])
+    rest = sum(high - low + 1 for low, high in runs[most:])
+    return f"{text} and {rest} more" if rest else text
+
+
+def named(ranks: Iterable[int], one: str = "", many: str = "") -> str:
+    """Like `rank 3` or `ranks 0-2`, followed by the verb that agrees with it."""
+    distinct = set(ranks)
+    noun, verb = ("rank", one) if len(distinct) == 1 else ("ranks", many or one)
+    return f"{noun} {rank_list(distinct)} {verb}".rstrip()
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:] + ("" if text.endswith(".") else ".")
+
+
+def duration(seconds: float) -> str:
+    whole = max(0, int(seconds))
+    if seconds < 9.95:
+        return f"{max(0.0, seconds):.1f}s"
+    if whole < 60:
+        return f"{max(whole, 10)}s"
+    if whole < 3600:
+        return f"{whole // 60}m{whole % 60:02}s"
+    if whole < 86400:
+        return f"{whole // 3600}h{whole % 3600 // 60:02}m"
+    return f"{whole // 86400}d{whole % 86400 // 3600:02}h"
+
+
+def _unit(count: float) -> tuple[int, str]:
+    for power, name in ((40, "TiB"), (30, "GiB"), (20, "MiB")):
+        if count >= 2**power * 1000 / 1024:
+            return 2**power, name
+    return 2**10, "KiB"
+
+
+def _scaled(count: float, scale: int) -> str:
+    return f"{count / scale:.{1 if scale >= 2**30 and count < 99.95 * scale else 0}f}"
+
+
+def size(count: float) -> str:
+    scale, name = _unit(count)
+    return f"{_scaled(count, scale)} {name}"
+
+
+def size_of_limit(count: float, limit: float) -> str:
+    """Like `17.1/24 GiB`."""
+    scale, name = _unit(limit)
+    return f"{_scaled(count, scale)}/{_scaled(limit, scale).removesuffix('.0')} {name}"
+
+
+def ending(code: int | None) -> str:
+    """How a process ended, as the predicate of a sentence."""
+    if code is None:
+        return "ended with a status that could not be read"
+    if code >= 0:
+        return f"exited with status {code}"
+    try:
+        return f"was killed by {signal.Signals(-code).name}"
+    except ValueError:
+        return f"was killed by signal {-code}"
