@@ -1,0 +1,1 @@
+"""One module for each outside source of facts. Probes only read."""

@@ -1,0 +1,1 @@
+"""Reads the process groups and the flight recorder out of a running rank's memory."""

@@ -1,0 +1,134 @@
+"""Symbols of torch's libraries: local ones from the file, exported ones from the loaded image.
+
+The symbol tables run to tens of megabytes, which a general ELF library takes seconds to parse.
+"""
+
+import os
+import struct
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from gputop_dist.probes.c10d.memory import BadRead, Memory, c_string, word
+
+_MAGIC = b"\x7fELF\x02\x01"
+_SYMBOL = struct.Struct("<IBBHQQ")
+_SECTION = struct.Struct("<IIQQQQIIQQ")
+_SEGMENT = struct.Struct("<IIQQQQQQ")
+_SYMTAB_SECTION = 2
+_LOAD_SEGMENT, _DYNAMIC_SEGMENT = 1, 2
+_DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH = 5, 6, 0x6FFFFEF5
+_CHUNK = _SYMBOL.size << 15
+_LARGEST_TABLE = 1 << 30
+_LONGEST_NAME = 256
+
+
+def local_symbols(fd: int, names: Collection[bytes]) -> dict[bytes, int] | None:
+    """Offsets from the load address of those `names` that exist. None if there is no table."""
+    header = os.pread(fd, 64, 0)
+    if len(header) < 64 or not header.startswith(_MAGIC):
+        return None
+    (table_at,) = struct.unpack_from("<Q", header, 40)
+    (count,) = struct.unpack_from("<H", header, 60)
+    file_size = os.fstat(fd).st_size
+    if table_at + count * _SECTION.size > file_size:
+        return None
+    sections = list(_SECTION.iter_unpack(os.pread(fd, count * _SECTION.size, table_at)))
+    symbols = next((section for section in sections if section[1] == _SYMTAB_SECTION), None)
+    if symbols is None or symbols[6] >= len(sections):
+        return None
+    strings = sections[symbols[6]]
+    if any(t[4] + t[5] > file_size or t[5] > _LARGEST_TABLE for t in (symbols, strings)):
+        return None
+    name_offsets = _find_names(fd, strings[4], strings[5], names)
+    return _find_values(fd, symbols[4], symbols[5], name_offsets)
+
+
+def _chunks(fd: int, start: int, size: int, overlap: int) -> Iterator[tuple[int, bytes]]:
+    for offset in range(0, size, _CHUNK):
+        yield offset, os.pread(fd, min(_CHUNK + overlap, size - offset), start + offset)
+
+
+def _find_names(fd: int, start: int, size: int, names: Collection[bytes]) -> dict[int, bytes]:
+    found: dict[int, bytes] = {}
+    for offset, chunk in _chunks(fd, start, size, _LONGEST_NAME):
+        # One fast search rules out most chunks for all names at once.
+        if b"N4c10d" in chunk:
+            for name in names:
+                at = chunk.find(name + b"\0")
+                if at >= 0:
+                    found[offset + at] = name
+        if len(set(found.values())) == len(names):
+            break
+    return found
+
+
+def _find_values(fd: int, start: int, size: int, names: dict[int, bytes]) -> dict[bytes, int]:
+    found: dict[bytes, int] = {}
+    for _, chunk in _chunks(fd, start, size, 0):
+        for name_offset, name in names.items():
+            needle = struct.pack("<I", name_offset)
+            at = chunk.find(needle)
+            while at >= 0 and at % _SYMBOL.size:
+                at = chunk.find(needle, at + 1)
+            if 0 <= at <= len(chunk) - _SYMBOL.size:
+                found[name] = _SYMBOL.unpack_from(chunk, at)[4]
+        if len(found) == len(names):
+            break
+    return found
+
+
+class _Segment(NamedTuple):
+    kind: int
+    address: int
+    file_size: int
+    memory_size: int
+
+
+def _segments(memory: Memory, base: int) -> list[_Segment]:
+    header = memory.read(base, 64)
+    (table_at,) = struct.unpack_from("<Q", header, 32)
+    (count,) = struct.unpack_from("<H", header, 56)
+    if not header.startswith(_MAGIC) or count > 64:
+        raise BadRead("not a 64-bit ELF image")
+    table = _SEGMENT.iter_unpack(memory.read(base + table_at, count * _SEGMENT.size))
+    return [_Segment(entry[0], base + entry[3], entry[5], entry[6]) for entry in table]
+
+
+def bss(memory: Memory, base: int) -> tuple[int, int]:
+    """The address and size of a loaded library's zero-initialised variables."""
+    for segment in _segments(memory, base):
+        if segment.kind == _LOAD_SEGMENT and segment.memory_size > segment.file_size:
+            start = (segment.address + segment.file_size) // 8 * 8
+            return start, (segment.address + segment.memory_size - start) // 8 * 8
+    raise BadRead("no .bss")
+
+
+def exported(memory: Memory, base: int, name: bytes) -> int | None:
+    """An exported symbol's address. This works when the file is stripped, replaced or deleted."""
+    dynamic = next((s for s in _segments(memory, base) if s.kind == _DYNAMIC_SEGMENT), None)
+    if dynamic is None:
+        return None
+    entries = memory.read(dynamic.address, min(dynamic.memory_size, 4096) // 16 * 16)
+    tags: dict[int, int] = dict(struct.iter_unpack("<QQ", entries))
+    if not {_DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH} <= tags.keys():
+        return None
+    # glibc relocates these in place; other loaders leave them relative.
+    strings, symbols, table = (
+        tags[tag] + (base if tags[tag] < base else 0)
+        for tag in (_DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH)
+    )
+    wanted = 5381
+    for byte in name:
+        wanted = (wanted * 33 + byte) & 0xFFFFFFFF
+    bucket_count, first_hashed, bloom_words = struct.unpack("<III", memory.read(table, 12))
+    buckets = table + 16 + 8 * bloom_words
+    first = word(memory, buckets + 4 * (wanted % max(1, bucket_count))) & 0xFFFFFFFF
+    for index in range(first, first + 1024 if first else 0):
+        hashed = word(memory, buckets + 4 * (bucket_count + index - first_hashed)) & 0xFFFFFFFF
+        if hashed | 1 == wanted | 1:
+            symbol = _SYMBOL.unpack(memory.read(symbols + index * _SYMBOL.size, _SYMBOL.size))
+            if symbol[3] and c_string(memory, strings + symbol[0], _LONGEST_NAME) == name:
+                return base + int(symbol[4])
+        if hashed & 1:
+            break
+    return None

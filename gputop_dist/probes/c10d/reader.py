@@ -1,0 +1,164 @@
+"""One rank's groups and recent collectives, falling back from the ring to the counters."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gputop_dist.model.collectives import HISTORY_DEPTH, Collective, Group, recent
+from gputop_dist.probes.c10d import elf, layouts
+from gputop_dist.probes.c10d.entries import Annotate, EntryDecoder
+from gputop_dist.probes.c10d.image import TorchImage, member_offset
+from gputop_dist.probes.c10d.layouts import RingLayout
+from gputop_dist.probes.c10d.memory import BadRead, Memory, word
+from gputop_dist.probes.c10d.registry import CounterOffsets, Registry
+from gputop_dist.probes.c10d.ring import Ring, UnknownLayout
+from gputop_dist.probes.c10d.search import Variables, named_recorders
+
+_TRIES = 3
+_LONGEST_SEARCH_PAUSE = 60.0
+
+Symbols = Callable[[str], dict[bytes, int] | None]
+"""From a library's role to the addresses of its local symbols."""
+
+
+class C10dState(NamedTuple):
+    sight: str
+    """`ring`, `counters`, or `none` when this build's registry was not found."""
+    rank: int | None = None
+    groups: tuple[Group, ...] = ()
+    history: tuple[Collective, ...] = ()
+    unknown_layout: bool = False
+
+
+class C10dReader:
+    def __init__(
+        self, memory: Memory, image: TorchImage, symbols: Symbols, annotate: Annotate = list
+    ) -> None:
+        self._memory = memory
+        self._image = image
+        self._symbols = symbols
+        self._annotate = annotate
+        self._registry: Registry | None = None
+        self._rings: dict[int, Ring] = {}
+        self._search_at = 0.0
+        self._search_pause = 1.0
+
+    def read_groups(self) -> C10dState:
+        """The cheap part, which is enough to tell a process's rank. Raises BadRead."""
+        registry = self._registry or self._find_registry()
+        if registry is None:
+            return C10dState("none")
+        for _ in range(_TRIES - 1):
+            with contextlib.suppress(BadRead):
+                return C10dState("counters", *registry.read())
+        return C10dState("counters", *registry.read())
+
+    def read(self) -> C10dState:
+        state = self.read_groups()
+        members = {group.name: group.members for group in state.groups}
+
+        def decoder_for(layout: RingLayout) -> EntryDecoder:
+            minor = self._image.python_minor
+            return EntryDecoder(self._memory, layout, minor, members, self._annotate)
+
+        on_gpu = any(group.backend.startswith("nccl") for group in state.groups)
+        self._find_rings(state, on_gpu)
+        rings, unknown_layout = [], False
+        in_flight: dict[str, bool] = {}
+        for ring in self._rings.values():
+            for _ in range(_TRIES):
+                try:
+                    ring.refresh(decoder_for)
+                    if ring.history and ring.history[-1].operation.backend == "nccl":
+                        in_flight |= ring.in_flight()
+                except BadRead:
+                    continue
+                except UnknownLayout:
+                    unknown_layout = True
+                else:
+                    rings.append(ring)
+                break
+        histories = [ring.history for ring in rings if ring.history]
+        if not histories:
+            recording = any(ring.enabled for ring in rings) and not unknown_layout
+            fresh = recording and not any(group.issued for group in state.groups)
+            return state._replace(
+                sight="ring" if fresh else state.sight, unknown_layout=unknown_layout
+            )
+        history = histories[0]
+        if len(histories) > 1:
+            history = recent((entry for part in histories for entry in part), HISTORY_DEPTH)
+        groups = tuple(
+            replace(group, in_flight=in_flight.get(group.name))
+            if group.backend == "nccl"
+            else group
+            for group in state.groups
+        )
+        return C10dState("ring", state.rank, groups, history, unknown_layout)
+
+    def _symbol(self, role: str, name: bytes) -> int | None:
+        return (self._symbols(role) or {}).get(name) if role in self._image.libraries else None
+
+    def _getter_offset(self, role: str, name: bytes) -> int | None:
+        library = self._image.libraries.get(role)
+        getter = elf.exported(self._memory, library.base, name) if library else None
+        return member_offset(self._memory, getter)
+
+    def _search_is_due(self) -> bool:
+        """A search costs tens of milliseconds, so a fruitless one is repeated ever more rarely."""
+        now = time.monotonic()
+        if now < self._search_at:
+            return False
+        self._search_at = now + self._search_pause
+        self._search_pause = min(1.5 * self._search_pause, _LONGEST_SEARCH_PAUSE)
+        return True
+
+    def _find_registry(self) -> Registry | None:
+        address = self._symbol("cpu", layouts.REGISTRY)
+        if address is None and self._search_is_due():
+            address = Variables(self._memory, self._image.libraries["cpu"].base).registry()
+        if address is None:
+            return None
+        self._search_at, self._search_pause = 0.0, 1.0
+        offsets = CounterOffsets(
+            self._getter_offset("cpu", layouts.GLOO_TAG_GETTER),
+            self._getter_offset("cpu", layouts.GLOO_SEQ_GETTER),
+            self._gpu_counter_offset,
+        )
+        self._registry = Registry(self._memory, address, offsets)
+        return self._registry
+
+    def _gpu_counter_offset(self, backend: str) -> int | None:
+        if backend == "nccl2":
+            return member_offset(self._memory, self._symbol("cuda", layouts.NCCL2_SEQ_GETTER))
+        return self._getter_offset("cuda", layouts.NCCL_SEQ_GETTER) if backend == "nccl" else None
+
+    def _find_rings(self, state: C10dState, on_gpu: bool) -> None:
+        if self._registry is None:
+            return
+        roles = ["cpu"]
+        # libtorch_cuda's symbols are as slow to read as libtorch_cpu's, and gloo needs none.
+        if "cuda" in self._image.libraries and (on_gpu or not state.groups):
+            roles.append("cuda")
+        statics = [self._symbol("cpu", layouts.CPU_RECORDER)]
+        if "cuda" in roles:
+            statics += [self._symbol("cuda", name) for name in layouts.NCCL_RECORDERS]
+        table = self._symbol("cpu", layouts.NAMED_RECORDERS)
+        recorders = [word(self._memory, static) for static in statics if static]
+        recorders += named_recorders(self._memory, table) if table else []
+        if self._lacks_a_ring(state, recorders) and self._search_is_due():
+            for role in roles:
+                recorders += Variables(self._memory, self._image.libraries[role].base).recorders()
+        for address in filter(None, recorders):
+            if address not in self._rings:
+                self._rings[address] = Ring(self._memory, address, len(self._rings))
+
+    def _lacks_a_ring(self, state: C10dState, found_by_symbol: list[int]) -> bool:
+        if found_by_symbol:
+            return False
+        rings = self._rings.values()
+        recorded = {ring.history[-1].operation.backend for ring in rings if ring.history}
+        return any(group.issued != 0 and group.backend not in recorded for group in state.groups)

@@ -1,0 +1,199 @@
+"""torch's registry of process groups, with each group's members and counters."""
+
+import itertools
+import struct
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from gputop_dist.model.collectives import Group
+from gputop_dist.probes.c10d import layouts
+from gputop_dist.probes.c10d.containers import (
+    MAP_NODE_VALUE,
+    hash_nodes,
+    map_nodes,
+    string_at,
+    string_size,
+    type_name,
+)
+from gputop_dist.probes.c10d.memory import BadRead, Memory, is_pointer, word, words
+
+_BACKEND_CLASSES = {
+    b"N4c10d16ProcessGroupGlooE": "gloo",
+    b"N4c10d16ProcessGroupNCCLE": "nccl",
+    b"N4c10d5nccl216ProcessGroupNCCLE": "nccl2",
+    b"N4c10d5nccl220ProcessGroupNCCLLazyE": "nccl-lazy",
+    b"N4c10d15ProcessGroupMPIE": "mpi",
+    b"N4c10d15ProcessGroupUCCE": "ucc",
+}
+_DEBUG_WRAPPER = b"N4c10d19ProcessGroupWrapperE"
+_GROUP_WORDS = 44
+_BACKEND_WORDS = 96
+_OPTIONS_WORDS = 40
+_LARGEST_WORLD = 1 << 20
+_LARGEST_COUNT = 1 << 48
+
+
+class CounterOffsets(NamedTuple):
+    gloo_tag: int | None
+    gloo_seq: int | None
+    gpu_seq: Callable[[str], int | None]
+    """From a backend's name."""
+
+
+class _Backend(NamedTuple):
+    address: int
+    head: bytes
+    """Its vtable pointer, rank and size, which show that it is still the same object."""
+    rank: int
+    group: Group
+    status: int | None
+    gpu_seq: int | None
+
+
+def is_process_group(memory: Memory, address: int) -> bool:
+    return b"ProcessGroup" in type_name(memory, address)
+
+
+def uses_cow_strings(memory: Memory, node: int) -> bool:
+    """Tells the two string ABIs apart by where a registry node keeps its group."""
+    for cow in (False, True):
+        if is_process_group(memory, word(memory, node + MAP_NODE_VALUE + string_size(cow))):
+            return cow
+    raise BadRead("not a registry of process groups")
+
+
+class Registry:
+    def __init__(self, memory: Memory, address: int, offsets: CounterOffsets) -> None:
+        self._memory = memory
+        self._address = address
+        self._offsets = offsets
+        self._cow: bool | None = None
+        self._backends: dict[tuple[int, bytes], list[_Backend]] = {}
+        self._members: dict[tuple[int, ...], tuple[int, ...]] = {}
+
+    def read(self) -> tuple[int | None, tuple[Group, ...]]:
+        """The process's global rank, and its groups."""
+        nodes = map_nodes(self._memory, self._address)
+        if nodes and self._cow is None:
+            self._cow = uses_cow_strings(self._memory, nodes[0])
+        cow = bool(self._cow)
+        known, self._backends = self._backends, {}
+        for node in nodes:
+            key = node, self._memory.read(node + MAP_NODE_VALUE, string_size(cow) + 8)
+            backends = known.get(key)
+            if not backends or any(self._head(b.address) != b.head for b in backends):
+                backends = self._inspect(node, cow)
+            self._backends[key] = backends
+        found = [backend for backends in self._backends.values() for backend in backends]
+        found.sort(key=lambda backend: (len(backend.group.name), backend.group.name))
+        world = max(found, key=lambda backend: backend.group.size, default=None)
+        if world is None:
+            return None, ()
+        rank = world.group.members[world.rank] if world.group.members else world.rank
+        return rank, tuple(self._with_counters(backend) for backend in found)
+
+    def _head(self, address: int) -> bytes:
+        head = self._memory.read(address, layouts.BACKEND_RANK + 8)
+        return head[:8] + head[layouts.BACKEND_RANK :]
+
+    def _inspect(self, node: int, cow: bool) -> list[_Backend]:
+        memory = self._memory
+        name = string_at(memory, node + MAP_NODE_VALUE, cow)
+        process_group = word(memory, node + MAP_NODE_VALUE + string_size(cow))
+        backends = []
+        for address in self._backend_addresses(process_group, name, cow):
+            description = string_at(memory, address + layouts.BACKEND_NAME + string_size(cow), cow)
+            if type_name(memory, address) == _DEBUG_WRAPPER:
+                address = next(self._pointees(address, *_BACKEND_CLASSES), address)
+            kind = _BACKEND_CLASSES.get(type_name(memory, address), "other")
+            rank, size = struct.unpack("<ii", memory.read(address + layouts.BACKEND_RANK, 8))
+            if not 0 <= rank < size <= _LARGEST_WORLD:
+                raise BadRead(f"rank {rank} of {size}")
+            members = self._listed_members(address, size)
+            if members is None and (name == "0" or description == "default_pg"):
+                members = tuple(range(size))
+            if members is not None:
+                members = self._members.setdefault(members, members)
+            group = Group(name, description, kind, size, members)
+            status = self._gloo_status(address) if kind == "gloo" else None
+            gpu_seq = self._offsets.gpu_seq(kind)
+            backends.append(_Backend(address, self._head(address), rank, group, status, gpu_seq))
+        return backends
+
+    def _backend_addresses(self, process_group: int, name: str, cow: bool) -> list[int]:
+        """The group's map of backends moves between releases, so it is found by what it holds."""
+        fields = words(self._memory, process_group, _GROUP_WORDS)
+        for first, count in itertools.pairwise(fields):
+            if not (is_pointer(first) and 1 <= count <= 8):
+                continue
+            try:
+                nodes = list(hash_nodes(self._memory, first))
+                found = dict.fromkeys(word(self._memory, node + 16) for node in nodes)
+                if len(nodes) == count and all(self._is_backend(at, name, cow) for at in found):
+                    return list(found)
+            except BadRead:
+                continue
+        return []
+
+    def _is_backend(self, address: int, name: str, cow: bool) -> bool:
+        return b"c10d" in type_name(self._memory, address) and (
+            string_at(self._memory, address + layouts.BACKEND_NAME, cow) == name
+        )
+
+    def _pointees(self, address: int, *endings: bytes) -> Iterator[int]:
+        """The objects that the one at `address` points to, whose class names end as given."""
+        for field in words(self._memory, address, _BACKEND_WORDS)[1:]:
+            if type_name(self._memory, field).endswith(endings):
+                yield field
+
+    def _listed_members(self, backend: int, size: int) -> tuple[int, ...] | None:
+        options = next(self._pointees(backend, b"7OptionsE"), None)
+        if options is None:
+            return None
+        fields = words(self._memory, options, _OPTIONS_WORDS)
+        for begin, end, capacity in zip(fields, fields[1:], fields[2:], strict=False):
+            if is_pointer(begin) and end - begin == 8 * size and capacity >= end:
+                members = words(self._memory, begin, size)
+                if max(members) < _LARGEST_WORLD and len(set(members)) == size:
+                    return members
+        return None
+
+    def _gloo_status(self, backend: int) -> int | None:
+        """Its status follows the counter, and is known by lastStarted, which gloo leaves at -1."""
+        if self._offsets.gloo_seq is None:
+            return None
+        for field in words(self._memory, backend + self._offsets.gloo_seq + 8, 8):
+            try:
+                enqueued, started, completed = self._status(field)
+            except BadRead:
+                continue
+            if started == -1 and -1 <= min(enqueued, completed) <= enqueued < _LARGEST_COUNT:
+                return field
+        return None
+
+    def _status(self, address: int) -> tuple[int, int, int]:
+        return struct.unpack("<3q", self._memory.read(address, 24))
+
+    def _with_counters(self, backend: _Backend) -> Group:
+        group, offsets = backend.group, self._offsets
+        issued, p2p_count, in_flight = None, 0, None
+        if group.backend == "gloo" and offsets.gloo_tag and offsets.gloo_seq:
+            issued, p2p_count = self._gloo_counters(backend, offsets.gloo_tag, offsets.gloo_seq)
+            if backend.status is not None:
+                enqueued, _, completed = self._status(backend.status)
+                in_flight = enqueued > completed
+        elif backend.gpu_seq:
+            issued = word(self._memory, backend.address + backend.gpu_seq)
+        if issued is not None and issued >= _LARGEST_COUNT:
+            raise BadRead(f"a count of {issued}")
+        return Group(
+            group.name, group.description, group.backend, group.size, group.members,
+            issued, p2p_count, in_flight,
+        )  # fmt: skip
+
+    def _gloo_counters(self, backend: _Backend, tag_at: int, seq_at: int) -> tuple[int, int]:
+        """The tag counts collectives alone; the sequence number counts sends and recvs too."""
+        counters = self._memory.read(backend.address, max(tag_at + 4, seq_at + 8))
+        (tag,) = struct.unpack_from("<I", counters, tag_at)
+        (seq,) = struct.unpack_from("<Q", counters, seq_at)
+        return tag, min(max(0, seq - tag), _LARGEST_COUNT)

@@ -1,0 +1,182 @@
+"""Follows one flight recorder while the rank goes on writing to it."""
+
+import struct
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from gputop_dist.model.collectives import HISTORY_DEPTH, Collective, recent
+from gputop_dist.probes.c10d import layouts
+from gputop_dist.probes.c10d.containers import MAP_NODE_VALUE, map_nodes
+from gputop_dist.probes.c10d.entries import EntryDecoder
+from gputop_dist.probes.c10d.layouts import RingLayout
+from gputop_dist.probes.c10d.memory import BadRead, Memory, is_pointer, word, words
+
+# While a rank moves, this many of its newest entries are enough. The rest wait until it stops.
+_NEW_ENTRIES_PER_LOOK = 64
+_SCANNED_SLOTS = 4096
+_LARGEST_RING = 1 << 24
+_QWORD = struct.Struct("<Q")
+
+
+class UnknownLayout(Exception):
+    """The ring has entries, and no known layout fits them."""
+
+
+class Header(NamedTuple):
+    enabled: bool
+    begin: int
+    end: int
+    capacity: int
+    most: int
+    next: int
+    total: int
+    """Entries ever recorded, since the last reset."""
+    epoch: int
+
+
+def read_header(memory: Memory, address: int) -> Header:
+    fields = words(memory, address, layouts.RECORDER_EPOCH // 8 + 1)
+    enabled = fields[0] & 0xFF
+    header = Header(bool(enabled), *fields[layouts.RECORDER_ENTRIES // 8 :])
+    if not (
+        enabled <= 1
+        and header.enabled == (header.most > 0)
+        and header.most <= _LARGEST_RING
+        and header.next <= header.most
+        and header.total < 1 << 40
+        and header.begin <= header.end <= header.capacity
+        and (header.capacity == 0 or is_pointer(header.begin))
+    ):
+        raise BadRead("not a flight recorder")
+    return header
+
+
+class Ring:
+    def __init__(self, memory: Memory, address: int, number: int) -> None:
+        self._memory = memory
+        self._address = address
+        self._first_id = number << 40
+        self._layout: RingLayout | None = None
+        self._epoch = 0
+        self._count = 0
+        self._complete_at = -1
+        self._entries: dict[int, Collective] = {}
+        self._group_ids: dict[str, int] = {}
+        self.history: tuple[Collective, ...] = ()
+        self.enabled = False
+
+    def refresh(self, decoder_for: Callable[[RingLayout], EntryDecoder]) -> None:
+        """Bring `history` up to date. On BadRead it is left as it was."""
+        before = read_header(self._memory, self._address)
+        self.enabled = before.enabled
+        if before.begin == before.end:
+            return
+        layout = self._layout = self._layout or self._fitting_layout(before, decoder_for)
+        epoch = before.epoch if layout.has_epoch else 0
+        if epoch != self._epoch or before.total < self._count:
+            self._epoch, self._count, self._complete_at = epoch, 0, -1
+            self._entries, self.history = {}, ()
+        filling_in = self._complete_at != before.total and self._count in (0, before.total)
+        decoder = decoder_for(layout)
+        found: list[tuple[int, int, Collective]] = []
+        for record, address, slot in self._slots_to_read(before, layout, filling_in):
+            try:
+                entry = decoder.decode(slot, address, self._first_id + record)
+            except BadRead:
+                continue
+            found.append((record, _QWORD.unpack_from(slot, layout.group_id)[0], entry))
+        after = read_header(self._memory, self._address)
+        _check_not_moved(before, after, layout)
+        # The writer fills a slot before it counts it, so the oldest slot is suspect too.
+        self._keep([item for item in found if item[0] > after.total - after.most], after)
+        self._count = before.total
+        if filling_in:
+            self._complete_at = before.total
+
+    def in_flight(self) -> dict[str, bool]:
+        """For each group that has entries: whether its watchdog is tracking unfinished work."""
+        if self._layout is None or self._layout.recorder_status is None:
+            return {}
+        names = {group_id: name for name, group_id in self._group_ids.items()}
+        busy = {}
+        for node in map_nodes(self._memory, self._address + self._layout.recorder_status):
+            group_id, status = words(self._memory, node + MAP_NODE_VALUE, 2)
+            if group_id in names:
+                enqueued, _, completed = words(self._memory, status, 3)
+                busy[names[group_id]] = enqueued != completed
+        return busy
+
+    def _fitting_layout(
+        self, header: Header, decoder_for: Callable[[RingLayout], EntryDecoder]
+    ) -> RingLayout:
+        for layout in layouts.RING_LAYOUTS:
+            filled, rest = divmod(header.end - header.begin, layout.size)
+            if rest or filled > header.most or (header.capacity - header.begin) % layout.size:
+                continue
+            address = header.begin + (header.next - 1) % header.most * layout.size
+            try:
+                if word(self._memory, address) == header.total - 1:
+                    decoder_for(layout).decode(self._memory.read(address, layout.size), address, 0)
+                    return layout
+            except BadRead:
+                continue
+        if read_header(self._memory, self._address) != header or not header.total:
+            raise BadRead("the ring moved while its layout was checked")
+        raise UnknownLayout
+
+    def _slots_to_read(
+        self, header: Header, layout: RingLayout, filling_in: bool
+    ) -> Iterator[tuple[int, int, bytes]]:
+        """Record ids, addresses and bytes of the slots that are new to us or have retired."""
+        filled = min(header.total, (header.end - header.begin) // layout.size)
+        depth = HISTORY_DEPTH if filling_in else _NEW_ENTRIES_PER_LOOK
+        reach = _SCANNED_SLOTS if filling_in else min(depth, header.total - self._count)
+        open_records = (e.id - self._first_id for e in self.history if not e.retired)
+        oldest_open = next((r for r in open_records if r >= header.total - filled), header.total)
+        reach = min(filled, _SCANNED_SLOTS, max(reach, header.total - oldest_open))
+        record = header.total - reach
+        while record < header.total:
+            # A reset restarts the ids in mid-ring, so a slot is found by counting back from next.
+            index = (header.next - (header.total - record)) % header.most
+            run = min(header.total - record, header.most - index)
+            start = header.begin + index * layout.size
+            block = self._memory.read(start, run * layout.size)
+            for at in range(0, len(block), layout.size):
+                known = self._entries.get(self._first_id + record)
+                retired = block[at + layout.retired]
+                if known is not None:
+                    wanted = retired and not known.retired
+                else:
+                    wanted = record >= header.total - depth or (filling_in and not retired)
+                if wanted and _QWORD.unpack_from(block, at)[0] == record:
+                    yield record, start + at, block[at : at + layout.size]
+                record += 1
+
+    def _keep(self, found: list[tuple[int, int, Collective]], header: Header) -> None:
+        # Once its slot is overwritten, an entry's fate can no longer be learned.
+        overwritten = self._first_id + header.total - header.most
+        lost = [e.id for e in self.history if not e.retired and e.id <= overwritten]
+        if not found and not lost:
+            return
+        entries = self._entries
+        for entry_id in lost:
+            del entries[entry_id]
+        for _, group_id, entry in found:
+            name = entry.operation.group
+            if group_id > self._group_ids.setdefault(name, group_id):
+                # A destroyed group's name has been used again, and its numbers start over.
+                self._group_ids[name] = group_id
+                entries = {i: e for i, e in entries.items() if e.operation.group != name}
+            if group_id == self._group_ids[name]:
+                entries[entry.id] = entry
+        self.history = recent(entries.values(), HISTORY_DEPTH)
+        self._entries = {entry.id: entry for entry in self.history}
+
+
+def _check_not_moved(before: Header, after: Header, layout: RingLayout) -> None:
+    """The vector reallocates as it fills, and its old entries are then emptied."""
+    filled = (after.end - after.begin) // layout.size
+    reallocating = after.end == after.capacity and filled < after.most and after.next > filled
+    reset = after.total < before.total or (layout.has_epoch and after.epoch != before.epoch)
+    if (before.begin, before.capacity) != (after.begin, after.capacity) or reallocating or reset:
+        raise BadRead("the ring moved while it was read")

@@ -1,0 +1,78 @@
+"""Measures the work of a rank's Python threads and of its children, never of NCCL's or gloo's."""
+
+import time
+from collections.abc import Collection
+from typing import NamedTuple
+
+from gputop_dist.model.snapshot import Effort
+from gputop_dist.probes import procfs, threads
+
+
+class _Totals(NamedTuple):
+    cpu: float
+    io_bytes: int
+    wakeups: int = 0
+
+
+class Usage(NamedTuple):
+    effort: Effort | None
+    cpu_percent: float | None
+    workers_memory: int
+
+
+class EffortMeter:
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._measured_at: float | None = None
+        self._stat: procfs.Stat | None = None
+        self._threads: dict[int, _Totals] = {}
+        self._children: dict[int, _Totals] = {}
+
+    def follow(self, tids: Collection[int]) -> None:
+        """Start counting these threads from now."""
+        for tid in tids:
+            if tid not in self._threads and (totals := self._thread_totals(tid)):
+                self._threads[tid] = totals
+
+    def measure(self, stat: procfs.Stat, children: Collection[int]) -> Usage:
+        now = time.monotonic()
+        tids = {self._pid, *self._threads}
+        own = {tid: totals for tid in tids if (totals := self._thread_totals(tid))}
+        stats = {pid: found for pid in children if (found := procfs.stat(pid))}
+        theirs = {
+            pid: _Totals(found.cpu_seconds + found.reaped_cpu_seconds, threads.io_bytes(pid))
+            for pid, found in stats.items()
+        }
+        effort = cpu_percent = None
+        if self._measured_at is not None and self._stat and now > self._measured_at:
+            seconds = now - self._measured_at
+            done = _growth(self._threads, own, count_new=False)
+            main = _growth(self._threads, {self._pid: own.get(self._pid, _Totals(0, 0))}, False)
+            by_children = _growth(self._children, theirs, count_new=True)
+            # Children that came and went between two looks, as a compiler's do.
+            gone = sum(was.cpu for pid, was in self._children.items() if pid not in theirs)
+            brief = max(0.0, stat.reaped_cpu_seconds - self._stat.reaped_cpu_seconds - gone)
+            effort = Effort(
+                round(seconds, 2),
+                round(done.cpu, 3),
+                done.io_bytes,
+                main.wakeups,
+                round(by_children.cpu + brief, 3),
+                by_children.io_bytes,
+            )
+            cpu_percent = round(100 * (stat.cpu_seconds - self._stat.cpu_seconds) / seconds, 1)
+        self._measured_at, self._stat, self._threads, self._children = now, stat, own, theirs
+        return Usage(effort, cpu_percent, sum(found.rss for found in stats.values()))
+
+    def _thread_totals(self, tid: int) -> _Totals | None:
+        ran = threads.runtime(self._pid, tid)
+        return ran and _Totals(ran.cpu_seconds, threads.io_bytes(self._pid, tid), ran.timeslices)
+
+
+def _growth(before: dict[int, _Totals], after: dict[int, _Totals], count_new: bool) -> _Totals:
+    pairs = [(before.get(k, _Totals(0, 0) if count_new else now), now) for k, now in after.items()]
+    return _Totals(
+        sum(max(0.0, now.cpu - was.cpu) for was, now in pairs),
+        sum(max(0, now.io_bytes - was.io_bytes) for was, now in pairs),
+        sum(max(0, now.wakeups - was.wakeups) for was, now in pairs),
+    )

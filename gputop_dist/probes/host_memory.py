@@ -1,0 +1,97 @@
+"""Memory use against the limit that applies to a process: a cgroup's, v1 or v2, or the host's."""
+
+import os
+import re
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from gputop_dist.probes import procfs
+
+
+class MemoryUse(NamedTuple):
+    used: int
+    limit: int
+    scope: str
+
+
+class _Files(NamedTuple):
+    limit: str
+    usage: str
+    cache_prefix: str
+    events: str
+
+
+_V1 = _Files("memory.limit_in_bytes", "memory.usage_in_bytes", "total_", "memory.oom_control")
+_V2 = _Files("memory.max", "memory.current", "", "memory.events")
+
+
+def _number(text: str | None) -> int | None:
+    first = (text or "").partition(" ")[0]
+    return int(first) if first.isdecimal() else None
+
+
+class HostMemory:
+    def __init__(self, pid: int, proc: str = "/proc") -> None:
+        self._proc = proc
+        self._files, self.folders = _cgroup_folders(pid, proc)
+
+    def read(self) -> MemoryUse | None:
+        """The limit with the least room left."""
+        info = procfs.read_table(f"{self._proc}/meminfo")
+        total, available = _number(info.get("MemTotal")), _number(info.get("MemAvailable"))
+        if total is None or available is None:
+            return None
+        uses = [MemoryUse(1024 * (total - available), 1024 * total, "host")]
+        uses += filter(None, (self._cgroup_use(folder, 1024 * total) for folder in self.folders))
+        return min(uses, key=lambda use: use.limit - use.used)
+
+    def _cgroup_use(self, folder: str, host_total: int) -> MemoryUse | None:
+        limit = _number(procfs.read_text(f"{folder}/{self._files.limit}"))
+        if limit is None or not 0 < limit < host_total:
+            return None
+        usage = _number(procfs.read_text(f"{folder}/{self._files.usage}"))
+        stat = procfs.read_table(f"{folder}/memory.stat")
+        lists = ("active_file", "inactive_file")
+        cache = sum(_number(stat.get(self._files.cache_prefix + name)) or 0 for name in lists)
+        return None if usage is None else MemoryUse(max(0, usage - cache), limit, "cgroup")
+
+    def oom_kills(self) -> int | None:
+        """How many processes of this cgroup the OOM killer has ended."""
+        if not self.folders:
+            return None
+        return _number(procfs.read_table(f"{self.folders[0]}/{self._files.events}").get("oom_kill"))
+
+
+def _cgroup_folders(pid: int, proc: str) -> tuple[_Files, list[str]]:
+    """The process's memory cgroup and its ancestors, as far up as they are mounted."""
+    rows = [line.split(":", 2) for line in procfs.read_text(f"{proc}/{pid}/cgroup").splitlines()]
+    legacy = [row[2] for row in rows if len(row) == 3 and "memory" in row[1].split(",")]
+    paths = legacy or [row[2] for row in rows if len(row) == 3 and not row[1]]
+    files = _V1 if legacy else _V2
+    try:
+        with open(f"{proc}/self/mountinfo", errors="replace") as file:
+            mounts = [line.split() for line in file if " - cgroup" in line]
+    except OSError:
+        return files, []
+    for mount in mounts if paths else ():
+        is_ours = "memory" in mount[-1].split(",") if legacy else mount[-3] == "cgroup2"
+        path, root = PurePosixPath(paths[0]), PurePosixPath(_unescaped(mount[3]))
+        if is_ours and path.is_relative_to(root) and ".." not in path.parts:
+            inner = path.relative_to(root)
+            top = _unescaped(mount[4])
+            return files, [os.path.normpath(f"{top}/{part}") for part in (inner, *inner.parents)]
+    return files, []
+
+
+def _unescaped(field: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)
+
+
+def shared_memory(pid: int) -> tuple[int, int] | None:
+    """Bytes used and bytes in all of the process's /dev/shm."""
+    try:
+        usage = os.statvfs(f"/proc/{pid}/root/dev/shm")
+    except OSError:
+        return None
+    used, total = (usage.f_blocks - usage.f_bfree) * usage.f_frsize, usage.f_blocks * usage.f_frsize
+    return (used, total) if total else None

@@ -1,0 +1,88 @@
+"""A dead rank's exception, from torchrun's error file or from its standard error."""
+
+import json
+import os
+import re
+
+from gputop_dist.probes.job_files import open_regular
+from gputop_dist.probes.process import Process
+
+_TAIL = 1 << 20
+_LONGEST = 300
+# torch marks a rank's lines once it has a process group. torchrun's --tee adds its own mark.
+_MARKED = re.compile(r"^(?:\[[a-z_]+\d+\]:)??\[rank(\d+)\]: ?(.*)")
+_FATAL = re.compile(r"Watchdog caught collective operation timeout.*|what\(\): +(.*)")
+_LAUNCHERS_OWN = ("ChildFailedError", "SignalException", "ProcessRaisedException", "ProcessExited")
+
+
+class LastWords:
+    """Opened while the rank lives, because its descriptors and its root die with it."""
+
+    def __init__(self, process: Process) -> None:
+        self._error_file = process.environment.get("TORCHELASTIC_ERROR_FILE")
+        self._log = open_regular(f"/proc/{process.pid}/fd/2")
+        self._log_start = os.fstat(self._log.fileno()).st_size if self._log else 0
+        try:
+            self._root: int | None = os.open(f"/proc/{process.pid}/root", os.O_PATH)
+        except OSError:
+            self._root = None
+
+    def exception(self, rank: int, or_unmarked: bool) -> str | None:
+        text = self._from_error_file() or exception_in(self._log_tail(), rank, or_unmarked)
+        return text.strip().partition("\n")[0][:_LONGEST] if text else None
+
+    def _from_error_file(self) -> str | None:
+        if not self._error_file or self._root is None:
+            return None
+        file = open_regular(f"/proc/self/fd/{self._root}/{self._error_file}")
+        if file is None:
+            return None
+        with file:
+            try:
+                return str(json.loads(file.read(_TAIL))["message"]["message"])
+            except (OSError, ValueError, KeyError, TypeError):
+                return None
+
+    def _log_tail(self) -> str:
+        if self._log is None:
+            return ""
+        try:
+            start = max(self._log_start, os.fstat(self._log.fileno()).st_size - _TAIL)
+            return os.pread(self._log.fileno(), _TAIL, start).decode(errors="replace")
+        except OSError:
+            return ""
+
+    def close(self) -> None:
+        if self._log:
+            self._log.close()
+        if self._root is not None:
+            os.close(self._root)
+        self._log = self._root = None
+
+
+def exception_in(log: str, rank: int, or_unmarked: bool) -> str | None:
+    own, unmarked = [], []
+    for line in log.split("\n"):
+        marked = _MARKED.match(line.rpartition("\r")[2] or line.rstrip("\r"))
+        if marked is None:
+            unmarked.append(line)
+        elif int(marked[1]) == rank:
+            own.append(marked[2])
+    if found := _exceptions(own):
+        return found[-1]
+    # An unmarked exception could be any rank's, so it counts only if there is no other.
+    others = {text for text in _exceptions(unmarked) if not any(n in text for n in _LAUNCHERS_OWN)}
+    return others.pop() if or_unmarked and len(others) == 1 else None
+
+
+def _exceptions(lines: list[str]) -> list[str]:
+    found, in_traceback = [], False
+    for line in lines:
+        if line.endswith("Traceback (most recent call last):"):
+            in_traceback = True
+        elif in_traceback and re.match(r"[A-Za-z_][\w.]*(: |:?$)", line):
+            found.append(line)
+            in_traceback = False
+        elif fatal := _FATAL.search(line):
+            found.append(fatal[1] or fatal[0])
+    return found

@@ -1,0 +1,175 @@
+"""The process that calls NVML, where any call can block for ever on a sick GPU.
+
+Usage: nvml_child.py INTERVAL [INDEX_TO_SKIP...]. It writes one JSON message a line, and exits when
+its standard input closes. It is run by path and imports nothing of ours, to stay small.
+"""
+
+import itertools
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+_THROTTLE_REASONS = {
+    0x4: "power cap",
+    0x8: "hardware slowdown",
+    0x20: "thermal",
+    0x40: "hardware thermal",
+    0x80: "power brake",
+}
+_XID_EVENTS = 0x8
+_P2P_READ = 0
+_MOST_NVLINKS = 36
+
+
+def send(**message: object) -> None:
+    print(json.dumps(message), flush=True)
+
+
+class Device:
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.lost = False
+        self.xids: set[int] = set()
+        self._missing: set[str] = set()
+        self.handle = self._call(pynvml.nvmlDeviceGetHandleByIndex, index)
+        pci = self.get("PciInfo")
+        self.identity = {
+            "index": index,
+            "uuid": _text(self.get("UUID")),
+            "name": _text(self.get("Name")),
+            # NVML pads the PCI domain to eight digits, and the kernel to four.
+            "bus_id": _text(pci and pci.busId).lower()[-12:],
+        }
+
+    def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return function(*arguments)
+        except pynvml.NVMLError as error:
+            self.lost |= error.value == pynvml.NVML_ERROR_GPU_IS_LOST
+            if error.value == pynvml.NVML_ERROR_FUNCTION_NOT_FOUND:
+                self._missing.add(function.__name__)
+            return None
+
+    def get(self, name: str, *arguments: object) -> Any:
+        function = getattr(pynvml, f"nvmlDeviceGet{name}", None)
+        if function is None or self.handle is None or function.__name__ in self._missing:
+            return None
+        return self._call(function, self.handle, *arguments)
+
+    def either(self, name: str, older_name: str, *arguments: object) -> Any:
+        value = self.get(name, *arguments)
+        return self.get(older_name, *arguments) if value is None else value
+
+    def figures(self) -> dict[str, object]:
+        self.lost &= self.handle is None
+        memory, rates = self.get("MemoryInfo"), self.get("UtilizationRates")
+        has_memory = memory is not None and memory.total > 0
+        power, limit = self.get("PowerUsage"), self.get("EnforcedPowerLimit")
+        reasons = self.either("CurrentClocksEventReasons", "CurrentClocksThrottleReasons") or 0
+        return self.identity | {
+            "memory_used": memory.used if has_memory else None,
+            "memory_total": memory.total if has_memory else None,
+            "utilization": None if rates is None else rates.gpu,
+            "power": None if power is None else round(power / 1000, 1),
+            "power_limit": limit / 1000 if limit else None,
+            "temperature": self.either("TemperatureV", "Temperature", 0),
+            "throttling": [name for bit, name in _THROTTLE_REASONS.items() if reasons & bit],
+            "ecc_errors": self.get(
+                "TotalEccErrors",
+                pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED,
+                pynvml.NVML_VOLATILE_ECC,
+            ),
+            "xids": sorted(self.xids),
+            "lost": self.lost,
+        }
+
+    def processes(self) -> dict[int, int | None]:
+        lists = (self.get("ComputeRunningProcesses"), self.get("MPSComputeRunningProcesses"))
+        return {process.pid: process.usedGpuMemory for found in lists for process in found or ()}
+
+    def links(self) -> dict[str, object]:
+        states = (self.get("NvLinkState", link) for link in range(_MOST_NVLINKS))
+        known = [bool(state) for state in states if state is not None]
+        return {
+            "nvlinks_up": sum(known),
+            "nvlinks": len(known),
+            "pcie_width": self.get("CurrPcieLinkWidth"),
+            "pcie_max_width": self.get("MaxPcieLinkWidth"),
+        }
+
+
+def _text(value: str | bytes | None) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value or ""
+
+
+def watch_xids(devices: list[Device]) -> Any:
+    try:
+        events = pynvml.nvmlEventSetCreate()
+    except pynvml.NVMLError:
+        return None
+    for device in devices:
+        try:
+            if device.handle is not None:
+                pynvml.nvmlDeviceRegisterEvents(device.handle, _XID_EVENTS, events)
+        except pynvml.NVMLError:
+            continue
+    return events
+
+
+def collect_xids(events: Any, devices: list[Device]) -> None:
+    for _ in range(64 if events else 0):
+        try:
+            event = pynvml.nvmlEventSetWait_v2(events, 0)
+            index = pynvml.nvmlDeviceGetIndex(event.device)
+        except pynvml.NVMLError:
+            return
+        for device in devices:
+            if device.index == index:
+                device.xids.add(event.eventData)
+
+
+def serve(interval: float, skipped: set[int]) -> None:
+    pynvml.nvmlInit()
+    devices = []
+    for index in sorted(set(range(pynvml.nvmlDeviceGetCount())) - skipped):
+        send(type="next", index=index)
+        devices.append(Device(index))
+    send(type="next", index=None)
+    events = watch_xids(devices)
+    for round_number in itertools.count():
+        collect_xids(events, devices)
+        for device in devices:
+            send(type="next", index=device.index)
+            send(type="reading", gpu=device.figures(), processes=device.processes())
+        send(type="round")
+        if round_number == 0:
+            pairs = [(a, b) for a, b in itertools.combinations(devices, 2) if b.handle is not None]
+            send(
+                type="topology",
+                links={device.index: device.links() for device in devices},
+                p2p=[[a.index, b.index, a.get("P2PStatus", b.handle, _P2P_READ)] for a, b in pairs],
+            )
+        time.sleep(interval)
+
+
+def main() -> None:
+    def exit_with_parent() -> None:
+        os.read(0, 1)
+        os._exit(0)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    try:
+        serve(float(sys.argv[1]), set(map(int, sys.argv[2:])))
+    except pynvml.NVMLError as error:
+        send(type="failure", code=error.value, text=str(error))
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

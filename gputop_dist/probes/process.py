@@ -1,0 +1,144 @@
+"""One process of a job: who it is, and the reader of its torch state."""
+
+import contextlib
+import os
+import time
+from functools import partial
+
+import psutil
+
+from gputop_dist.probes import launchers, procfs
+from gputop_dist.probes.c10d.image import TorchImage, library_symbols, read_image
+from gputop_dist.probes.c10d.memory import BadRead, ProcessMemory
+from gputop_dist.probes.c10d.reader import C10dReader, C10dState
+from gputop_dist.probes.source_lines import SourceLines
+
+_LOADER_WORKER = "pt_data_worker"
+
+
+class Process:
+    """Its start time tells it from a later process with the same pid."""
+
+    def __init__(self, pid: int, stat: procfs.Stat) -> None:
+        self.pid = pid
+        self.name = stat.name
+        self.start_ticks = stat.start_ticks
+        self.started_at = stat.started_at
+        self.command: list[str] = []
+        self.environment: dict[str, str] = {}
+        self.claim: launchers.Claim | None = None
+        self.launcher: str | None = None
+        self.is_python = False
+        self.denied = False
+        """Not even its environment and libraries can be read."""
+        self.memory_denied = False
+        self.image: TorchImage | None = None
+        self.source_lines = SourceLines(pid, self.started_at)
+        self._reader: C10dReader | None = None
+        self._memory: ProcessMemory | None = None
+        self._look_for_torch_at = 0.0
+        self.identify()
+
+    @classmethod
+    def open(cls, pid: int) -> "Process | None":
+        stat = procfs.stat(pid)
+        return cls(pid, stat) if stat and stat.state != "Z" else None
+
+    def stat(self) -> procfs.Stat | None:
+        stat = procfs.stat(self.pid)
+        return stat if stat and stat.start_ticks == self.start_ticks else None
+
+    def is_alive(self) -> bool:
+        stat = self.stat()
+        return stat is not None and stat.state != "Z"
+
+    @property
+    def is_loader_worker(self) -> bool:
+        return self.name == _LOADER_WORKER
+
+    def identify(self) -> None:
+        """Read what an exec can change. Once torch is loaded, that is taken as settled."""
+        stat = self.stat()
+        if stat is None:
+            return
+        self.name = stat.name
+        if self.image is None:
+            with contextlib.suppress(psutil.NoSuchProcess, OSError):
+                self._read_identity(psutil.Process(self.pid))
+        self.launcher = launchers.launcher_of(self.name, self.command)
+
+    def _read_identity(self, process: psutil.Process) -> None:
+        names = [self.name]
+        try:
+            self.command = process.cmdline()
+            names += self.command[:1]
+            names.append(os.readlink(f"/proc/{self.pid}/exe"))
+            self.is_python = any(map(launchers.is_python_name, names))
+            variables = process.environ()
+        except (psutil.AccessDenied, PermissionError):
+            self.denied = True
+            self.is_python = any(map(launchers.is_python_name, names))
+            return
+        wanted = launchers.INTERPRETED_VARIABLES & variables.keys()
+        # setproctitle wipes the environment, so what was seen before is kept.
+        self.environment = {name: variables[name] for name in wanted} or self.environment
+        self.claim = launchers.claim_of(self.environment)
+
+    @property
+    def rendezvous(self) -> str | None:
+        address, port = map(self.environment.get, ("MASTER_ADDR", "MASTER_PORT"))
+        return f"{address}:{port}" if address and port else None
+
+    def has_torch(self) -> bool:
+        if self.image is None and self.is_python and not self.denied:
+            self.refresh_image()
+        return self.image is not None
+
+    def refresh_image(self) -> None:
+        """Libraries come early in a process's life, so an old one is looked at rarely."""
+        now = time.time()
+        if now < self._look_for_torch_at:
+            return
+        self._look_for_torch_at = now + min(30.0, (now - self.started_at) / 10)
+        with contextlib.suppress(OSError):
+            image = read_image(self.pid)
+            if (
+                image
+                and self.image
+                and image._replace(uses_cuda=self.image.uses_cuda) != self.image
+            ):
+                self._reader = None
+            self.image = image or self.image
+
+    def c10d(self, with_history: bool) -> C10dState | None:
+        """None if there is nothing to read, no permission, or the read was torn."""
+        reader = self._reader or self._open_reader()
+        if reader is None:
+            return None
+        try:
+            return reader.read() if with_history else reader.read_groups()
+        except BadRead:
+            return None
+
+    def _open_reader(self) -> C10dReader | None:
+        image = self.image if self.has_torch() else None
+        if image is None:
+            return None
+        try:
+            self._memory = self._memory or ProcessMemory(self.pid)
+        except OSError as error:
+            self.memory_denied = isinstance(error, PermissionError)
+            return None
+        self.memory_denied = False
+        symbols = partial(_symbols, self.pid, image)
+        self._reader = C10dReader(self._memory, image, symbols, self.source_lines.annotate)
+        return self._reader
+
+    def close(self) -> None:
+        if self._memory:
+            self._memory.close()
+        self._memory = self._reader = None
+
+
+def _symbols(pid: int, image: TorchImage, role: str) -> dict[bytes, int] | None:
+    return library_symbols(pid, role, image.libraries[role])

@@ -1,0 +1,126 @@
+"""The process table and the per-process files of /proc that never block on the target."""
+
+import os
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_TICKS = os.sysconf("SC_CLK_TCK")
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+_EXITING_FLAG = 0x4
+
+
+def read(path: str, most: int = 8192) -> bytes:
+    """A small kernel file, or nothing if it is gone or denied."""
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return b""
+    try:
+        return os.read(fd, most)
+    except OSError:
+        return b""
+    finally:
+        os.close(fd)
+
+
+def read_text(path: str) -> str:
+    return read(path, 65536).decode(errors="replace").strip()
+
+
+def read_table(path: str) -> dict[str, str]:
+    """A file of `key value` or `key: value` lines."""
+    rows = (line.split(None, 1) for line in read_text(path).splitlines())
+    return {row[0].rstrip(":"): row[1] for row in rows if len(row) == 2}
+
+
+class Stat(NamedTuple):
+    name: str
+    state: str
+    parent: int
+    exiting: bool
+    cpu_seconds: float
+    reaped_cpu_seconds: float
+    start_ticks: int
+    rss: int
+    wait_status: int
+    """Only while it is a zombie."""
+
+    @property
+    def started_at(self) -> float:
+        return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + self.start_ticks / _TICKS
+
+
+def stat(pid: int, tid: int | None = None) -> Stat | None:
+    head, _, tail = read(f"/proc/{pid}/task/{tid}/stat" if tid else f"/proc/{pid}/stat").rpartition(
+        b") "
+    )
+    fields = tail.split()
+    if len(fields) < 22:
+        return None
+    return Stat(
+        head.partition(b"(")[2].decode(errors="replace"),
+        fields[0].decode(),
+        int(fields[1]),
+        bool(int(fields[6]) & _EXITING_FLAG),
+        (int(fields[11]) + int(fields[12])) / _TICKS,
+        (int(fields[13]) + int(fields[14])) / _TICKS,
+        int(fields[19]),
+        int(fields[21]) * _PAGE,
+        int(fields[49]) if len(fields) > 49 else 0,
+    )
+
+
+def thread_ids(pid: int) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    except OSError:
+        return []
+
+
+def namespace_pids(pid: int) -> list[int]:
+    """The process's ids, from our pid namespace inwards to its own."""
+    return [int(x) for x in read_table(f"/proc/{pid}/status").get("NSpid", str(pid)).split()]
+
+
+class ProcessTable:
+    """Who is whose child. A refresh reads only the processes that are new."""
+
+    def __init__(self) -> None:
+        self._parents: dict[int, int] = {}
+        self._children: dict[int, list[int]] = {}
+        self.refresh()
+
+    def refresh(self) -> None:
+        pids = {int(name) for name in os.listdir("/proc") if name.isdecimal()}
+        if pids == self._parents.keys():
+            return
+        parents = {pid: parent for pid, parent in self._parents.items() if pid in pids}
+        for pid in pids - parents.keys():
+            if found := stat(pid):
+                parents[pid] = found.parent
+        children: dict[int, list[int]] = {}
+        for pid in sorted(parents):
+            children.setdefault(parents[pid], []).append(pid)
+        self._parents, self._children = parents, children
+
+    def pids(self) -> list[int]:
+        return sorted(self._parents)
+
+    def parent(self, pid: int) -> int | None:
+        return self._parents.get(pid) or None
+
+    def ancestors(self, pid: int) -> Iterator[int]:
+        seen = {pid}
+        while (parent := self.parent(pid)) and parent not in seen:
+            seen.add(pid := parent)
+            yield pid
+
+    def tree(self, root: int, without: frozenset[int] = frozenset()) -> list[int]:
+        """`root` and its descendants, the shallowest first, less the subtrees of `without`."""
+        found, seen = [root], {root, *without}
+        for pid in found:
+            fresh = [child for child in self._children.get(pid, ()) if child not in seen]
+            seen.update(fresh)
+            found += fresh
+        return found

@@ -1,0 +1,101 @@
+"""Runs py-spy. Only a native dump pauses its target."""
+
+import atexit
+import contextlib
+import os
+import shutil
+import site
+import subprocess
+import sys
+from functools import cache
+
+import msgspec
+
+_DEADLINE = 5.0
+_running: set["subprocess.Popen[bytes]"] = set()
+
+
+class StackError(Exception):
+    """Why no stack could be taken."""
+
+
+class Variable(msgspec.Struct):
+    name: str
+    repr: str | None = None
+
+
+class RawFrame(msgspec.Struct):
+    name: str
+    filename: str
+    line: int
+    locals: list[Variable] | None = None
+
+
+class RawThread(msgspec.Struct):
+    thread_id: int
+    frames: list[RawFrame]
+    thread_name: str | None = None
+    os_thread_id: int | None = None
+
+
+@cache
+def executable() -> str | None:
+    """The one that was installed with us, whether or not the environment is activated."""
+    # Not sysconfig, which fails when several threads are its first callers at once.
+    folders = (
+        os.path.dirname(sys.executable),
+        os.path.dirname(os.path.realpath(sys.argv[0])),
+        os.path.join(site.getuserbase(), "bin"),
+        os.environ.get("PATH", os.defpath),
+    )
+    return os.environ.get("GPUTOP_DIST_PY_SPY") or shutil.which("py-spy", path=":".join(folders))
+
+
+def dump(pid: int, native: bool = False) -> list[RawThread]:
+    if native:
+        return _run(pid, "--native")
+    try:
+        return _run(pid, "--nonblocking", "--locals")
+    except StackError as error:
+        if isinstance(error.__cause__, subprocess.TimeoutExpired):
+            raise
+        # One variable that cannot be formatted fails the whole dump, and so does a torn read.
+        return _run(pid, "--nonblocking")
+
+
+def _run(pid: int, *options: str) -> list[RawThread]:
+    program = executable()
+    if program is None:
+        raise StackError("py-spy was not found")
+    try:
+        process = subprocess.Popen(
+            [program, "dump", "--json", *options, "--pid", str(pid)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+    except OSError as error:
+        raise StackError(f"py-spy could not be started: {error.strerror}") from None
+    _running.add(process)
+    with process:
+        try:
+            output, complaint = process.communicate(timeout=_DEADLINE)
+        except subprocess.TimeoutExpired as error:
+            process.kill()
+            raise StackError(f"py-spy did not answer within {_DEADLINE:.0f} s") from error
+        finally:
+            _running.discard(process)
+    if process.returncode:
+        reason = complaint.decode(errors="replace").strip().partition("\n")[0][:200]
+        raise StackError(f"py-spy failed: {reason.removeprefix('Error: ') or process.returncode}")
+    try:
+        return msgspec.json.decode(output, type=list[RawThread])
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise StackError("py-spy's output could not be understood") from None
+
+
+@atexit.register
+def _end_running() -> None:
+    for process in list(_running):
+        with contextlib.suppress(OSError):
+            process.kill()

@@ -1,0 +1,72 @@
+"""Adds the text of its source line to a frame."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from gputop_dist.model.code import Frame, is_users, site_of
+from gputop_dist.probes.job_files import open_regular, path_in
+
+_LARGEST_FILE = 4 << 20
+_LONGEST_LINE = 200
+_MOST_FRAMES = 4096
+_CLOCK_SLACK = 1.0
+_HANDLER = re.compile(rb"(except|finally)\b")
+_SCOPE = re.compile(rb"(def|class|async def)\b")
+
+
+class SourceLines:
+    def __init__(self, pid: int, started_at: float) -> None:
+        self._pid = pid
+        self._started_at = started_at
+        self._known: dict[Frame, Frame] = {}
+
+    def annotate(self, frames: Sequence[Frame]) -> list[Frame]:
+        """Text for the frames that are shown or read: the user's, the site, the innermost."""
+        also = (site_of(frames), *frames[:1])
+        return [
+            self._with_text(frame) if frame.line and (is_users(frame) or frame in also) else frame
+            for frame in frames
+        ]
+
+    def _with_text(self, frame: Frame) -> Frame:
+        known = self._known.get(frame)
+        if known is None:
+            if len(self._known) >= _MOST_FRAMES:
+                self._known = {}
+            known = self._known[frame] = _annotated(frame, self._lines(frame.file))
+        return known
+
+    def _lines(self, path: str) -> list[bytes]:
+        file = open_regular(path_in(self._pid, path))
+        if file is None:
+            return []
+        with file:
+            try:
+                # A file that was edited after the start may no longer hold the code that runs.
+                if os.fstat(file.fileno()).st_mtime > self._started_at + _CLOCK_SLACK:
+                    return []
+                return file.read(_LARGEST_FILE).splitlines()
+            except OSError:
+                return []
+
+
+def _annotated(frame: Frame, lines: list[bytes]) -> Frame:
+    if not 1 <= frame.line <= len(lines):
+        return frame
+    text = lines[frame.line - 1].decode("utf-8-sig", errors="replace").strip()[:_LONGEST_LINE]
+    return Frame(frame.file, frame.line, frame.function, text, _in_handler(lines[: frame.line]))
+
+
+def _in_handler(lines: list[bytes]) -> bool:
+    """Walks up through the headers of the blocks around the last line."""
+    depth = 1 << 30
+    for line in reversed(lines):
+        code = line.lstrip()
+        if code and not code.startswith((b"#", b")")) and len(line) - len(code) < depth:
+            depth = len(line) - len(code)
+            if _HANDLER.match(code):
+                return True
+            if depth == 0 or _SCOPE.match(code):
+                break
+    return False

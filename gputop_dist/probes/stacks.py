@@ -1,0 +1,116 @@
+"""Follows one process's Python stacks from look to look."""
+
+import re
+import time
+
+from msgspec.structs import replace
+
+from gputop_dist.model.code import Frame, site_of
+from gputop_dist.model.stacks import Stack, Thread
+from gputop_dist.probes import calls, pyspy, threads
+from gputop_dist.probes.process import Process
+
+_DEEPEST = 200
+_MOST_THREADS = 64
+_PROC_ROOT = re.compile(r"^/proc/\d+/root(?=/)")
+
+
+class StackFollower:
+    def __init__(self, process: Process, is_worker: bool = False) -> None:
+        self.process = process
+        self._is_worker = is_worker
+        self._runtimes: dict[int, threads.Runtime | None] = {}
+        self._previous: dict[int, tuple[Thread, int]] = {}
+        self.stack: Stack | None = None
+        self.spawn_index: int | None = None
+        self.problem: str | None = None
+        self.tried_at = 0.0
+
+    def main_thread_ran(self) -> bool:
+        pid = self.process.pid
+        return threads.runtime(pid, pid) != self._runtimes.get(pid)
+
+    def look(self, native: bool = False) -> None:
+        self.tried_at = now = time.time()
+        if self.stack and self.stack.native == native and self._none_has_run(self.stack):
+            # A thread that has not been on a CPU since has the same stack.
+            same = tuple(replace(t, confirmed=True, still=True) for t in self.stack.threads)
+            self.stack = replace(self.stack, taken_at=now, threads=same)
+            return
+        pid = self.process.pid
+        outer_ids = threads.by_inner_id(pid)
+        before = {tid: threads.runtime(pid, tid) for tid in set(outer_ids.values())}
+        try:
+            raw = pyspy.dump(pid, native)[-_MOST_THREADS:]
+        except pyspy.StackError as error:
+            self.problem = str(error)
+            return
+        if not self.process.is_alive():
+            return
+        main = _main_thread(raw, outer_ids, pid)
+        current = {}
+        for thread in reversed(raw):
+            tid = pid if thread is main else outer_ids.get(thread.os_thread_id or 0)
+            slept = tid is not None and threads.runtime(pid, tid) == before.get(tid)
+            current[thread.thread_id] = self._follow(thread, tid, slept, now)
+        found = sorted((thread for thread, _ in current.values()), key=lambda t: not t.is_main)
+        self._previous, self._runtimes, self.problem = current, before, None
+        self.spawn_index = calls.spawn_index(main.frames) if main else None
+        self.stack = Stack(pid, self.process.name, self._is_worker, now, tuple(found), native)
+
+    def _none_has_run(self, stack: Stack) -> bool:
+        return bool(stack.threads) and all(
+            thread.tid is not None
+            and (thread.kernel_wait or self._is_stopped())
+            and threads.runtime(stack.pid, thread.tid) == self._runtimes.get(thread.tid)
+            for thread in stack.threads
+        )
+
+    def _is_stopped(self) -> bool:
+        stat = self.process.stat()
+        return stat is not None and stat.state in "Tt"
+
+    def _follow(
+        self, raw: pyspy.RawThread, tid: int | None, slept: bool, now: float
+    ) -> tuple[Thread, int]:
+        pid = self.process.pid
+        own = _own_frames(raw.frames)
+        plain = [Frame(_PROC_ROOT.sub("", f.filename), f.line, f.name) for f in own]
+        frames = tuple(self.process.source_lines.annotate(plain))
+        kernel_wait = threads.kernel_wait(pid, tid) if tid else ""
+        # The kernel adds to a running thread's time only at each tick.
+        untorn = slept and (bool(kernel_wait) or self._is_stopped())
+        variables = calls.fingerprint(own)
+        previous, previous_variables = self._previous.get(raw.thread_id, (None, 0))
+        repeated = previous is not None and previous.frames == frames
+        same_site = previous is not None and site_of(previous.frames) == site_of(frames)
+        thread = Thread(
+            name=raw.thread_name or ("MainThread" if tid == pid else f"thread {tid or '?'}"),
+            tid=tid,
+            is_main=tid == pid,
+            frames=frames,
+            same_since=previous.same_since if previous and repeated else now,
+            confirmed=untorn or same_site,
+            still=untorn or repeated,
+            looping=repeated and variables != previous_variables,
+            kernel_wait=kernel_wait,
+            call=calls.call_in(own, frames[0] if frames else None, kernel_wait),
+        )
+        return thread, variables
+
+
+def _main_thread(
+    raw: list[pyspy.RawThread], outer_ids: dict[int, int], pid: int
+) -> pyspy.RawThread | None:
+    """By its id where py-spy gives one. A forked child keeps its parent's id and name."""
+    by_id = (thread for thread in raw if outer_ids.get(thread.os_thread_id or 0) == pid)
+    by_name = (thread for thread in raw if thread.thread_name == "MainThread")
+    return next(by_id, None) or next(by_name, None) or (raw[-1] if raw else None)
+
+
+def _own_frames(frames: list[pyspy.RawFrame]) -> list[pyspy.RawFrame]:
+    """Below its start, a forked process still has the frames that its parent had then."""
+    for at, frame in enumerate(frames):
+        if frame.name == "_bootstrap" and frame.filename.endswith("/multiprocessing/process.py"):
+            return frames[: at + 1][:_DEEPEST]
+    return frames[:_DEEPEST]

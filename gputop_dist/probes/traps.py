@@ -1,0 +1,181 @@
+"""Host settings behind "one GPU works, two hang or crawl"."""
+
+import os
+import struct
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from gputop_dist.model.hardware import Gpu, Trap
+from gputop_dist.model.wording import size
+from gputop_dist.probes import procfs
+from gputop_dist.probes.host_memory import MemoryUse
+from gputop_dist.probes.nvml import Topology
+
+P2P_TRAPS = ("iommu", "acs", "p2p")
+_WITHOUT_P2P = (
+    "if you cannot change that, set NCCL_P2P_DISABLE=1: traffic then goes through host memory, "
+    "which costs bandwidth, most of all where there is NVLink"
+)
+_ACS_CAPABILITY = 0x0D
+_ACS_REDIRECTS = 0x1 | 0x4 | 0x8
+_SMALL_SHM = 1 << 30
+
+
+class Check(NamedTuple):
+    name: str
+    status: str
+    """`ok`, `problem`, `unknown` or `skipped`."""
+    detail: str
+    remedy: str = ""
+
+
+def as_traps(checks: Sequence[Check], p2p_disabled: bool) -> tuple[Trap, ...]:
+    return tuple(
+        Trap(check.name, check.detail, check.remedy)
+        for check in checks
+        if check.status == "problem" and not (p2p_disabled and check.name in P2P_TRAPS)
+    )
+
+
+def gpu_checks(gpus: Sequence[Gpu], topology: Topology | None, root: str = "/") -> list[Check]:
+    if len(gpus) < 2:
+        names = (*P2P_TRAPS, "nvlink", "pcie")
+        return [*(Check(name, "skipped", "fewer than two GPUs") for name in names), _wsl(root)]
+    devices = {gpu.index: Path(root, "sys/bus/pci/devices", gpu.bus_id or "none") for gpu in gpus}
+    checks = [_iommu(devices), _acs(devices)]
+    if topology is None:
+        checks += [Check(n, "unknown", "NVML did not answer") for n in ("p2p", "nvlink", "pcie")]
+    else:
+        indices = set(devices)
+        checks += [_p2p(topology, indices), _nvlink(topology, indices), _pcie(topology, indices)]
+    return [*checks, _wsl(root)]
+
+
+def _listed(indices: Sequence[int]) -> str:
+    return f"GPU {', '.join(map(str, indices))}"
+
+
+def _iommu(devices: dict[int, Path]) -> Check:
+    if not all(device.exists() for device in devices.values()):
+        return Check("iommu", "unknown", "the GPUs are not in sysfs", "run doctor on the host")
+    groups = {i: d / "iommu_group" for i, d in devices.items() if (d / "iommu_group").exists()}
+    kinds = {index: procfs.read_text(f"{group}/type") for index, group in groups.items()}
+    if translated := [index for index, kind in kinds.items() if kind.startswith("DMA")]:
+        return Check(
+            "iommu",
+            "problem",
+            f"the IOMMU translates for {_listed(translated)}, which can hang peer-to-peer traffic",
+            "boot with iommu=pt, or turn the IOMMU (VT-d, AMD-Vi) off in the BIOS; " + _WITHOUT_P2P,
+        )
+    if not all(kinds.values()):
+        remedy = "look for iommu=pt in /proc/cmdline"
+        return Check("iommu", "unknown", "the IOMMU is on, and its mode is not shown", remedy)
+    return Check("iommu", "ok", "passthrough" if groups else "off")
+
+
+def _acs(devices: dict[int, Path]) -> Check:
+    parents = {parent for device in devices.values() for parent in device.resolve().parents}
+    bridges = sorted(parent for parent in parents if (parent / "config").is_file())
+    configs = {bridge.name: procfs.read(f"{bridge}/config", 4096) for bridge in bridges}
+    if redirecting := [name for name, config in configs.items() if _redirects(config)]:
+        return Check(
+            "acs",
+            "problem",
+            f"PCI ACS on {', '.join(redirecting)} sends peer-to-peer traffic through the CPU",
+            "on bare metal, turn ACS off in the BIOS (virtual machines need it); " + _WITHOUT_P2P,
+        )
+    if not configs or any(len(config) <= 64 for config in configs.values()):
+        remedy = "run doctor as root on the host"
+        return Check("acs", "unknown", "the PCI bridges' settings cannot be read", remedy)
+    return Check("acs", "ok", "off on the GPUs' bridges")
+
+
+def _redirects(config: bytes) -> bool:
+    return any(
+        kind == _ACS_CAPABILITY and struct.unpack_from("<H", config, at + 6)[0] & _ACS_REDIRECTS
+        for kind, at in _extended_capabilities(config)
+    )
+
+
+def _extended_capabilities(config: bytes) -> Iterator[tuple[int, int]]:
+    at, seen = 0x100, set()
+    while 0x100 <= at <= len(config) - 8 and at not in seen:
+        seen.add(at)
+        (header,) = struct.unpack_from("<I", config, at)
+        yield header & 0xFFFF, at
+        at = header >> 20
+
+
+def _p2p(topology: Topology, indices: set[int]) -> Check:
+    pairs = [(a, b, status) for a, b, status in topology.p2p if {a, b} <= indices]
+    if without := [f"{a}-{b}" for a, b, status in pairs if status not in (0, 6, None)]:
+        return Check(
+            "p2p",
+            "problem",
+            f"no peer-to-peer access between GPUs {', '.join(without[:6])}",
+            "expect slower collectives, and see `nvidia-smi topo -p2p r` for better pairs; "
+            "if the job hangs, set NCCL_P2P_DISABLE=1",
+        )
+    if not pairs or any(status != 0 for _, _, status in pairs):
+        return Check("p2p", "unknown", "NVML does not say", "run `nvidia-smi topo -p2p r`")
+    return Check("p2p", "ok", "available between all pairs")
+
+
+def _nvlink(topology: Topology, indices: set[int]) -> Check:
+    links = {index: found for index, found in topology.links.items() if index in indices}
+    best = max((found.nvlinks_up for found in links.values()), default=0)
+    if not best:
+        return Check("nvlink", "skipped", "no NVLink is connected")
+    if down := [index for index, found in links.items() if found.nvlinks_up < best]:
+        remedy = "check `nvidia-smi nvlink -s`, the bridges, and that Fabric Manager runs"
+        return Check("nvlink", "problem", f"NVLinks are down on {_listed(down)}", remedy)
+    return Check("nvlink", "ok", f"{best} links up on each GPU")
+
+
+def _pcie(topology: Topology, indices: set[int]) -> Check:
+    widths = {
+        index: (found.pcie_width, found.pcie_max_width)
+        for index, found in topology.links.items()
+        if index in indices and found.pcie_width and found.pcie_max_width
+    }
+    if narrow := [
+        f"GPU {i} has x{now} of x{most}" for i, (now, most) in widths.items() if now < most
+    ]:
+        remedy = "check again under load; if it stays, use a slot with all its lanes, or no riser"
+        return Check("pcie", "problem", f"a narrow PCIe link: {', '.join(narrow)}", remedy)
+    if not widths:
+        return Check("pcie", "unknown", "NVML does not say", "run `nvidia-smi -q`")
+    return Check("pcie", "ok", "all links at full width")
+
+
+def _wsl(root: str) -> Check:
+    release = procfs.read_text(os.path.join(root, "proc/sys/kernel/osrelease"))
+    if "microsoft" in release.lower() or os.path.exists(os.path.join(root, "dev/dxg")):
+        detail = "this is WSL2, where peer-to-peer and NVML's process list are limited"
+        return Check("wsl2", "problem", detail, "use native Linux; " + _WITHOUT_P2P)
+    return Check("wsl2", "ok", "not WSL2")
+
+
+def shm_check(shm: tuple[int, int] | None) -> Check:
+    if shm is None:
+        return Check("shm", "unknown", "/dev/shm cannot be read", "run `df -h /dev/shm` in the job")
+    if shm[1] < _SMALL_SHM:
+        detail = f"/dev/shm holds only {size(shm[1])}, and NCCL and loader workers need it"
+        remedy = "use `docker run --shm-size=16g`, or a Memory emptyDir on /dev/shm in Kubernetes"
+        return Check("shm", "problem", detail, remedy)
+    return Check("shm", "ok", size(shm[1]))
+
+
+def memory_check(memory: MemoryUse | None) -> Check:
+    if memory is None:
+        return Check("memory_limit", "unknown", "/proc/meminfo cannot be read", "mount /proc")
+    if memory.scope == "cgroup":
+        detail = (
+            f"a cgroup limits memory to {size(memory.limit)}, of which {size(memory.used)} used"
+        )
+        remedy = (
+            "if ranks die with exitcode -9, raise it (`--mem`, `--memory`) or use fewer workers"
+        )
+        return Check("memory_limit", "problem", detail, remedy)
+    return Check("memory_limit", "ok", f"only the host's {size(memory.limit)}")
