@@ -1,0 +1,1 @@
+"""From snapshots to a verdict and findings. No I/O and no clock."""
