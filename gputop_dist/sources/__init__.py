@@ -1,0 +1,1 @@
+"""Streams of snapshots: a local job, a launch, a recording, dumps, other hosts."""

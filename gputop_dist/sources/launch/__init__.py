@@ -1,0 +1,1 @@
+"""Starts a job that goes on whatever becomes of the monitor."""

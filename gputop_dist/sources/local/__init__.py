@@ -1,0 +1,1 @@
+"""A job on this host."""

@@ -1,0 +1,105 @@
+"""The checks that `doctor` makes of this host, and of a job on it."""
+
+import contextlib
+import os
+import subprocess
+
+from gputop_dist.errors import Denied
+from gputop_dist.model.snapshot import Snapshot
+from gputop_dist.probes import permissions, pyspy, traps
+from gputop_dist.probes.c10d.image import read_image, torch_version
+from gputop_dist.probes.host_memory import HostMemory, shared_memory
+from gputop_dist.probes.nvml import Nvml
+from gputop_dist.probes.traps import Check
+from gputop_dist.sources.local.discovery import Processes, find_job
+from gputop_dist.sources.local.host import hardware_root
+from gputop_dist.sources.local.job import LocalJob
+
+_NVML_SECONDS = 10.0
+_SIGHTS = {
+    "ring": "its process groups and flight recorder can be read",
+    "counters": "its process groups can be read",
+}
+
+
+def checkup(pid: int | None) -> list[Check]:
+    with contextlib.closing(Nvml(1.0)) as nvml, contextlib.ExitStack() as stack:
+        nvml.surveyed.wait(_NVML_SECONDS)
+        readings, failure = nvml.read()
+        snapshot, checks = None, [_permissions(), _py_spy()]
+        if pid is not None:
+            processes = Processes()
+            try:
+                job = LocalJob(processes, find_job(processes, pid), nvml)
+            except Denied as error:
+                checks[0] = Check("permissions", "problem", error.problem, error.remedy)
+            else:
+                snapshot = stack.enter_context(contextlib.closing(job)).sample()
+                checks = _of_job(snapshot, checks[1])
+        ranks = snapshot.ranks if snapshot else ()
+        used = {use.index for rank in ranks for use in rank.gpus}
+        gpus = [reading.gpu for reading in readings if not used or reading.gpu.index in used]
+        if failure:
+            checks.append(Check("nvml", "problem", failure.reason, failure.remedy))
+        else:
+            names = ", ".join(dict.fromkeys(reading.gpu.name for reading in readings))
+            checks.append(Check("nvml", "ok", f"{len(readings)} GPUs" + (names and f": {names}")))
+        member = next((rank.pid for rank in ranks if rank.pid), os.getpid())
+        return [
+            *checks,
+            *traps.gpu_checks(gpus, nvml.topology, hardware_root()),
+            traps.shm_check(shared_memory(member)),
+            traps.memory_check(HostMemory(member).read()),
+        ]
+
+
+def _permissions() -> Check:
+    if permissions.has_ptrace_capability() and permissions.yama_scope() < 3:
+        return Check("permissions", "ok", "any process can be read")
+    if permissions.yama_scope() == 0:
+        return Check("permissions", "ok", "your own processes can be read")
+    found = permissions.restriction(os.getpid(), "PID")
+    return Check("permissions", "problem", found.reason, found.remedy)
+
+
+def _py_spy() -> Check:
+    program, remedy = pyspy.executable(), "run `pip install py-spy` beside gputop-dist"
+    if program is None:
+        return Check("py-spy", "problem", "py-spy was not found", remedy)
+    try:
+        version = subprocess.check_output(
+            [program, "--version"], timeout=5, stderr=subprocess.STDOUT
+        )
+    except (OSError, subprocess.SubprocessError) as error:
+        return Check("py-spy", "problem", f"{program} does not run: {error}", remedy)
+    return Check("py-spy", "ok", f"{version.decode(errors='replace').strip()[:40]} at {program}")
+
+
+def _of_job(snapshot: Snapshot, py_spy: Check) -> list[Check]:
+    gaps = {gap.source: gap for gap in snapshot.unavailable}
+    if not snapshot.ranks:
+        remedy = "run doctor again when it has"
+        return [
+            _permissions(),
+            py_spy,
+            Check("torch", "unknown", "the job has no rank yet", remedy),
+        ]
+    rank, version = snapshot.ranks[0], None
+    with contextlib.suppress(OSError):
+        image = read_image(rank.pid) if rank.pid else None
+        version = torch_version(rank.pid, image) if rank.pid and image else None
+    name = f"torch {version}" if version else "torch"
+    access = Check("permissions", "ok", "the job's memory can be read")
+    torch = Check("torch", "ok", f"{name}: {_SIGHTS.get(rank.sight)}")
+    if gap := gaps.get("memory"):
+        access = Check("permissions", "problem", gap.reason, gap.remedy)
+        torch = Check("torch", "unknown", f"{name}: its state cannot be read", "see permissions")
+    elif gap := gaps.get("groups") or gaps.get("recorder"):
+        torch = Check("torch", "problem", f"{name}: {gap.reason}", gap.remedy)
+    elif rank.sight not in _SIGHTS:
+        torch = Check("torch", "unknown", "it is not loaded yet", "run doctor again in a moment")
+    if (gap := gaps.get("stacks")) and py_spy.status == "ok":
+        py_spy = Check(
+            "py-spy", "problem", gap.reason, "upgrade py-spy, if the job's Python is new"
+        )
+    return [access, py_spy, torch]

@@ -1,0 +1,156 @@
+"""From any pid in or above a job to the job, and the list of all jobs on this host."""
+
+import os
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gputop_dist.errors import Denied, UserError
+from gputop_dist.probes import launchers, permissions, procfs
+from gputop_dist.probes.process import Process
+
+_YOUNG_SECONDS = 10.0
+_LIST_REMEDY = "run `gputop-dist` alone to list the torch jobs on this host"
+
+
+class Processes:
+    """The process table, with a handle on each process that was asked about."""
+
+    def __init__(self) -> None:
+        self.table = procfs.ProcessTable()
+        self._handles: dict[int, Process] = {}
+
+    def get(self, pid: int | None) -> Process | None:
+        if pid is not None and pid not in self._handles and (process := Process.open(pid)):
+            self._handles[pid] = process
+        return self._handles.get(pid or 0)
+
+    def child(self, pid: int) -> Process:
+        """One of our own, which stays in the table even if it has ended already."""
+        stat = procfs.stat(pid)
+        assert stat is not None
+        return self._handles.setdefault(pid, Process(pid, stat))
+
+    def all(self, pids: Iterable[int]) -> list[Process]:
+        return [process for pid in pids if (process := self.get(pid))]
+
+    def refresh(self) -> None:
+        self.table.refresh()
+        alive = set(self.table.pids())
+        for pid in self._handles.keys() - alive:
+            self._handles.pop(pid).close()
+
+    def close(self) -> None:
+        for process in self._handles.values():
+            process.close()
+
+
+class Target(NamedTuple):
+    root: Process
+    rendezvous: str | None = None
+    """Set for ranks that were started one by one, and have only this in common."""
+
+
+def find_job(processes: Processes, pid: int) -> Target:
+    """The one job that `pid` is part of, or is a wrapper above."""
+    thread_group = procfs.read_table(f"/proc/{pid}/status").get("Tgid")
+    process = processes.get(int(thread_group) if thread_group else None)
+    if process is None:
+        raise UserError(f"there is no process {pid}", _LIST_REMEDY)
+    while not (targets := _jobs_at(processes, process)):
+        family = processes.all(processes.table.tree(process.pid))
+        if denied := next((p for p in family if p.denied and p.is_python), None):
+            raise _denial(denied, process)
+        young = any(
+            p.pid != os.getpid() and time.time() - p.started_at < _YOUNG_SECONDS
+            for p in family
+            if p.is_python or p is process
+        )
+        if not young or not process.is_alive():
+            raise UserError(f"process {pid} ({process.name}) is not a torch job", _LIST_REMEDY)
+        time.sleep(0.1)  # It was only just started, and may be about to import torch.
+        processes.refresh()
+        for member in family:
+            member.identify()
+    if len(targets) > 1:
+        listed = ", ".join(str(target.root.pid) for target in targets)
+        raise UserError(f"{len(targets)} jobs run under process {pid}", f"give one of {listed}")
+    root = targets[0].root
+    if root.denied and root.launcher != "srun":
+        raise _denial(root, root)
+    return targets[0]
+
+
+def _denial(process: Process, job: Process) -> UserError:
+    found = permissions.restriction(process.pid, job.pid)
+    return Denied(f"the job cannot be read: {found.reason}", found.remedy)
+
+
+def _jobs_at(processes: Processes, process: Process) -> list[Target]:
+    own = _target_of(processes, process)
+    if own.root is not process or own.rendezvous:
+        if any(map(_is_torch, processes.all(processes.table.tree(own.root.pid)))):
+            return [own]
+        return []
+    below = find_jobs(processes, processes.table.tree(process.pid))
+    # A script that imports torch only to start torchrun is a wrapper.
+    launched = [target for target in below if target.root is not process and target.root.launcher]
+    if launched and not process.launcher:
+        return launched
+    return [own] if own in below else below
+
+
+def find_jobs(processes: Processes, pids: Iterable[int] | None = None) -> list[Target]:
+    found: dict[object, Target] = {}
+    for process in processes.all(processes.table.pids() if pids is None else pids):
+        if process.pid != os.getpid() and _is_torch(process):
+            target = _target_of(processes, process)
+            found.setdefault(
+                (target.rendezvous, network_of(process)) if target.rendezvous else target.root,
+                target,
+            )
+    roots = {target.root.pid for target in found.values()}
+    # deepspeed's outer process only starts its inner one.
+    outer = {processes.table.parent(t.root.pid) for t in found.values() if t.root.launcher} & roots
+    return [t for t in found.values() if not (t.root.launcher and t.root.pid in outer)]
+
+
+def network_of(process: Process) -> str:
+    """The same address in another network namespace is another rendezvous."""
+    try:
+        return os.readlink(f"/proc/{process.pid}/ns/net")
+    except OSError:
+        return ""
+
+
+def _is_torch(process: Process) -> bool:
+    return process.launcher in launchers.ELASTIC or process.has_torch()
+
+
+def _target_of(processes: Processes, process: Process) -> Target:
+    top = process
+    for parent in processes.all(processes.table.ancestors(process.pid)):
+        if (top.launcher and not top.is_loader_worker) or not _started_as_part(top, parent):
+            break
+        top = parent
+    by_hand = not top.launcher and top.claim is not None and (top.claim.world_size or 0) > 1
+    return Target(top, top.rendezvous if by_hand else None)
+
+
+def _started_as_part(child: Process, parent: Process) -> bool:
+    """Whether `parent` belongs to the same job as its `child`."""
+    if parent.launcher:
+        return parent.launcher != "srun" or child.claim is not None
+    if parent.claim is not None and child.claim in (parent.claim, None):
+        return True
+    if not parent.is_python:
+        return False
+    if child.command == parent.command or child.is_loader_worker:
+        return True
+    if child.claim is not None:
+        return child.claim.lightning
+    if any("from multiprocessing." in word for word in child.command):
+        return True
+    # A spawned rank that has changed its title.
+    state = child.c10d(with_history=False) if not any(child.command[1:]) else None
+    return state is not None and any(group.size > 1 for group in state.groups)

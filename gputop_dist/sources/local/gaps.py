@@ -1,0 +1,51 @@
+"""Says what cannot be read of a local job, why, and what to do about it."""
+
+from collections.abc import Sequence
+
+from gputop_dist.model.snapshot import Unavailable
+from gputop_dist.model.wording import named
+from gputop_dist.probes import permissions
+from gputop_dist.sources.local.rank import RankProbe
+
+_RECORDER_REMEDY = (
+    "start the job with `gputop-dist run`, or set TORCH_NCCL_TRACE_BUFFER_SIZE=2000 "
+    "(gloo records from torch 2.8)"
+)
+_UPGRADE_REMEDY = "use torch 2.4 or later on x86-64, or a newer gputop-dist"
+
+
+def gaps(probes: Sequence[RankProbe], job_pid: int) -> list[Unavailable]:
+    live = [probe for probe in probes if not probe.sample.exit]
+    found = []
+    if denied := [p for p in live if p.process.memory_denied or p.process.denied]:
+        found.append(permissions.restriction(denied[0].process.pid, job_pid))
+    readable = [probe for probe in live if probe not in denied and probe.process.image]
+    if stuck := [probe.sample.rank for probe in readable if probe.errand.busy]:
+        reason = f"reading the memory of {named(stuck)} does not return"
+        found.append(Unavailable("memory", reason, "look for blocked tasks in `dmesg`"))
+    if any(probe.sample.sight in ("none", "stacks") and probe.sample.looks for probe in readable):
+        reason = "no process groups were found in this torch build, so only stacks are compared"
+        found.append(Unavailable("groups", reason, _UPGRADE_REMEDY))
+    elif any(probe.unknown_layout for probe in readable):
+        reason = "this torch build's flight recorder has an unknown layout, so counters are used"
+        found.append(Unavailable("recorder", reason, _UPGRADE_REMEDY))
+    elif any(_counts_without_ring(probe) for probe in readable):
+        reason = "the flight recorder is off, so there are no shapes, times or past call sites"
+        found.append(Unavailable("recorder", reason, _RECORDER_REMEDY))
+    if failed := [p for p in readable if p.stacks.own.problem and _has_no_fresh_stack(p)]:
+        reason = f"{named(p.sample.rank for p in failed)}: {failed[0].stacks.own.problem}"
+        remedy = f"run `{permissions.own_command(['doctor', str(job_pid)])}`"
+        found.append(Unavailable("stacks", reason, remedy))
+    return found
+
+
+def _counts_without_ring(probe: RankProbe) -> bool:
+    sample = probe.sample
+    # NCCL counts its first collective before it records it.
+    return sample.sight == "counters" and any((group.issued or 0) > 1 for group in sample.groups)
+
+
+def _has_no_fresh_stack(probe: RankProbe) -> bool:
+    """One failed look at a running rank is normal."""
+    stack = probe.stacks.own.stack
+    return stack is None or probe.stacks.own.tried_at - stack.taken_at > 30

@@ -1,0 +1,112 @@
+"""Samples this host: memory, /dev/shm, GPUs and the kernel's log."""
+
+import os
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from gputop_dist.model.hardware import Gpu, Host, Trap
+from gputop_dist.model.snapshot import RankSample, Unavailable
+from gputop_dist.probes import procfs, traps
+from gputop_dist.probes.gpu_owners import gpus_of
+from gputop_dist.probes.host_memory import HostMemory, shared_memory
+from gputop_dist.probes.kernel_log import KernelLog
+from gputop_dist.probes.nvml import Nvml, Reading
+from gputop_dist.probes.process import Process
+from gputop_dist.sources.local.rank import RankProbe
+
+
+def boot_id() -> str:
+    return procfs.read_text("/proc/sys/kernel/random/boot_id")
+
+
+def hardware_root() -> str:
+    """Where /sys is, for a monitor in a container that has the host's mounted elsewhere."""
+    return os.environ.get("GPUTOP_DIST_HOST_ROOT", "/")
+
+
+class HostProbe:
+    def __init__(self, job_started_at: float, nvml: Nvml) -> None:
+        self.name = os.uname().nodename
+        self.nvml = nvml
+        self.unavailable: Unavailable | None = None
+        self._boot_id = boot_id()
+        self._log = KernelLog(job_started_at)
+        self._member: Process | None = None
+        self._memory: HostMemory | None = None
+        self._oom_kills: int | None = None
+        self._readings: list[Reading] = []
+        self._traps: tuple[object, tuple[Trap, ...]] = None, ()
+
+    def refresh_gpus(self) -> None:
+        self._readings, self.unavailable = self.nvml.read()
+
+    def with_gpus(self, probe: RankProbe, local_rank: int) -> RankSample:
+        sample = probe.sample
+        if sample.local_rank is None:
+            sample = replace(sample, local_rank=local_rank)
+        if not self._readings or sample.exit:
+            return sample
+        visible = probe.process.environment.get("CUDA_VISIBLE_DEVICES")
+        uses = gpus_of(self._readings, probe.pids[:1], visible, sample.local_rank)
+        listed = any(not use.inferred for use in uses)
+        probe.sample = replace(probe.sample, gpus=uses)
+        return replace(sample, gpus=uses, uses_cuda=sample.uses_cuda or listed)
+
+    def sample(self, member: Process, ranks: Sequence[RankSample]) -> Host:
+        """`member` is a process of the job, whose cgroup and /dev/shm are the ones that count."""
+        if member is not self._member and member.is_alive():
+            self._member, self._memory = member, HostMemory(member.pid)
+        memory = self._memory.read() if self._memory else None
+        if self._memory and not any(rank.exit for rank in ranks):
+            self._oom_kills = self._memory.oom_kills()
+        shm = shared_memory(member.pid)
+        if self._readings:
+            self._log.refresh()
+        gpus = tuple(self._with_logged_xids(reading.gpu) for reading in self._readings)
+        return Host(
+            name=self.name,
+            seen_at=time.time(),
+            boot_id=self._boot_id,
+            memory_used=memory.used if memory else None,
+            memory_limit=memory.limit if memory else None,
+            memory_scope=memory.scope if memory else "host",
+            shm_used=shm[0] if shm else None,
+            shm_limit=shm[1] if shm else None,
+            gpus=gpus,
+            gpus_seen_at=self.nvml.read_at,
+            traps=self._traps_for(member, gpus, ranks, shm),
+        )
+
+    def _with_logged_xids(self, gpu: Gpu) -> Gpu:
+        logged = self._log.xids.get(gpu.bus_id.partition(".")[0])
+        return replace(gpu, xids=tuple(sorted({*gpu.xids, *logged}))) if logged else gpu
+
+    def _traps_for(
+        self,
+        member: Process,
+        gpus: Sequence[Gpu],
+        ranks: Sequence[RankSample],
+        shm: tuple[int, int] | None,
+    ) -> tuple[Trap, ...]:
+        used = {use.index for rank in ranks for use in rank.gpus}
+        key = used, self.nvml.topology is not None
+        if key != self._traps[0]:
+            own = [gpu for gpu in gpus if gpu.index in used]
+            checks = traps.gpu_checks(own, self.nvml.topology, hardware_root())
+            p2p_disabled = member.environment.get("NCCL_P2P_DISABLE") == "1"
+            self._traps = key, traps.as_traps([*checks, traps.shm_check(shm)], p2p_disabled)
+        return self._traps[1]
+
+    def oom_killed(self, pid: int) -> bool | None:
+        """Whether the OOM killer sent the SIGKILL that this process has just died of."""
+        self._log.refresh()
+        if pid in self._log.oom_killed:
+            return True
+        kills = self._memory.oom_kills() if self._memory else None
+        return None if kills is None or self._oom_kills is None else kills > self._oom_kills
+
+    def close(self) -> None:
+        self.nvml.close()
+        self._log.close()

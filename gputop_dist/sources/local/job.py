@@ -1,0 +1,239 @@
+"""The source of snapshots for a job on this host."""
+
+import signal
+import time
+from collections.abc import Callable
+from functools import partial
+
+from msgspec.structs import replace
+
+from gputop_dist.model.snapshot import Job, RankSample, Snapshot
+from gputop_dist.probes import launchers
+from gputop_dist.probes.exits import ExitWatcher
+from gputop_dist.probes.nvml import Nvml
+from gputop_dist.probes.stacks import StackFollower
+from gputop_dist.sources.errand import Errand, run_all
+from gputop_dist.sources.local.discovery import Processes, Target
+from gputop_dist.sources.local.gaps import gaps
+from gputop_dist.sources.local.host import HostProbe
+from gputop_dist.sources.local.rank import RankProbe
+from gputop_dist.sources.local.roster import Roster, Seat
+
+_DEADLINE = 0.7
+_PATIENT_DEADLINE = 4.0
+"""For the first sample and for stacks that were asked for."""
+_FIRST_MEASURE_SECONDS = 0.1
+_NVML_PATIENCE = 1.5
+_DEATH_SETTLES_SECONDS = 1.0
+_ROTATION_SECONDS = 5.0
+_FOCUS_SECONDS = 1.5
+_ROSTER_SECONDS = 30.0
+
+
+class LocalJob:
+    def __init__(self, processes: Processes, target: Target, nvml: Nvml) -> None:
+        self._processes = processes
+        self._root = target.root
+        self._roster = Roster(processes, target)
+        self._host = HostProbe(target.root.started_at, nvml)
+        self._exits = ExitWatcher()
+        self._exits.watch(target.root)
+        self._probes: list[RankProbe] = []
+        self._chores = Errand("roster")
+        self._seats: list[Seat] | None = None
+        self._seated_at = self._rotated_at = 0.0
+        self._launcher_stack: StackFollower | None = None
+        self._attempt = 0
+        self._sampled = False
+        self._focus: frozenset[int] = frozenset()
+        self._requested: str | None = None
+
+    def request_stacks(self, native: bool = False) -> None:
+        self._requested = "native" if native else "python"
+
+    def request_history(self, ranks: frozenset[int]) -> None:
+        self._focus = ranks
+
+    def sample(self) -> Snapshot:
+        first, self._sampled = not self._sampled, True
+        requested, self._requested = self._requested, None
+        deadline = _PATIENT_DEADLINE if first or requested else _DEADLINE
+        # A death is reported before the ranks of a restart take the dead ones' places.
+        if not self._note_deaths():
+            self._update_roster(deadline)
+        self._on_ranks(lambda probe: probe.read_collectives(), deadline)
+        if first:
+            self._on_ranks(self._read_resources, deadline)
+        took_stacks = self._take_stacks(requested, first, deadline)
+        if first:
+            self._on_ranks(RankProbe.follow_threads, deadline)
+            time.sleep(_FIRST_MEASURE_SECONDS)
+            self._host.nvml.answered.wait(_NVML_PATIENCE)
+        if took_stacks:
+            # A stack is evidence only if the rank stood still both before and after it was taken.
+            self._on_ranks(lambda probe: probe.read_collectives(), deadline)
+        self._on_ranks(self._read_resources, deadline)
+        self._note_deaths()
+        return self._snapshot()
+
+    def close(self) -> None:
+        for probe in self._probes:
+            probe.close()
+        self._chores.close()
+        self._exits.close()
+        self._host.close()
+        self._processes.close()
+
+    def _live(self) -> list[RankProbe]:
+        return [probe for probe in self._probes if not probe.sample.exit]
+
+    def _on_ranks(self, task: Callable[[RankProbe], None], deadline: float) -> None:
+        run_all(((probe.errand, partial(task, probe)) for probe in self._live()), deadline)
+
+    def _workers(self, probe: RankProbe) -> list[int]:
+        ranks = frozenset(other.process.pid for other in self._probes)
+        return self._processes.table.tree(probe.process.pid, without=ranks)[1:]
+
+    def _read_resources(self, probe: RankProbe) -> None:
+        workers = self._workers(probe)
+        probe.stacks.forget_workers(workers)
+        probe.read_resources(workers)
+
+    def _update_roster(self, deadline: float) -> None:
+        run_all([(self._chores, self._find_seats)], deadline)
+        seats, self._seats = self._seats, None
+        if seats is None:
+            return
+        known = {probe.process: probe for probe in self._probes}
+        dead = [probe for probe in self._probes if probe.sample.exit]
+        # One that has died since the check above has no seat, and is yet to be reported.
+        dying = [p for p in self._live() if not p.process.is_alive()]
+        seats = [seat for seat in seats if seat.process.is_alive()]
+        if {seat.rank for seat in seats} & {probe.sample.rank for probe in dying}:
+            return
+        if {seat.rank for seat in seats} & {probe.sample.rank for probe in dead}:
+            self._attempt += 1
+            dead = []
+        probes = [known.get(seat.process) or RankProbe(seat, self._host.name) for seat in seats]
+        for probe, seat in zip(probes, seats, strict=True):
+            probe.seat = seat
+            self._exits.watch(probe.process)
+        probes += dead + [probe for probe in dying if probe not in probes]
+        for probe in set(self._probes) - set(probes):
+            if probe.process is not self._root:
+                self._exits.forget(probe.process)
+            probe.close()
+        self._probes = sorted(probes, key=lambda probe: probe.seat.rank)
+
+    def _find_seats(self) -> None:
+        self._processes.refresh()
+        now = time.monotonic()
+        if self._is_complete() and now - self._seated_at < _ROSTER_SECONDS:
+            return
+        dead = [probe.process for probe in self._probes if probe.sample.exit]
+        seats = self._roster.seats([probe.process for probe in self._live()], dead)
+        self._seats, self._seated_at = seats, now
+        launcher = self._roster.launcher
+        if seats or dead or launcher.launcher not in launchers.ELASTIC:
+            self._launcher_stack = None
+            return
+        follower = self._launcher_stack = self._launcher_stack or StackFollower(launcher)
+        if time.time() - follower.tried_at > min(10.0, (time.time() - launcher.started_at) / 10):
+            follower.look()
+
+    def _is_complete(self) -> bool:
+        """Whether every rank that is expected here is known for certain, and alive."""
+        if not self._probes or not all(p.seat.certain and not p.sample.exit for p in self._probes):
+            return False
+        claim = self._probes[0].process.claim
+        expected = (claim.local_world_size if claim else None) or self._world_size()
+        return len(self._probes) >= (expected or 0)
+
+    def _take_stacks(self, requested: str | None, first: bool, deadline: float) -> bool:
+        now = time.time()
+        ready = [
+            probe
+            for probe in self._live()
+            if not probe.stacks.errand.busy
+            and not (probe.process.memory_denied or probe.process.denied)
+        ]
+        due = [probe for probe in ready if requested or probe.stacks.are_due(probe.sample, now)]
+        suspects = [p for p in ready if p.sample.rank in self._focus and p.sample.looks < 2]
+        if due:
+            self._rotated_at = now
+        elif suspects and now - self._rotated_at > _FOCUS_SECONDS:
+            self._rotated_at = now
+            due = [min(suspects, key=lambda probe: probe.stacks.own.tried_at)]
+        elif ready and now - self._rotated_at > _ROTATION_SECONDS:
+            self._rotated_at = now
+            due = [min(ready, key=lambda probe: probe.stacks.own.tried_at)]
+        tasks = []
+        for probe in due:
+            workers = None
+            growing = probe in suspects and (probe.sample.workers_memory or 0) > 0
+            if requested or growing or probe.stacks.wants_workers(probe.sample, now):
+                children = self._processes.all(self._workers(probe))
+                workers = [child for child in children if child.is_python]
+            stalled = now - probe.sample.still_since > 1 or not probe.sample.dated
+            twice = bool(requested) or (first and stalled)
+            take = partial(probe.stacks.take, workers, twice, requested == "native")
+            tasks.append((probe.stacks.errand, take))
+        run_all(tasks, deadline)
+        return bool(tasks)
+
+    def _note_deaths(self) -> bool:
+        live = self._live()
+        if not any(self._exits.exit_of(probe.process) for probe in live):
+            return False
+        # The first to fail is not always the first to be gone, so let the others follow.
+        self._exits.wait_for([probe.process for probe in live], _DEATH_SETTLES_SECONDS)
+        ended = [(probe, e) for probe in live if (e := self._exits.exit_of(probe.process))]
+        for probe, exit in ended:
+            if exit.code in (-signal.SIGKILL, None):
+                exit = replace(exit, oom_killed=self._host.oom_killed(probe.process.pid))
+            probe.mark_exited(exit)
+        run_all(((probe.errand, probe.read_last_words) for probe, _ in ended), _DEADLINE)
+        return True
+
+    def _world_size(self) -> int | None:
+        sizes = [group.size for probe in self._probes for group in probe.sample.groups]
+        if not sizes:
+            calls = [t.call for probe in self._probes if (t := probe.sample.main_thread)]
+            sizes = [call.world_size for call in calls if call and call.world_size]
+        if not sizes:
+            claims = [probe.process.claim for probe in self._probes]
+            sizes = [claim.world_size for claim in claims if claim and claim.world_size]
+        return max([*sizes, *(probe.seat.rank + 1 for probe in self._probes)], default=None)
+
+    def _snapshot(self) -> Snapshot:
+        self._host.refresh_gpus()
+        ranks = tuple(self._host.with_gpus(probe, at) for at, probe in enumerate(self._probes))
+        member = next((probe.process for probe in self._live()), self._root)
+        job = self._job(ranks)
+        unavailable = gaps(self._probes, job.pid or self._root.pid)
+        unavailable += [self._host.unavailable] if self._host.unavailable else []
+        host = self._host.sample(member, ranks)
+        return Snapshot(time.time(), job, ranks, (host,), tuple(unavailable))
+
+    def _job(self, ranks: tuple[RankSample, ...]) -> Job:
+        launcher = self._roster.launcher
+        member = self._probes[0].process if self._probes else launcher
+        root_exit = self._exits.exit_of(self._root)
+        script = launchers.script_of(member.command if member.claim else launcher.command)
+        return Job(
+            pid=launcher.pid,
+            launcher=self._roster.style,
+            script=_encodable(script or launchers.script_of(member.command)),
+            world_size=self._world_size(),
+            launched_size=member.claim.world_size if member.claim else None,
+            restarts=launchers.number(member.environment, "TORCHELASTIC_RESTART_COUNT") or 0,
+            attempt=self._attempt,
+            started_at=launcher.started_at,
+            launcher_stack=self._launcher_stack.stack if self._launcher_stack else None,
+            ended=root_exit is not None and all(rank.exit for rank in ranks),
+            exit_code=root_exit.code if root_exit else None,
+        )
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="surrogateescape").decode(errors="replace")

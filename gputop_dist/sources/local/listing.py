@@ -1,0 +1,71 @@
+"""Describes the torch jobs on this host, for a person or another host to choose from."""
+
+import os
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gputop_dist.model.wording import duration
+from gputop_dist.probes import launchers
+from gputop_dist.probes.process import Process
+from gputop_dist.sources.local.discovery import Processes, Target, find_jobs
+from gputop_dist.sources.local.roster import Roster
+
+_LOOPBACK = ("127.", "localhost:", "::1:", "[::1]")
+
+
+class Listing(NamedTuple):
+    pid: int
+    launcher: str
+    script: str
+    ranks: int
+    started_at: float
+    key: str
+    """What the parts of one job on several hosts have in common."""
+    slurm_job: str | None
+
+    @property
+    def description(self) -> str:
+        count = f"{self.ranks} rank{'' if self.ranks == 1 else 's'}"
+        return (
+            f"{self.launcher} {self.script}, {count}, up {duration(time.time() - self.started_at)}"
+        )
+
+
+def list_jobs(processes: Processes) -> list[Listing]:
+    return [_listing(processes, target) for target in find_jobs(processes)]
+
+
+def _listing(processes: Processes, target: Target) -> Listing:
+    roster = Roster(processes, target)
+    members = [seat.process for seat in roster.seats((), ())]
+    root = target.root
+    script = launchers.script_of(root.command) or next(
+        (launchers.script_of(member.command) for member in members), ""
+    )
+    slurm_jobs = (process.environment.get("SLURM_JOB_ID") for process in (*members, root))
+    slurm_job = next(filter(None, slurm_jobs), None)
+    key = _key(root, members, script, slurm_job)
+    return Listing(root.pid, roster.style, script, len(members), root.started_at, key, slurm_job)
+
+
+def _key(root: Process, members: Sequence[Process], script: str, slurm_job: str | None) -> str:
+    address = next((member.rendezvous for member in members if member.rendezvous), None)
+    if not members:
+        host, port = (launchers.option(root.command, f"--master-{x}") for x in ("addr", "port"))
+        static = f"{host}:{port or 29500}" if host else None
+        address = launchers.option(root.command, "--rdzv-endpoint") or static
+    sizes = [member.claim.world_size or 0 for member in members if member.claim]
+    states = (member.c10d(with_history=False) for member in members[:1])
+    sizes += [group.size for state in states if state for group in state.groups]
+    has_other_parts = not members or max(sizes, default=0) > len(members)
+    if has_other_parts and address and not address.startswith(_LOOPBACK):
+        return address
+    if has_other_parts and members:
+        # The address was set inside the script, or the first node calls itself localhost.
+        return (
+            f"slurm-{slurm_job}"
+            if slurm_job and not address
+            else address or f"{script}/{max(sizes)}"
+        )
+    return f"{os.uname().nodename}/{root.pid}"

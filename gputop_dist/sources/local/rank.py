@@ -1,0 +1,132 @@
+"""Samples one rank."""
+
+import signal
+import time
+
+from msgspec.structs import replace
+
+from gputop_dist.model.snapshot import Exit, RankSample
+from gputop_dist.probes import procfs
+from gputop_dist.probes.c10d.reader import C10dState
+from gputop_dist.probes.effort import EffortMeter
+from gputop_dist.probes.last_words import LastWords
+from gputop_dist.sources.errand import Errand
+from gputop_dist.sources.local.rank_stacks import RankStacks
+from gputop_dist.sources.local.roster import Seat
+
+_PROCESS_STATES = {"D": "disk", "T": "stopped", "t": "traced"}
+
+
+class RankProbe:
+    def __init__(self, seat: Seat, host: str) -> None:
+        self.seat = seat
+        self.process = process = seat.process
+        self.errand = Errand(f"rank {seat.rank}")
+        self.stacks = RankStacks(process)
+        self._last_words = LastWords(process)
+        self.pids = procfs.namespace_pids(process.pid)
+        self.unknown_layout = False
+        self._meter = EffortMeter(process.pid)
+        self._progress: object = None
+        now = time.time()
+        self.sample = RankSample(seat.rank, host, now, pid=process.pid, still_since=now, looks=0)
+
+    def read_collectives(self) -> None:
+        """One look at the counters and the ring. A failed one leaves the last, with its age."""
+        process, sample = self.process, self.sample
+        if not (process.image and process.image.uses_cuda):
+            process.refresh_image()
+        state = process.c10d(with_history=True)
+        if state is None and sample.sight in ("ring", "counters"):
+            return
+        state = state or C10dState("none")
+        stat = process.stat()
+        if stat is None or stat.exiting:
+            return
+        now = time.time()
+        self.unknown_layout = state.unknown_layout
+        since, dated, looks = self._stillness(state, now)
+        self.sample = replace(
+            sample,
+            seen_at=now,
+            sight=state.sight,
+            groups=state.groups,
+            history=state.history,
+            still_since=since,
+            dated=dated,
+            looks=looks,
+        )
+
+    def _stillness(self, state: C10dState, now: float) -> tuple[float, bool, int]:
+        sample = self.sample
+        history = state.history
+        unfinished = tuple(entry.id for entry in history if not entry.retired)
+        progress = state.groups, history[-1].id if history else None, unfinished
+        if progress == self._progress:
+            return sample.still_since, sample.dated, sample.looks + 1
+        self._progress = progress
+        stamp = max((entry.completed or entry.created for entry in history[-16:]), default=None)
+        # gloo's sends and recvs have no timestamps, so one may have come after the last entry.
+        if stamp is None or (history[-1].retired and any(g.p2p_count for g in state.groups)):
+            return now, sample.looks > 0, 1
+        # Nor has the end of a gloo collective: if we saw it happen, it was since the last look.
+        return min(now, max(stamp, sample.seen_at if sample.looks else 0.0)), True, 1
+
+    def read_resources(self, workers: list[int]) -> None:
+        process = self.process
+        stat = process.stat()
+        if stat is None or stat.exiting:
+            return
+        self.follow_threads()
+        usage = self._meter.measure(stat, workers)
+        stacks = self.stacks.current()
+        sight = self.sample.sight
+        if sight in ("none", "stacks"):
+            sight = "stacks" if stacks else "none"
+        claim = process.claim
+        self.sample = replace(
+            self.sample,
+            rank=self.seat.rank,
+            rank_inferred=self.seat.inferred,
+            local_rank=claim.local_rank if claim else None,
+            process_state=_PROCESS_STATES.get(stat.state, "alive"),
+            cpu_percent=usage.cpu_percent,
+            memory=stat.rss,
+            workers_memory=usage.workers_memory,
+            workers=len(workers),
+            effort=usage.effort,
+            uses_cuda=bool(process.image and process.image.uses_cuda),
+            torch_loaded=process.image is not None or process.denied,
+            sight=sight,
+            stacks=stacks,
+        )
+
+    def follow_threads(self) -> None:
+        stack = self.stacks.own.stack
+        if stack is None:
+            return
+        tids = [thread.tid for thread in stack.threads if thread.tid]
+        if len(tids) < len(stack.threads) and not self.sample.uses_cuda:
+            # Before Python 3.11 py-spy gives no thread ids. gloo names its threads; NCCL does not.
+            stats = {t: procfs.stat(stack.pid, t) for t in procfs.thread_ids(stack.pid)}
+            tids = [tid for tid, stat in stats.items() if stat and stat.name == self.process.name]
+        self._meter.follow(tids)
+
+    def mark_exited(self, exit: Exit) -> None:
+        """Its last collective, stack and memory stay, as evidence."""
+        self.sample = replace(
+            self.sample, process_state="exited", exit=exit, cpu_percent=None, effort=None
+        )
+
+    def read_last_words(self) -> None:
+        exit = self.sample.exit
+        if exit and exit.code not in (0, -signal.SIGKILL):
+            # An exception that no rank has put its mark on is not that of one that was terminated.
+            text = self._last_words.exception(self.sample.rank, exit.code != -signal.SIGTERM)
+            self.sample = replace(self.sample, exit=replace(exit, exception=text))
+        self._last_words.close()
+
+    def close(self) -> None:
+        self.errand.close()
+        self.stacks.errand.close()
+        self._last_words.close()

@@ -1,0 +1,97 @@
+"""Decides when a rank's stacks are worth a run of py-spy, and takes them."""
+
+import itertools
+import os
+import threading
+import time
+from collections.abc import Sequence
+
+from gputop_dist.model.snapshot import RankSample
+from gputop_dist.model.stacks import Stack
+from gputop_dist.probes.process import Process
+from gputop_dist.probes.stacks import StackFollower
+from gputop_dist.sources.errand import Errand
+
+_SHORTEST_STALL, _LONGEST_STALL = 0.9, 6.0
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.4, 15.0
+_WORKERS_AFTER = 1.5
+_MOST_WORKERS = 64
+_py_spy_slots = threading.Semaphore(max(2, min(8, (os.cpu_count() or 1) // 4)))
+
+
+class RankStacks:
+    def __init__(self, process: Process) -> None:
+        self.own = StackFollower(process)
+        self.errand = Errand(f"stacks {process.pid}")
+        self._workers: dict[Process, StackFollower] = {}
+        self._workers_at = 0.0
+        self._ran_at = 0.0
+
+    def current(self) -> tuple[Stack, ...]:
+        followers = (self.own, *self._workers.values())
+        return tuple(follower.stack for follower in followers if follower.stack)
+
+    def are_due(self, sample: RankSample, now: float) -> bool:
+        """At the first look, at the start of a stall, and ever more rarely while it lasts."""
+        tried_at = self.own.tried_at
+        if not tried_at:
+            return True
+        if sample.effort and not _is_idle(sample, 0.05) and sample.process_state == "alive":
+            self._ran_at = now + _SHORTEST_PAUSE
+        still_for = now - sample.still_since
+        if sample.looks < 2 or still_for < _stall_after(sample):
+            return False
+        if tried_at < sample.still_since:
+            return True
+        main = self.own.stack.main if self.own.stack else None
+        if main and not (main.kernel_wait or main.still) and _is_idle(sample, 0.05):
+            return now - tried_at >= _SHORTEST_PAUSE
+        if main and self._ran_at > tried_at and _is_idle(sample, 0.05):
+            return True  # It has stopped working since that look.
+        known_for = now - max(sample.still_since, main.same_since if main and main.still else 0.0)
+        if main is None or not main.still:
+            known_for = min(still_for, 4 * _LONGEST_STALL)
+        return now - tried_at >= min(max(_SHORTEST_PAUSE, known_for / 4), _LONGEST_PAUSE)
+
+    def wants_workers(self, sample: RankSample, now: float) -> bool:
+        """They matter when their rank has stopped, and not to wait in a collective."""
+        waits = bool(sample.history) and not sample.history[-1].retired
+        idle = sample.effort is None or _is_idle(sample, 0.5)
+        still_for = now - sample.still_since
+        rested = now - self._workers_at > min(still_for / 2, 4 * _LONGEST_PAUSE)
+        return not waits and idle and rested and still_for > _WORKERS_AFTER
+
+    def take(self, workers: Sequence[Process] | None, twice: bool, native: bool) -> None:
+        if workers is not None:
+            self._workers_at = time.time()
+            self._workers = {
+                worker: self._workers.get(worker) or StackFollower(worker, is_worker=True)
+                for worker in workers[:_MOST_WORKERS]
+            }
+        stat = self.own.process.stat()
+        # py-spy cannot pause a stopped process, and hangs on one in uninterruptible sleep.
+        native = native and stat is not None and stat.state in "RS"
+        for follower in (self.own, *(self._workers.values() if workers is not None else ())):
+            with _py_spy_slots:
+                follower.look(native and follower is self.own)
+                main = follower.stack.main if follower.stack else None
+                if twice and not native and not (main and main.confirmed):
+                    follower.look()
+
+    def forget_workers(self, alive: Sequence[int]) -> None:
+        if any(worker.pid not in alive for worker in self._workers):
+            self._workers = {p: f for p, f in self._workers.items() if p.pid in alive}
+
+
+def _is_idle(sample: RankSample, cpu_share: float) -> bool:
+    effort = sample.effort
+    running = sample.process_state == "alive"
+    return running and effort is not None and effort.cpu < cpu_share * effort.seconds
+
+
+def _stall_after(sample: RankSample) -> float:
+    """A job with long steps stands still in every one of them."""
+    times = [entry.created for entry in sample.history[-64:]]
+    gaps = sorted(later - earlier for earlier, later in itertools.pairwise(times))
+    usual = gaps[-3] if len(gaps) >= 8 else 0.0
+    return min(max(_SHORTEST_STALL, 1.5 * usual), _LONGEST_STALL)

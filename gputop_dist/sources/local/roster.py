@@ -1,0 +1,157 @@
+"""Tells a job's ranks from its launchers, wrappers and workers."""
+
+import itertools
+import time
+from collections.abc import Collection
+from typing import NamedTuple
+
+from gputop_dist.probes.process import Process
+from gputop_dist.probes.stacks import StackFollower
+from gputop_dist.sources.local.discovery import Processes, Target, network_of
+
+_STACK_PAUSE = 2.0
+_MOST_STACK_LOOKS = 20
+
+
+class Seat(NamedTuple):
+    rank: int
+    process: Process
+    certain: bool
+    """The process's own registry of groups gives this rank."""
+    inferred: bool = False
+
+
+class Roster:
+    def __init__(self, processes: Processes, target: Target) -> None:
+        self._processes = processes
+        self._target = target
+        self._network = network_of(target.root)
+        self._followers: dict[Process, tuple[StackFollower, int]] = {}
+        self.launcher = target.root
+        self.style = "python" if target.root.is_python else target.root.name
+        """The launcher's name, or how the ranks were started where there is none."""
+
+    def seats(self, current: Collection[Process], dead: Collection[Process]) -> list[Seat]:
+        """The ranks now. `current` stay in view even if their launcher has gone."""
+        family = self._family(current, dead)
+        for process in family:
+            process.identify()
+        launcher = next((p for p in reversed(family) if self._leads(p)), None)
+        if launcher and launcher.launcher:
+            self.launcher, self.style = launcher, launcher.launcher
+        pythons = [p for p in family if p.is_python and not p.launcher and not p.is_loader_worker]
+        # What a dead rank leaves behind, such as its wrapper, is no new rank.
+        pythons = [p for p in pythons if p in current or not self._outlived(p, dead)]
+        seats = self._numbered(self._of_one_job(pythons))
+        seats += self._unnumbered(pythons, seats, launcher)
+        return sorted(seats, key=lambda seat: seat.rank)
+
+    def _leads(self, process: Process) -> bool:
+        """A launcher's child looks like a launcher between its fork and its exec."""
+        parent = self._processes.get(self._processes.table.parent(process.pid))
+        return bool(process.launcher) and not (parent and parent.command == process.command)
+
+    def _family(self, current: Collection[Process], dead: Collection[Process]) -> list[Process]:
+        processes, target = self._processes, self._target
+        roots = [process.pid for process in (target.root, *current) if process.is_alive()]
+        if target.rendezvous:
+            roots += [
+                process.pid
+                for process in processes.all(processes.table.pids())
+                if process.rendezvous == target.rendezvous
+                and process.claim
+                and network_of(process) == self._network
+            ]
+        without = frozenset(process.pid for process in dead if process.stat())
+        pids = dict.fromkeys(pid for root in roots for pid in processes.table.tree(root, without))
+        return [p for p in processes.all(pids) if p.pid not in without and p.is_alive()]
+
+    def _outlived(self, process: Process, dead: Collection[Process]) -> bool:
+        return any(process.start_ticks <= other.start_ticks for other in dead)
+
+    def _of_one_job(self, pythons: list[Process]) -> list[Process]:
+        """A script under `run` may start two jobs at once. The first is the one that is shown."""
+        first = next((p.rendezvous for p in pythons if p.claim and p.rendezvous), None)
+        return [p for p in pythons if not (p.claim and p.rendezvous) or p.rendezvous == first]
+
+    def _numbered(self, pythons: list[Process]) -> list[Seat]:
+        best: dict[int, Seat] = {}
+        for process in pythons:
+            state = process.c10d(with_history=False)
+            own = state.rank if state else None
+            rank = process.claim.rank if own is None and process.claim else own
+            if rank is None:
+                continue
+            # A forked worker has a copy of its rank's registry, so the topmost of equals wins.
+            seat = Seat(rank, process, certain=own is not None)
+            if rank not in best or _merit(seat) > _merit(best[rank]):
+                best[rank] = seat
+        seats = list(best.values())
+        return [s for s in seats if s.certain or not any(self._inherits(s, o) for o in seats)]
+
+    def _inherits(self, seat: Seat, other: Seat) -> bool:
+        """Whether `seat` has its number only because it is above or below the real rank."""
+        if seat is other or seat.process.claim != other.process.claim:
+            return False
+        above = self._processes.table.ancestors
+        return other.process.pid in above(seat.process.pid) or (
+            seat.process.pid in above(other.process.pid)
+        )
+
+    def _unnumbered(
+        self, pythons: list[Process], seats: list[Seat], launcher: Process | None
+    ) -> list[Seat]:
+        """Ranks that neither a registry nor an environment names."""
+        table = self._processes.table
+        seated = {seat.process.pid for seat in seats}
+        loose = [
+            process
+            for process in pythons
+            if process.pid not in seated and seated.isdisjoint(table.ancestors(process.pid))
+        ]
+        taken = {seat.rank for seat in seats}
+        if any(seat.process.claim and seat.process.claim.lightning for seat in seats):
+            self.style = "lightning"
+            parents = {table.parent(pid) for pid in seated}
+            first = [p for p in loose if p.pid in parents and 0 not in taken and 1 in taken]
+            return [Seat(0, process, certain=False) for process in first[:1]]
+        wishes = {p: wish for p in loose if (wish := self._rank_in_stack(p)) is not None}
+        if launcher:
+            # Their titles were changed, or their environments cannot be read.
+            children = [p for p in loose if table.parent(p.pid) == launcher.pid and not p.claim]
+            wishes = {p: wishes.get(p, at) for at, p in enumerate(children) if _hides(p)} | wishes
+        elif wishes or any(not seat.process.claim for seat in seats if len(seats) > 1):
+            self.style = "spawn"
+        if not wishes and not seats and not launcher:
+            alone = [p for p in loose if p.has_torch() or p is self._target.root]
+            return [Seat(0, process, certain=False) for process in alone[:1]]
+        extra = []
+        for process, wish in wishes.items():
+            if wishes.keys().isdisjoint(self._processes.all(table.ancestors(process.pid))):
+                free = (rank for rank in itertools.chain([wish], itertools.count()))
+                rank = next(rank for rank in free if rank not in taken)
+                taken.add(rank)
+                extra.append(Seat(rank, process, certain=False, inferred=True))
+        return extra
+
+    def _rank_in_stack(self, process: Process) -> int | None:
+        """A spawned process is told its rank by an argument."""
+        if process is self._target.root or process.claim or not process.has_torch():
+            return None
+        follower, looks = self._followers.get(process) or (StackFollower(process), 0)
+        if looks < _MOST_STACK_LOOKS and time.time() - follower.tried_at > _STACK_PAUSE * looks:
+            follower.look()
+            self._followers = {p: f for p, f in self._followers.items() if p.is_alive()}
+            self._followers[process] = follower, looks + 1
+        main = follower.stack.main if follower.stack else None
+        if main and main.call and main.call.rank is not None:
+            return main.call.rank
+        return follower.spawn_index
+
+
+def _merit(seat: Seat) -> tuple[bool, bool]:
+    return seat.certain, seat.process.has_torch()
+
+
+def _hides(process: Process) -> bool:
+    return process.denied or (not process.environment and process.has_torch())

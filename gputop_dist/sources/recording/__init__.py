@@ -1,0 +1,1 @@
+"""Recordings: an append-only file of snapshots that opens wherever it was cut."""

@@ -1,0 +1,147 @@
+"""Writes a recording from a thread of its own, so that a slow or full disk stops nothing else."""
+
+import contextlib
+import os
+import queue
+import threading
+import time
+from pathlib import Path
+
+import msgspec
+
+from gputop_dist import __version__
+from gputop_dist.errors import UserError
+from gputop_dist.model.snapshot import RankSample, Snapshot, Unavailable
+from gputop_dist.sources.local.host import boot_id
+from gputop_dist.sources.recording import records
+from gputop_dist.sources.wire.encoder import Detail, Encoder
+from gputop_dist.sources.wire.schema import FORMAT
+
+LARGEST_FILE = 256 << 20
+_SAMPLES_A_KEY = 300
+_LONGEST_QUEUE = 120
+_CLOSING_SECONDS = 5.0
+_SYNC_SECONDS = 0.5
+# While all is well the newest entries are enough, which bounds the size at any rate of calls.
+_BRIEF, _WHOLE = Detail(newest=24), Detail()
+
+
+class Recorder:
+    def __init__(self, path: Path, hang_after: float | None, largest: int = LARGEST_FILE) -> None:
+        self.path = path
+        self.problem: Unavailable | None = None
+        self._largest = largest
+        about = records.About(__version__, hang_after, os.uname().nodename, boot_id())
+        self._opening = records.SIGNATURE.pack(records.MAGIC, FORMAT) + records.pack(
+            records.ABOUT, time.time(), msgspec.msgpack.encode(about)
+        )
+        try:
+            self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        except FileExistsError:
+            raise UserError(f"{path} exists already", "remove it, or give another name") from None
+        except OSError as error:
+            problem = f"{path} cannot be made: {error.strerror}"
+            raise UserError(problem, "record to another place") from None
+        self._size = 0
+        self._keys: list[int] = []
+        self._queue: queue.SimpleQueue[tuple[Snapshot, bool] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
+        self._thread.start()
+
+    def add(self, snapshot: Snapshot, whole: bool) -> None:
+        """`whole` keeps every rank's full history, as is needed to explain a fault."""
+        if self._queue.qsize() > _LONGEST_QUEUE:
+            self._stop("the disk does not keep up")
+        if self.problem is None:
+            self._queue.put((snapshot, whole))
+
+    def close(self) -> None:
+        self._queue.put(None)
+        self._thread.join(_CLOSING_SECONDS)
+        if not self._keys and not self._thread.is_alive():
+            self.path.unlink(missing_ok=True)  # The job never started.
+
+    def _stop(self, why: str | None) -> None:
+        remedy = "what was written so far still opens; free some space, or record elsewhere"
+        reason = f"the recording to {self.path} has stopped: {why}"
+        self.problem = self.problem or Unavailable("recording", reason, remedy)
+
+    def _run(self) -> None:
+        try:
+            self._append(self._opening)
+            _sync_folder(self.path)
+            self._write_samples()
+            if self.problem is None:
+                self._append(records.pack(records.END, time.time(), b""))
+            os.fdatasync(self._fd)
+        except OSError as error:
+            self._stop(error.strerror)
+        finally:
+            os.close(self._fd)
+
+    def _write_samples(self) -> None:
+        encoder, count, synced_at = Encoder(), 0, 0.0
+        while item := self._queue.get():
+            snapshot, whole = item
+            if count == _SAMPLES_A_KEY or (
+                count and self._size - self._keys[-1] > self._largest / 8
+            ):
+                encoder, count = Encoder(), 0
+            if count == 0:
+                self._drop_oldest()
+                self._keys.append(self._size)
+
+            def detail(sample: RankSample, whole: bool = whole) -> Detail:
+                return _WHOLE if whole or sample.exit else _BRIEF
+
+            payload = encoder.encode(snapshot, detail)
+            self._append(
+                records.pack(records.DELTA if count else records.KEY, snapshot.time, payload)
+            )
+            count += 1
+            if time.monotonic() - synced_at > _SYNC_SECONDS or whole:
+                os.fdatasync(self._fd)
+                synced_at = time.monotonic()
+
+    def _append(self, data: bytes) -> None:
+        self._size += _write_all(self._fd, data)
+
+    def _drop_oldest(self) -> None:
+        """Keeps the newer half. The old file stays whole until the new one has taken its place."""
+        if self._size < self._largest * 3 / 4:
+            return
+        start = next((key for key in self._keys if key >= self._size / 2), self._keys[-1])
+        spare = self.path.with_name(f".{self.path.name}.{os.getpid()}")
+        fd = os.open(spare, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            _write_all(fd, self._opening)
+            for offset in range(start, self._size, 1 << 20):
+                _write_all(fd, os.pread(self._fd, 1 << 20, offset))
+            os.fdatasync(fd)
+            spare.replace(self.path)
+        except OSError:
+            os.close(fd)
+            spare.unlink(missing_ok=True)
+            raise
+        os.close(self._fd)
+        _sync_folder(self.path)
+        shift = start - len(self._opening)
+        self._fd, self._size = fd, self._size - shift
+        self._keys = [key - shift for key in self._keys if key >= start]
+
+
+def _write_all(fd: int, data: bytes) -> int:
+    written = 0
+    while written < len(data):
+        written += os.write(fd, data[written:])
+    return written
+
+
+def _sync_folder(path: Path) -> None:
+    """Without this a power cut can lose the file's name, and so all of it."""
+    with contextlib.suppress(OSError):
+        fd = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(fd)
+        finally:
+            os.close(fd)

@@ -1,0 +1,106 @@
+"""The headless reader on a node. It samples when asked, and ends when the asking does."""
+
+import os
+import select
+import time
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from gputop_dist.errors import UserError
+from gputop_dist.model.snapshot import RankSample, Snapshot
+from gputop_dist.probes.nvml import Nvml
+from gputop_dist.sources.local.discovery import Processes, find_job
+from gputop_dist.sources.local.job import LocalJob
+from gputop_dist.sources.local.listing import list_jobs
+from gputop_dist.sources.remote import protocol
+from gputop_dist.sources.source import Source
+from gputop_dist.sources.wire.encoder import Detail, Encoder
+
+# A link that is cut never closes our input, so silence has to end us too.
+_PATIENCE_SECONDS = 120.0
+_BRIEF_DEPTH = 12
+
+
+class Sampler:
+    """Answers requests for samples from any source."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._encoder = Encoder()
+
+    def answer(self, request: protocol.Sample) -> protocol.Changes:
+        if request.afresh:
+            self._encoder = Encoder()
+        if request.stacks:
+            self.source.request_stacks(request.stacks == "native")
+        focus = frozenset(request.focus)
+        self.source.request_history(focus)
+        snapshot: Snapshot = self.source.sample()
+
+        def detail(sample: RankSample) -> Detail:
+            if not request.brief or sample.rank in focus:
+                return Detail()
+            stalled = sample.looks > 1 or sample.exit is not None
+            return Detail(_BRIEF_DEPTH, _BRIEF_DEPTH, stacks=stalled or bool(request.stacks))
+
+        return protocol.Changes(request.afresh, self._encoder.encode(snapshot, detail))
+
+
+class Agent:
+    def __init__(self, requests: int, replies: BinaryIO) -> None:
+        self._requests = requests
+        self._replies = replies
+        self._sampler: Sampler | None = None
+        self._patience = _PATIENCE_SECONDS
+
+    def serve(self) -> None:
+        self._write(b"\n%s%d\n" % (protocol.GREETING, protocol.VERSION))
+        try:
+            for request in filter(None, map(protocol.request_in, self._lines())):
+                try:
+                    reply = self.answer(request)
+                except UserError as error:
+                    reply = protocol.Refusal(error.problem, error.remedy)
+                if reply is not None:
+                    self._write(protocol.line_of(reply))
+        finally:
+            if self._sampler:
+                self._sampler.source.close()
+
+    def answer(self, request: protocol.Request) -> protocol.Reply | None:
+        if isinstance(request, protocol.Ping):
+            return protocol.Pong(request.sent_at, time.time())
+        if isinstance(request, protocol.ListJobs):
+            return protocol.Jobs(_candidates(request.slurm_job))
+        if isinstance(request, protocol.Attach):
+            processes = Processes()
+            target = find_job(processes, request.pid)
+            self._sampler = Sampler(LocalJob(processes, target, Nvml(request.interval)))
+            self._patience = _PATIENCE_SECONDS + 2 * request.interval
+            return None
+        return self._sampler.answer(request) if self._sampler else None
+
+    def _write(self, line: bytes) -> None:
+        self._replies.write(line)
+        self._replies.flush()
+
+    def _lines(self) -> Iterator[bytes]:
+        unread = b""
+        while select.select([self._requests], [], [], self._patience)[0]:
+            chunk = os.read(self._requests, 1 << 16)
+            if not chunk:
+                return
+            *lines, unread = (unread + chunk).split(b"\n")
+            yield from lines
+
+
+def _candidates(slurm_job: str | None) -> list[protocol.Candidate]:
+    processes = Processes()
+    try:
+        return [
+            protocol.Candidate(job.key, job.pid, job.description)
+            for job in list_jobs(processes)
+            if slurm_job is None or job.slurm_job == slurm_job
+        ]
+    finally:
+        processes.close()

@@ -1,0 +1,105 @@
+"""How to run a command on a node. A new way is one more class with these two methods."""
+
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+from typing import Protocol
+
+from gputop_dist.errors import UserError
+from gputop_dist.probes import permissions
+
+_HOST = re.compile(r"(?:[\w][\w.-]*@)?[A-Za-z0-9_][A-Za-z0-9_.:-]*", re.ASCII)
+_MOST_HOSTS = 20_000
+_HOSTS_REMEDY = "give names like node[1-4],gpu7, or a file with one a line"
+
+
+class Transport(Protocol):
+    def hosts(self) -> list[str]: ...
+
+    def command(self, host: str, script: str) -> list[str]:
+        """The local command that runs the shell `script` on `host`, with its streams as ours."""
+
+
+class Ssh:
+    def __init__(self, hosts: str) -> None:
+        self._hosts = hosts
+        self._program = shlex.split(os.environ.get("GPUTOP_DIST_SSH") or "ssh")
+
+    def hosts(self) -> list[str]:
+        if "/" not in self._hosts and not os.path.isfile(self._hosts):
+            return expand(self._hosts)
+        try:
+            text = Path(self._hosts).read_text(errors="replace")
+        except OSError as error:
+            raise UserError(
+                f"{self._hosts} cannot be read: {error.strerror}", _HOSTS_REMEDY
+            ) from None
+        # As in MPI's and DeepSpeed's host files, the name is a line's first word.
+        lines = (line.partition("#")[0].split() for line in text.splitlines())
+        return expand(",".join(words[0] for words in lines if words))
+
+    def command(self, host: str, script: str) -> list[str]:
+        options = ["BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=5"]
+        # A forward in the user's config would open a port on our behalf.
+        options.append("ClearAllForwardings=yes")
+        flags = [word for option in options for word in ("-o", option)]
+        return [*self._program, "-T", *flags, "--", host, f"sh -c {shlex.quote(script)}"]
+
+
+class Slurm:
+    def __init__(self, job: str) -> None:
+        if not re.fullmatch(r"\d+(_\d+)?", job, re.ASCII):
+            raise UserError(f"{job!r} is not a Slurm job id", "give a number from `squeue --me`")
+        self.job = job
+
+    def hosts(self) -> list[str]:
+        command = ["squeue", "--noheader", f"--jobs={self.job}", "--format=%A %T %N"]
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, timeout=30)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            problem = f"squeue cannot be run: {error}"
+            raise UserError(problem, "use --slurm on a login node, or use --hosts") from None
+        words = done.stdout.split()
+        if len(words) != 3 or words[1] != "RUNNING":
+            said = done.stderr.strip().partition("\n")[0] or " ".join(words[1:2]) or "not listed"
+            problem = f"Slurm job {self.job} is not one running job ({said})"
+            raise UserError(problem, "give a running job from `squeue --me`")
+        self.job = words[0]  # An array's task has an id of its own, which its processes carry.
+        return expand(words[2])
+
+    def command(self, host: str, script: str) -> list[str]:
+        # Inside an allocation srun would take its defaults from the variables of that step.
+        unset = [f"--unset={name}" for name in os.environ if re.match(r"SLURM_(?!CONF)", name)]
+        place = [f"--jobid={self.job}", f"--nodelist={host}", "--nodes=1", "--ntasks=1"]
+        options = ["--overlap", "--quiet", "--mpi=none", "--job-name=gputop-dist", "--chdir=/"]
+        return ["env", *unset, "srun", *place, *options, "sh", "-c", script]
+
+
+def expand(pattern: str) -> list[str]:
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+    spans = re.findall(r"(\d+)-(\d+)(?=[^\[]*\])", pattern)
+    if any(len(high) > 9 or int(high) - int(low[:9]) > _MOST_HOSTS for low, high in spans):
+        raise UserError(f"{pattern[:80]!r} names too many hosts", _HOSTS_REMEDY)
+    try:
+        nodes = NodeSet(pattern, resolver=RESOLVER_NOGROUP)
+    except (NodeSetException, ValueError) as error:
+        raise UserError(
+            f"{pattern[:80]!r} is not a list of hosts ({error})", _HOSTS_REMEDY
+        ) from None
+    if not 0 < len(nodes) <= _MOST_HOSTS:
+        raise UserError(f"{pattern[:80]!r} names {len(nodes)} hosts", _HOSTS_REMEDY)
+    hosts = [str(node) for node in nodes]
+    if bad := next((host for host in hosts if not _HOST.fullmatch(host)), None):
+        raise UserError(f"{bad[:80]!r} is not a host name", _HOSTS_REMEDY)
+    return hosts
+
+
+def agent_script(remote_command: str | None) -> str:
+    """By default our own path, as clusters share their home folders, and then the PATH."""
+    if remote_command:
+        return f"{remote_command} node"
+    own = permissions.own_command(["node"])
+    return f"test -x {shlex.quote(shlex.split(own)[0])} && exec {own}; exec gputop-dist node"

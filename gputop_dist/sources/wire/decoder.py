@@ -1,0 +1,157 @@
+"""Rebuilds snapshots from an encoder's messages, which are not trusted."""
+
+import zlib
+
+import msgspec
+from msgspec.structs import replace
+
+from gputop_dist.model.collectives import Collective, Group, recent
+from gputop_dist.model.hardware import GpuUse, Host
+from gputop_dist.model.snapshot import Effort, Exit, Job, RankSample, Snapshot, Unavailable
+from gputop_dist.sources.wire import schema
+from gputop_dist.sources.wire.encoder import microseconds
+from gputop_dist.sources.wire.tables import IncomingTables, Pool, mirror
+
+_LARGEST_MESSAGE = 128 << 20
+_MESSAGES = msgspec.msgpack.Decoder(schema.Message)
+
+
+class BadMessage(Exception):
+    """The stream is damaged from here on."""
+
+
+class Decoder:
+    def __init__(self, pool: Pool, offset: float = 0.0, host: str | None = None) -> None:
+        """`offset` is added to every time, and `host` replaces the sender's own name."""
+        self._tables = IncomingTables(pool)
+        self._offset = offset
+        self._host = host
+        self._decompressor = zlib.decompressobj()
+        self._previous: Snapshot | None = None
+        self._ranks: dict[int, RankSample] = {}
+
+    def decode(self, data: bytes) -> Snapshot:
+        try:
+            packed = self._decompressor.decompress(data, _LARGEST_MESSAGE)
+            if self._decompressor.unconsumed_tail:
+                raise ValueError("an absurdly large message")
+            self._previous = self._snapshot(_MESSAGES.decode(packed))
+        except (zlib.error, msgspec.DecodeError, ValueError, LookupError, RecursionError) as error:
+            raise BadMessage(str(error)) from None
+        return self._previous
+
+    def _snapshot(self, message: schema.Message) -> Snapshot:
+        self._tables.extend(message)
+        previous, offset = self._previous, self._offset
+        if message.job is not None:
+            job = self._job(message.job)
+        elif previous is not None:
+            job = previous.job
+        else:
+            raise ValueError("no job")
+        unavailable = previous.unavailable if previous else ()
+        if message.unavailable is not None:
+            unavailable = tuple(mirror(gap, Unavailable) for gap in message.unavailable)
+        now = microseconds(message.time) + microseconds(offset)
+        self._ranks = {rank.rank: self._rank(rank, now) for rank in message.ranks}
+        hosts = tuple(
+            replace(
+                mirror(host, Host),
+                name=self._host or host.name,
+                seen_at=host.seen_at + offset,
+                gpus_seen_at=host.gpus_seen_at and host.gpus_seen_at + offset,
+            )
+            for host in message.hosts
+        )
+        return Snapshot(message.time + offset, job, tuple(self._ranks.values()), hosts, unavailable)
+
+    def _job(self, job: schema.Job) -> Job:
+        stack = job.launcher_stack
+        return replace(
+            mirror(replace(job, launcher_stack=None), Job),
+            started_at=job.started_at and job.started_at + self._offset,
+            launcher_stack=self._tables.stack(stack, self._offset) if stack else None,
+        )
+
+    def _rank(self, rank: schema.Rank, now: int) -> RankSample:
+        if rank.standing is None:
+            before = self._ranks[rank.rank]
+        else:
+            before = self._with_standing(rank.rank, rank.standing)
+        stacks = before.stacks
+        if rank.stacks is not None:
+            stacks = tuple(self._tables.stack(stack, self._offset) for stack in rank.stacks)
+        return replace(
+            before,
+            seen_at=_seconds(now + rank.seen_at),
+            still_since=_seconds(now + rank.still_since),
+            looks=rank.looks,
+            cpu_percent=rank.cpu_percent,
+            memory=rank.memory,
+            workers_memory=rank.workers_memory,
+            effort=mirror(rank.effort, Effort) if rank.effort else None,
+            groups=self._groups(rank, before.groups),
+            history=self._history(rank, () if rank.restart else before.history, now),
+            stacks=stacks,
+        )
+
+    def _with_standing(self, rank: int, standing: schema.Standing) -> RankSample:
+        before = self._ranks.get(rank) or RankSample(rank, "", 0.0)
+        exit = mirror(standing.exit, Exit) if standing.exit else None
+        fields = msgspec.structs.asdict(standing) | {
+            "host": self._host or standing.host,
+            "gpus": tuple(mirror(use, GpuUse) for use in standing.gpus),
+            "exit": exit and replace(exit, time=exit.time + self._offset),
+        }
+        return replace(before, **fields)
+
+    def _groups(self, rank: schema.Rank, before: tuple[Group, ...]) -> tuple[Group, ...]:
+        if rank.groups is not None:
+            members = self._tables.members
+            before = tuple(
+                Group(
+                    g.name,
+                    g.description,
+                    g.backend,
+                    g.size,
+                    None if g.members is None else members[g.members],
+                )
+                for g in rank.groups
+            )
+        elif rank.counters == tuple((g.issued, g.p2p_count, g.in_flight) for g in before):
+            return before
+        return tuple(
+            Group(g.name, g.description, g.backend, g.size, g.members, *counters)
+            for g, counters in zip(before, rank.counters, strict=True)
+        )
+
+    def _history(
+        self, rank: schema.Rank, before: tuple[Collective, ...], now: int
+    ) -> tuple[Collective, ...]:
+        if not rank.entries and not rank.dropped:
+            return before
+        entries = {entry.id: entry for entry in before}
+        for id_ in rank.dropped:
+            entries.pop(id_, None)
+        id_, seq, p2p_seq, time = 0, 0, 0, now
+        operations = self._tables.operations
+        for entry in rank.entries:
+            id_, seq, p2p_seq = id_ + entry.id, seq + entry.seq, p2p_seq + entry.p2p_seq
+            time += entry.created
+            entries[id_] = Collective(
+                id_,
+                operations[entry.operation],
+                seq,
+                p2p_seq,
+                _seconds(time),
+                entry.retired,
+                None if entry.completed_after is None else (time + entry.completed_after) / 1e6,
+                None if entry.duration is None else entry.duration / 1e6,
+            )
+        return recent(entries.values(), rank.depth)
+
+
+def _seconds(time: int) -> float:
+    if not -(10**15) < time < 10**17:
+        raise ValueError("an absurd time")
+    return time / 1e6

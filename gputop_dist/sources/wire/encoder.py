@@ -1,0 +1,155 @@
+"""Turns a series of snapshots into compressed messages that hold only what changed."""
+
+import zlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from gputop_dist.model.collectives import HISTORY_DEPTH, Collective, recent
+from gputop_dist.model.snapshot import Job, RankSample, Snapshot
+from gputop_dist.sources.wire import schema
+from gputop_dist.sources.wire.tables import OutgoingTables, mirror
+
+
+class Detail(NamedTuple):
+    """How much of a rank to send. Pending entries are always sent."""
+
+    newest: int = HISTORY_DEPTH
+    """Of its history, how many entries to bring up to date."""
+    kept: int = HISTORY_DEPTH
+    """How many the other side keeps."""
+    stacks: bool = True
+
+
+class _Sent:
+    __slots__ = ("detail", "entries", "groups", "history", "stacks", "standing")
+
+    def __init__(self) -> None:
+        self.standing: schema.Standing | None = None
+        self.groups: tuple[schema.Group, ...] | None = None
+        self.entries: dict[int, Collective] = {}
+        self.history: object = None
+        self.detail: Detail | None = None
+        self.stacks: object = ()
+
+
+def microseconds(seconds: float) -> int:
+    return round(seconds * 1e6)
+
+
+class Encoder:
+    """Its first message stands alone. Each later one needs all before it."""
+
+    def __init__(self) -> None:
+        self._tables = OutgoingTables()
+        self._compressor = zlib.compressobj(6)
+        self._sent: dict[int, _Sent] = {}
+        self._previous: Snapshot | None = None
+
+    def encode(self, snapshot: Snapshot, detail: Callable[[RankSample], Detail]) -> bytes:
+        tables, previous = self._tables, self._previous
+        tables.begin_message()
+        self._sent = {s.rank: self._sent.get(s.rank) or _Sent() for s in snapshot.ranks}
+        now = microseconds(snapshot.time)
+        ranks = [self._rank(sample, detail(sample), now) for sample in snapshot.ranks]
+        job = None if previous and previous.job == snapshot.job else self._job(snapshot.job)
+        unavailable = None
+        if previous is None or previous.unavailable != snapshot.unavailable:
+            unavailable = tuple(mirror(gap, schema.Unavailable) for gap in snapshot.unavailable)
+        hosts = tuple(mirror(host, schema.Host) for host in snapshot.hosts)
+        message = schema.Message(
+            tables.new_frames, tables.new_paths, tables.new_operations, tables.new_members,
+            snapshot.time, job, hosts, unavailable, ranks,
+        )  # fmt: skip
+        self._previous = snapshot
+        packed = self._compressor.compress(msgspec.msgpack.encode(message))
+        return packed + self._compressor.flush(zlib.Z_SYNC_FLUSH)
+
+    def _job(self, job: Job) -> schema.Job:
+        stack = self._tables.stack(job.launcher_stack) if job.launcher_stack else None
+        plain = mirror(msgspec.structs.replace(job, launcher_stack=None), schema.Job)
+        return msgspec.structs.replace(plain, launcher_stack=stack)
+
+    def _rank(self, sample: RankSample, detail: Detail, now: int) -> schema.Rank:
+        sent, tables = self._sent[sample.rank], self._tables
+        standing = mirror(sample, schema.Standing)
+        groups = tuple(
+            schema.Group(g.name, g.description, g.backend, g.size, tables.members(g.members))
+            for g in sample.groups
+        )
+        stacks = None
+        if detail.stacks and sample.stacks != sent.stacks:
+            stacks, sent.stacks = tuple(map(tables.stack, sample.stacks)), sample.stacks
+        restart, dropped, entries = self._history(sample, sent, detail)
+        message = schema.Rank(
+            sample.rank,
+            microseconds(sample.seen_at) - now,
+            microseconds(sample.still_since) - now,
+            sample.looks,
+            sample.cpu_percent,
+            sample.memory,
+            sample.workers_memory,
+            mirror(sample.effort, schema.Effort) if sample.effort else None,
+            None if standing == sent.standing else standing,
+            None if groups == sent.groups else groups,
+            tuple((group.issued, group.p2p_count, group.in_flight) for group in sample.groups),
+            restart,
+            dropped,
+            self._entries(entries, now),
+            detail.kept,
+            stacks,
+        )
+        sent.standing, sent.groups = standing, groups
+        return message
+
+    def _history(
+        self, sample: RankSample, sent: _Sent, detail: Detail
+    ) -> tuple[bool, tuple[int, ...], list[Collective]]:
+        if sample.history is sent.history and detail == sent.detail:
+            return False, (), []
+        current = {entry.id: entry for entry in sample.history}
+        oldest = sample.history[0].created if sample.history else 0.0
+        # Entries vanish from the middle of a history, or change, only when a rank starts over.
+        restart = any(
+            current[id_].created != entry.created if id_ in current else not sample.history
+            for id_, entry in sent.entries.items()
+        ) or (sent.standing is not None and sent.standing.pid != sample.pid)
+        if restart or (sent.detail and detail.kept > sent.detail.kept):
+            restart, sent.entries = True, {}
+        dropped = tuple(
+            id_
+            for id_, entry in sent.entries.items()
+            if id_ not in current and (not entry.retired or entry.created > oldest)
+        )
+        wanted = {entry.id for entry in recent(sample.history, detail.newest)}
+        changed = [
+            entry
+            for entry in sample.history
+            if (entry.id in wanted or entry.id in sent.entries)
+            and sent.entries.get(entry.id) != entry
+        ]
+        sent.entries = {id_: entry for id_, entry in sent.entries.items() if id_ in current}
+        sent.entries.update((entry.id, entry) for entry in changed)
+        sent.history, sent.detail = sample.history, detail
+        return restart, dropped, changed
+
+    def _entries(self, entries: list[Collective], now: int) -> tuple[schema.Entry, ...]:
+        encoded = []
+        id_, seq, p2p_seq, time = 0, 0, 0, now
+        for entry in entries:
+            created = microseconds(entry.created)
+            encoded.append(
+                schema.Entry(
+                    entry.id - id_,
+                    entry.seq - seq,
+                    entry.p2p_seq - p2p_seq,
+                    created - time,
+                    self._tables.operation(entry.operation),
+                    entry.retired,
+                    None if entry.completed is None else microseconds(entry.completed) - created,
+                    None if entry.duration is None else microseconds(entry.duration),
+                )
+            )
+            id_, seq, p2p_seq, time = entry.id, entry.seq, entry.p2p_seq, created
+        return tuple(encoded)

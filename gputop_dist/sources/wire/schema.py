@@ -1,0 +1,231 @@
+"""Format 1. Structs are arrays, so a field may only be added at the end, with a default.
+
+These mirror `model` by field name, and are kept apart from it so that it stays free to change.
+"""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+FORMAT = 1
+LARGEST_WORLD = 1 << 20
+
+Time = Annotated[float, Meta(ge=0, le=1e11)]
+Figure = Annotated[float, Meta(ge=-1e15, le=1e15)]
+RankNumber = Annotated[int, Meta(ge=0, lt=LARGEST_WORLD)]
+Size = Annotated[int, Meta(ge=0, le=LARGEST_WORLD)]
+Index = Annotated[int, Meta(ge=0)]
+
+
+class _Array(Struct, array_like=True, frozen=True, gc=False):
+    pass
+
+
+class Frame(_Array, frozen=True):
+    file: str
+    line: int
+    function: str
+    text: str
+    in_handler: bool
+
+
+class Operation(_Array, frozen=True):
+    group: str
+    backend: str
+    op: str
+    peer: RankNumber | None
+    shapes: tuple[tuple[int, ...], ...]
+    dtypes: tuple[str, ...]
+    path: Index
+    from_backward: bool
+    timeout: Figure | None
+
+
+class Call(_Array, frozen=True):
+    op: str
+    peer: RankNumber | None
+    members: tuple[RankNumber, ...] | None
+    rank: RankNumber | None
+    world_size: Size | None
+    guessed: bool
+
+
+class Thread(_Array, frozen=True):
+    name: str
+    tid: int | None
+    is_main: bool
+    path: Index
+    same_since: Time
+    confirmed: bool
+    still: bool
+    looping: bool
+    kernel_wait: str
+    call: Call | None
+
+
+class Stack(_Array, frozen=True):
+    pid: int
+    name: str
+    is_worker: bool
+    taken_at: Time
+    threads: tuple[Thread, ...]
+    native: bool
+
+
+class Gpu(_Array, frozen=True):
+    index: int
+    uuid: str
+    name: str
+    bus_id: str
+    memory_used: int | None
+    memory_total: int | None
+    utilization: int | None
+    power: Figure | None
+    power_limit: Figure | None
+    temperature: int | None
+    throttling: tuple[str, ...]
+    ecc_errors: int | None
+    xids: tuple[int, ...]
+    lost: bool
+
+
+class Trap(_Array, frozen=True):
+    name: str
+    problem: str
+    remedy: str
+
+
+class Host(_Array, frozen=True):
+    name: str
+    seen_at: Time
+    boot_id: str
+    memory_used: int | None
+    memory_limit: int | None
+    memory_scope: str
+    shm_used: int | None
+    shm_limit: int | None
+    gpus: tuple[Gpu, ...]
+    gpus_seen_at: Time | None
+    traps: tuple[Trap, ...]
+    problem: str | None
+    clock_error: Figure
+
+
+class Job(_Array, frozen=True):
+    pid: int | None
+    launcher: str
+    script: str
+    world_size: Size | None
+    launched_size: Size | None
+    restarts: int
+    attempt: int
+    started_at: Time | None
+    launcher_stack: Stack | None
+    ended: bool
+    exit_code: int | None
+
+
+class Unavailable(_Array, frozen=True):
+    source: str
+    reason: str
+    remedy: str
+
+
+class Exit(_Array, frozen=True):
+    time: Time
+    code: int | None
+    exception: str | None
+    oom_killed: bool | None
+    alone: bool
+
+
+class GpuUse(_Array, frozen=True):
+    index: int
+    memory: int | None
+    inferred: bool
+
+
+class Standing(_Array, frozen=True):
+    """What seldom changes about a rank."""
+
+    host: str
+    local_rank: int | None
+    pid: int | None
+    rank_inferred: bool
+    process_state: str
+    workers: int
+    gpus: tuple[GpuUse, ...]
+    uses_cuda: bool
+    torch_loaded: bool
+    sight: str
+    dated: bool
+    exit: Exit | None
+
+
+class Effort(_Array, frozen=True):
+    seconds: Figure
+    cpu: Figure
+    io_bytes: int
+    wakeups: int
+    child_cpu: Figure
+    child_io_bytes: int
+
+
+class Group(_Array, frozen=True):
+    name: str
+    description: str
+    backend: str
+    size: Size
+    members: Index | None
+
+
+class Entry(_Array, frozen=True):
+    """The first four count from the entry before it in the message. Times are microseconds."""
+
+    id: int
+    seq: int
+    p2p_seq: int
+    created: int
+    operation: Index
+    retired: bool
+    completed_after: int | None
+    duration: int | None
+
+
+class Rank(_Array, frozen=True):
+    """A section is None, or empty, if it is the same as in the message before."""
+
+    rank: RankNumber
+    seen_at: int
+    """This and the next are in microseconds."""
+    still_since: int
+    looks: int
+    cpu_percent: Figure | None
+    memory: int | None
+    workers_memory: int | None
+    effort: Effort | None
+    standing: Standing | None
+    groups: tuple[Group, ...] | None
+    counters: tuple[tuple[int | None, int, bool | None], ...]
+    """Each group's `issued`, `p2p_count` and `in_flight`."""
+    restart: bool
+    """Forget this rank's history before adding `entries`."""
+    dropped: tuple[int, ...]
+    entries: tuple[Entry, ...]
+    depth: Annotated[int, Meta(ge=1, le=4096)]
+    stacks: tuple[Stack, ...] | None
+
+
+class Message(_Array, frozen=True):
+    """One snapshot. The first four add to the tables that indices point into."""
+
+    frames: list[Frame]
+    paths: list[tuple[Index, ...]]
+    operations: list[Operation]
+    members: list[tuple[tuple[RankNumber, Size, int], ...]]
+    """Each as runs of first rank, count and step."""
+    time: Time
+    job: Job | None
+    hosts: tuple[Host, ...]
+    unavailable: tuple[Unavailable, ...] | None
+    ranks: list[Rank]

@@ -1,0 +1,156 @@
+"""Frames, call paths, operations and member lists cross the wire once, then go by index."""
+
+from collections.abc import Hashable, Iterator
+from typing import TypeVar, cast
+
+import msgspec
+
+from gputop_dist.model.code import Frame
+from gputop_dist.model.collectives import Operation
+from gputop_dist.model.stacks import Call, Stack, Thread
+from gputop_dist.sources.wire import schema
+
+T = TypeVar("T")
+H = TypeVar("H", bound=Hashable)
+Runs = tuple[tuple[int, int, int], ...]
+_MOST_POOLED = 200_000
+_MOST_MEMBERS = 8 * schema.LARGEST_WORLD
+
+
+def mirror(value: object, kind: type[T]) -> T:
+    """From a model struct to the wire's struct with the same field names, or back."""
+    return msgspec.convert(value, kind, from_attributes=True)
+
+
+class OutgoingTables:
+    def __init__(self) -> None:
+        self._frames: dict[Frame, int] = {}
+        self._paths: dict[tuple[Frame, ...], int] = {}
+        self._operations: dict[Operation, int] = {}
+        self._members: dict[tuple[int, ...], int] = {}
+        self._members_by_identity: dict[int, tuple[tuple[int, ...], int]] = {}
+        self.begin_message()
+
+    def begin_message(self) -> None:
+        self.new_frames: list[schema.Frame] = []
+        self.new_paths: list[tuple[int, ...]] = []
+        self.new_operations: list[schema.Operation] = []
+        self.new_members: list[Runs] = []
+
+    def path(self, frames: tuple[Frame, ...]) -> int:
+        index = self._paths.get(frames)
+        if index is None:
+            for frame in frames:
+                if frame not in self._frames:
+                    self._frames[frame] = len(self._frames)
+                    self.new_frames.append(mirror(frame, schema.Frame))
+            index = self._paths[frames] = len(self._paths)
+            self.new_paths.append(tuple(self._frames[frame] for frame in frames))
+        return index
+
+    def operation(self, op: Operation) -> int:
+        index = self._operations.get(op)
+        if index is None:
+            index = self._operations[op] = len(self._operations)
+            self.new_operations.append(
+                schema.Operation(
+                    op.group, op.backend, op.op, op.peer, op.shapes, op.dtypes,
+                    self.path(op.path), op.from_backward, op.timeout,
+                )
+            )  # fmt: skip
+        return index
+
+    def members(self, ranks: tuple[int, ...] | None) -> int | None:
+        if ranks is None:
+            return None
+        # Hashing a world of thousands of ranks once for each of them would be quadratic.
+        if id(ranks) not in self._members_by_identity:
+            if ranks not in self._members:
+                self._members[ranks] = len(self._members)
+                self.new_members.append(tuple(_runs(ranks)))
+            self._members_by_identity[id(ranks)] = ranks, self._members[ranks]
+        return self._members_by_identity[id(ranks)][1]
+
+    def stack(self, stack: Stack) -> schema.Stack:
+        threads = tuple(
+            schema.Thread(
+                t.name, t.tid, t.is_main, self.path(t.frames), t.same_since, t.confirmed, t.still,
+                t.looping, t.kernel_wait, mirror(t.call, schema.Call) if t.call else None,
+            )
+            for t in stack.threads
+        )  # fmt: skip
+        return schema.Stack(
+            stack.pid, stack.name, stack.is_worker, stack.taken_at, threads, stack.native
+        )
+
+
+def _runs(ranks: tuple[int, ...]) -> Iterator[tuple[int, int, int]]:
+    start = 0
+    while start < len(ranks):
+        step = ranks[start + 1] - ranks[start] if start + 1 < len(ranks) else 1
+        end = start + 1
+        while step and end < len(ranks) and ranks[end] - ranks[end - 1] == step:
+            end += 1
+        yield ranks[start], end - start, step or 1
+        start = end
+
+
+class Pool:
+    """Lets the streams of many hosts share one copy of what they have in common."""
+
+    def __init__(self) -> None:
+        self._values: dict[Hashable, object] = {}
+        self._members: dict[Runs, tuple[int, ...]] = {}
+        self._member_count = 0
+
+    def shared(self, value: H) -> H:
+        if len(self._values) > _MOST_POOLED:
+            self._values.clear()
+        return cast(H, self._values.setdefault(value, value))
+
+    def members(self, runs: Runs) -> tuple[int, ...]:
+        if runs not in self._members:
+            self._member_count += sum(count for _, count, _ in runs)
+            ends = (first + (count - 1) * step for first, count, step in runs)
+            if self._member_count > _MOST_MEMBERS or any(
+                not 0 <= end < schema.LARGEST_WORLD for end in ends
+            ):
+                raise ValueError("absurd groups")
+            ranges = (range(first, first + count * step, step) for first, count, step in runs)
+            self._members[runs] = tuple(rank for part in ranges for rank in part)
+        return self._members[runs]
+
+
+class IncomingTables:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._frames: list[Frame] = []
+        self._paths: list[tuple[Frame, ...]] = []
+        self.operations: list[Operation] = []
+        self.members: list[tuple[int, ...]] = []
+
+    def extend(self, message: schema.Message) -> None:
+        shared = self._pool.shared
+        self._frames += [shared(mirror(frame, Frame)) for frame in message.frames]
+        self._paths += [shared(tuple(self._frames[at] for at in path)) for path in message.paths]
+        self.operations += [
+            shared(
+                Operation(
+                    op.group, op.backend, op.op, op.peer, op.shapes, op.dtypes,
+                    self._paths[op.path], op.from_backward, op.timeout,
+                )
+            )
+            for op in message.operations
+        ]  # fmt: skip
+        self.members += map(self._pool.members, message.members)
+
+    def stack(self, stack: schema.Stack, offset: float) -> Stack:
+        threads = tuple(
+            Thread(
+                t.name, t.tid, t.is_main, self._paths[t.path], t.same_since + offset, t.confirmed,
+                t.still, t.looping, t.kernel_wait, mirror(t.call, Call) if t.call else None,
+            )
+            for t in stack.threads
+        )  # fmt: skip
+        taken_at = stack.taken_at + offset
+        return Stack(stack.pid, stack.name, stack.is_worker, taken_at, threads, stack.native)
