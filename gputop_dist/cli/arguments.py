@@ -1,0 +1,153 @@
+"""The command line. Its commands and flags are a promise: add, and never rename or remove."""
+
+import argparse
+import math
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from gputop_dist import __version__
+from gputop_dist.cli.scenarios import SCENARIOS
+
+_STATUSES = "Exit status: 0 no alarm, 1 error, 2 usage, 3 hung, 4 failed, 5 unknown."
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        text = ascii(message)[1:-1].replace("\\'", "'") if not message.isprintable() else message
+        self.exit(2, f"gputop-dist: {text}; see `{self.prog} --help`.\n")
+
+
+def _seconds(least: float, most: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not least <= value <= most:
+            raise argparse.ArgumentTypeError(f"{text!r} is not from {least:g} to {most:g} seconds")
+        return value
+
+    return parse
+
+
+def _pid(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 11 and int(text) > 0):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a process id")
+    return int(text)
+
+
+def _add_job(parser: argparse.ArgumentParser) -> None:
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument(
+        "pid", metavar="PID", type=_pid, nargs="?",
+        help="the launcher, a wrapper above it, a rank or a loader worker (default: find the job)",
+    )  # fmt: skip
+    where.add_argument("--hosts", help="read these hosts over ssh: node[1-4],gpu7 or a host file")
+    where.add_argument("--slurm", metavar="JOBID", help="read this Slurm job's nodes through srun")
+    parser.add_argument("--job", metavar="KEY", help="which job, if the hosts run several")
+    parser.add_argument(
+        "--remote-command", metavar="COMMAND", help="how to start gputop-dist on the nodes"
+    )
+
+
+def _add_printing(parser: argparse.ArgumentParser, once: bool = True) -> None:
+    if once:
+        parser.add_argument("-1", "--once", action="store_true", help="one report, then exit")
+    style = parser.add_mutually_exclusive_group()
+    style.add_argument("--json", action="store_true", help="one JSON report a line")
+    style.add_argument("--follow", action="store_true", help="a line whenever the verdict changes")
+
+
+def _add_judging(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--hang-after", metavar="SECONDS", type=_seconds(0.5, 604800),
+        help="call a stall a hang after this long (default: 60, or 300 for start-up and I/O)",
+    )  # fmt: skip
+    parser.add_argument("--ascii", action="store_true", help="draw with ASCII characters only")
+
+
+def _add_watching(parser: argparse.ArgumentParser, optional_record: bool = False) -> None:
+    parser.add_argument(
+        "-i", "--interval", metavar="SECONDS", type=_seconds(0.05, 3600), default=1.0,
+        help="time between samples (default: 1)",
+    )  # fmt: skip
+    record = parser.add_mutually_exclusive_group()
+    record.add_argument("--record", metavar="FILE", help="record to this new file, for replay")
+    if optional_record:
+        record.add_argument("--no-record", action="store_true", help="make no recording")
+    parser.add_argument(
+        "--on-hang", metavar="COMMAND",
+        help="run this shell command once for each hang, with the JSON report on its input",
+    )  # fmt: skip
+    _add_judging(parser)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="gputop-dist",
+        description="Finds the stuck rank of a distributed PyTorch job. "
+        "With no command, it looks for the jobs on this host and attaches.",
+        epilog=_STATUSES,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"gputop-dist {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND")
+
+    def command(name: str, summary: str, module: str = "") -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        added.set_defaults(module=module or name)
+        return added
+
+    attach = command("attach", "watch a running job")
+    _add_job(attach)
+    _add_printing(attach)
+    _add_watching(attach)
+
+    run = command("run", "start a job, and watch it from its first second")
+    run.add_argument("--follow", action="store_true", help="no screen, as without a terminal")
+    _add_watching(run, optional_record=True)
+    run.add_argument("command", metavar="-- COMMAND...", nargs=argparse.REMAINDER)
+
+    dump = command("dump", "print the verdict, merged stacks and recent collectives")
+    _add_job(dump)
+    dump.add_argument("--json", action="store_true", help="as one JSON report")
+    dump.add_argument("--native", action="store_true", help="add C frames; this pauses each rank")
+    _add_judging(dump)
+
+    replay = command("replay", "open a recording, or PyTorch's own flight recorder dumps")
+    replay.add_argument("paths", metavar="PATH", nargs="*", help="default: the newest recording")
+    _add_printing(replay)
+    _add_judging(replay)
+
+    doctor = command("doctor", "check what can be read here, and the host's multi-GPU traps")
+    doctor.add_argument("pid", metavar="PID", type=_pid, nargs="?", help="also check this job")
+    doctor.add_argument("--json", action="store_true", help="as JSON")
+
+    demo = command("demo", "start a small real job on the CPU that goes wrong, and watch it")
+    demo.add_argument(
+        "scenario", metavar="SCENARIO", nargs="?", choices=SCENARIOS, default="mismatch",
+        help="; ".join(f"{name}: {text}" for name, text in SCENARIOS.items()),
+    )  # fmt: skip
+    demo.add_argument("--ranks", metavar="N", type=int, choices=range(2, 65), default=4)
+    _add_printing(demo)
+    _add_watching(demo)
+
+    commands.add_parser("node").set_defaults(module="node")
+    return parser
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = _parser()
+    first = arguments[0] if arguments else "-"
+    bare = (first.startswith("-") or first.isdigit()) and first not in ("-h", "--help", "--version")
+    options = parser.parse_args(["attach", *arguments] if bare else arguments)
+    if options.module == "run":
+        options.command = options.command[options.command[:1] == ["--"] :]
+        if not options.command:
+            parser.error("run needs a command, as in `gputop-dist run -- torchrun train.py`")
+    remote = (
+        getattr(options, "hosts", None) is not None or getattr(options, "slurm", None) is not None
+    )
+    if (getattr(options, "job", None) or getattr(options, "remote_command", None)) and not remote:
+        parser.error("--job and --remote-command go with --hosts or --slurm")
+    return options

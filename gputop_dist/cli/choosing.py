@@ -1,0 +1,84 @@
+"""From the command line to the source of one job, asking the user where there are several."""
+
+import argparse
+import contextlib
+from collections.abc import Sequence
+
+from gputop_dist.cli.output import ReaderGone, has_terminal, is_ascii, write_lines
+from gputop_dist.errors import UserError
+from gputop_dist.probes.nvml import Nvml
+from gputop_dist.sources.source import Source
+
+
+def open_source(options: argparse.Namespace, interval: float) -> Source | None:
+    """None if the jobs were only listed, or the user chose none."""
+    if options.hosts is not None or options.slurm is not None:
+        return _remote(options, interval)
+    # NVML's process starts while we look for the job.
+    nvml = Nvml(interval)
+    try:
+        from gputop_dist.sources.local.discovery import Processes, find_job
+        from gputop_dist.sources.local.job import LocalJob
+
+        pid = options.pid or _local_choice(options)
+        if pid is not None:
+            processes = Processes()
+            return LocalJob(processes, find_job(processes, pid), nvml)
+    except BaseException:
+        nvml.close()
+        raise
+    nvml.close()
+    return None
+
+
+def _pick(options: argparse.Namespace, lines: Sequence[str]) -> int | None:
+    from gputop_dist.tui.picker import pick
+
+    return pick(lines, is_ascii(options))
+
+
+def _local_choice(options: argparse.Namespace) -> int | None:
+    from gputop_dist.sources.local.discovery import Processes
+    from gputop_dist.sources.local.listing import list_jobs
+
+    with contextlib.closing(Processes()) as processes:
+        jobs = list_jobs(processes)
+    if not jobs:
+        remedy = "start one, try `gputop-dist demo`, or use sudo to see other users' jobs"
+        raise UserError("no torch job is running on this host", remedy)
+    if len(jobs) == 1:
+        return jobs[0].pid
+    lines = [f"{job.pid:<8} {job.description}" for job in jobs]
+    if has_terminal():
+        chosen = _pick(options, lines)
+        return None if chosen is None else jobs[chosen].pid
+    if options.module == "dump" or options.json or options.once or options.follow:
+        pids = ", ".join(str(job.pid) for job in jobs)
+        raise UserError(f"{len(jobs)} torch jobs run on this host", f"give one of the pids {pids}")
+    with contextlib.suppress(ReaderGone):
+        write_lines([[(line, "")] for line in ("PID      JOB", *lines)], is_ascii(options))
+    return None
+
+
+def _remote(options: argparse.Namespace, interval: float) -> Source | None:
+    from gputop_dist.sources.remote.cluster import Cluster
+    from gputop_dist.sources.remote.transport import Slurm, Ssh
+
+    transport = Ssh(options.hosts) if options.slurm is None else Slurm(options.slurm)
+    with contextlib.ExitStack() as unless_chosen:
+        cluster = Cluster(transport, options.remote_command, interval)
+        unless_chosen.callback(cluster.close)
+        found = cluster.find_jobs()
+        choices = [choice for choice in found if options.job in (None, choice.key)]
+        chosen: int | None = 0
+        if len(choices) > 1 and has_terminal():
+            chosen = _pick(options, [f"{choice.key}  {choice.description}" for choice in choices])
+        elif len(choices) != 1:
+            listed = "; ".join(f"{choice.key} ({choice.description})" for choice in found[:12])
+            problem = f"{len(choices)} jobs run there" if choices else f"no job is {options.job}"
+            raise UserError(problem, f"give --job with one of: {listed}")
+        if chosen is None:
+            return None
+        cluster.choose(choices[chosen].key)
+        unless_chosen.pop_all()
+        return cluster

@@ -1,0 +1,77 @@
+"""`demo`: a small real job on the CPU that goes wrong."""
+
+import argparse
+import importlib.util
+import os
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from gputop_dist.cli.output import exit_status, print_one, print_views, say, wants_screen
+from gputop_dist.cli.run import launched_job
+from gputop_dist.cli.watching import extras_for, monitor_of, show
+from gputop_dist.errors import UserError
+from gputop_dist.model.view import View
+from gputop_dist.sources.launch.job import Launch
+from gputop_dist.sources.launch.output import LogTail
+
+_SCRIPTS = Path(__file__).parent.parent / "demo"
+_HANG_AFTER = 8.0
+_HEALTHY_SECONDS = 20.0
+
+
+def run(options: argparse.Namespace) -> int:
+    if importlib.util.find_spec("torch") is None:
+        raise UserError("the demo needs torch", 'run `pip install ".[demo]"` in the checkout')
+    options.hang_after = options.hang_after or _HANG_AFTER
+    with tempfile.TemporaryDirectory() as name, extras_for(options, options.record) as extras:
+        # A copy, because a script that is installed in a package does not count as the user's own.
+        for script, copy in ((options.scenario, "train"), ("toy", "toy")):
+            Path(name, f"{copy}.py").write_bytes((_SCRIPTS / f"{script}.py").read_bytes())
+        launch = _launch(Path(name), options)
+        extras.log = LogTail(launch.log).lines
+        try:
+            with launched_job(launch, options.interval) as source:
+                monitor = monitor_of(source, options, extras)
+                if wants_screen(options):
+                    return exit_status(show(monitor, options)[0])
+                if (options.json or options.follow) and not options.once:
+                    return exit_status(print_views(monitor.views(), options))
+                say(f"running the {options.scenario} demo until there is something to show")
+                view = _outcome(monitor.views())
+                print_one(view, options)
+                return exit_status(view)
+        finally:
+            launch.stop(0)
+            launch.wait()
+
+
+def _launch(folder: Path, options: argparse.Namespace) -> Launch:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
+    command += [f"--master-port={port}", f"--nproc-per-node={options.ranks}"]
+    if options.scenario == "no_progress":
+        command = [sys.executable]
+    variables = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "TMPDIR": str(folder)}
+    return Launch(
+        [*command, str(folder / "train.py")], folder / "job", True, os.environ | variables
+    )
+
+
+def _outcome(views: Iterator[View]) -> View:
+    healthy_since = float("inf")
+    for view in views:
+        verdict, now = view.verdict, view.snapshot.time
+        healthy_since = (
+            min(healthy_since, now) if view.assessment.steps_per_second else float("inf")
+        )
+        is_slow = any(finding.kind == "straggler" for finding in view.assessment.findings)
+        timing_out = verdict.timeout_in is not None and verdict.timeout_in < 30
+        alarm = verdict.status == "failed" or (verdict.status == "hung" and not timing_out)
+        if alarm or is_slow or verdict.kind == "busy" or now - healthy_since > _HEALTHY_SECONDS:
+            break
+    return view

@@ -1,0 +1,153 @@
+"""Printing views where there is no screen, and the exit status that a verdict gives."""
+
+import argparse
+import contextlib
+import locale
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+from gputop_dist.errors import UserError
+from gputop_dist.model.view import View
+from gputop_dist.report.spans import Line, as_text, clean
+
+_EXIT_STATUSES = {"hung": 3, "failed": 4, "unknown": 5}
+_COLOURS = {
+    "dim": 2,
+    "bold": 1,
+    "head": 1,
+    "user": 36,
+    "accent": 34,
+    "good": 32,
+    "warn": 33,
+    "bad": "1;31",
+}
+_NOTICE_AFTER_SECONDS = 1.5
+
+
+class ReaderGone(Exception):
+    """Our output was closed, as `head` does."""
+
+
+def exit_status(view: View | None) -> int:
+    return _EXIT_STATUSES.get(view.verdict.status, 0) if view else 0
+
+
+def say(text: str) -> None:
+    """To standard error, which may be closed or full: that must stop nothing."""
+    with contextlib.suppress(OSError):
+        os.write(2, f"gputop-dist: {clean(text)}\n".encode(_encoding(), "backslashreplace"))
+
+
+def has_terminal() -> bool:
+    return os.isatty(0) and os.isatty(1) and os.isatty(2) and os.environ.get("TERM") != "dumb"
+
+
+def wants_screen(options: argparse.Namespace) -> bool:
+    return has_terminal() and not any(
+        getattr(options, x, False) for x in ("once", "json", "follow")
+    )
+
+
+def _encoding() -> str:
+    return locale.nl_langinfo(locale.CODESET) or "ascii"
+
+
+def is_ascii(options: argparse.Namespace) -> bool:
+    encodings = (_encoding(), getattr(sys.stdout, "encoding", None) or "utf-8")
+    unicode = all(name.lower().replace("-", "") == "utf8" for name in encodings)
+    return bool(getattr(options, "ascii", False)) or not unicode
+
+
+def write(data: bytes) -> None:
+    try:
+        while data:
+            data = data[os.write(1, data) :]
+    except BrokenPipeError:
+        raise ReaderGone from None
+    except OSError as error:
+        problem = f"the output cannot be written: {error.strerror}"
+        raise UserError(problem, "send it somewhere else") from None
+
+
+def write_lines(lines: Sequence[Line], ascii_only: bool) -> None:
+    text = as_text(lines, ascii_only)
+    if os.isatty(1) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
+        text = "".join(_coloured(line, ascii_only) for line in lines)
+    write(text.encode(errors="backslashreplace"))
+
+
+def _coloured(line: Line, ascii_only: bool) -> str:
+    parts = ((as_text([[(f"{text}.", "")]], ascii_only)[:-2], style) for text, style in line)
+    return "".join(f"\x1b[{_COLOURS[s]}m{t}\x1b[0m" if s else t for t, s in parts).rstrip() + "\n"
+
+
+def text_width() -> int:
+    return max(40, shutil.get_terminal_size((120, 24)).columns) if os.isatty(1) else 120
+
+
+def print_one(view: View, options: argparse.Namespace) -> None:
+    with contextlib.suppress(ReaderGone):
+        if getattr(options, "json", False):
+            from gputop_dist.report.json_report import json_line
+
+            write(json_line(view))
+        else:
+            from gputop_dist.report.document import summary
+
+            write_lines(summary(view, text_width()), is_ascii(options))
+
+
+def settled(views: Iterable[View], most_seconds: float = float("inf")) -> View:
+    """The first view that can stand as the one answer."""
+    began, said = time.monotonic(), False
+    for view in views:
+        waited = time.monotonic() - began
+        if view.assessment.settled or waited > most_seconds:
+            break
+        if waited > _NOTICE_AFTER_SECONDS and not said and not view.assessment.urgent:
+            said = True
+            say("nothing shows how long the job has stood still; watching until it moves or hangs")
+    return view
+
+
+def changes(views: Iterable[View]) -> Iterator[tuple[View, list[Line]]]:
+    """Every view, with a line if its verdict is new, and one for each new warning."""
+    from gputop_dist.report.verdict import change_line, clock
+
+    identity = None
+    warned: dict[object, float] = {}
+    for view in views:
+        now = view.snapshot.time
+        lines = [] if view.verdict.identity == identity else [change_line(view)]
+        identity = view.verdict.identity
+        notes = [((f.kind, f.ranks), f.summary) for f in view.assessment.findings]
+        gaps = (g for g in view.snapshot.unavailable if g.source in ("recording", "on-hang"))
+        notes += [((gap.source, ()), f"{gap.reason}; {gap.remedy}.") for gap in gaps]
+        for key, text in notes:
+            # One that comes and goes is said again only after a quiet minute.
+            if now - warned.get(key, 0.0) > 60:
+                lines.append([(f"{clock(now)}  ", "dim"), ("WARNING", "warn"), (f"  {text}", "")])
+            warned[key] = now
+        yield view, lines
+
+
+def print_views(views: Iterable[View], options: argparse.Namespace) -> View | None:
+    """As the options ask. Returns the last view."""
+    if options.once or not (options.json or options.follow):
+        view = settled(views)
+        print_one(view, options)
+        return view
+    from gputop_dist.report.json_report import json_line
+
+    last = None
+    with contextlib.suppress(ReaderGone, KeyboardInterrupt):
+        if options.json:
+            for last in views:
+                write(json_line(last))
+        else:
+            for last, lines in changes(views):  # noqa: B007
+                write_lines(lines, is_ascii(options))
+    return last

@@ -1,0 +1,89 @@
+"""`run`: start a job and watch it. The job never depends on the monitor."""
+
+import argparse
+import contextlib
+import os
+import signal
+from collections.abc import Iterator
+
+from gputop_dist.cli.output import changes, is_ascii, say, wants_screen
+from gputop_dist.cli.watching import extras_for, monitor_of, show
+from gputop_dist.monitor.live import Monitor
+from gputop_dist.probes.nvml import Nvml
+from gputop_dist.report.spans import as_text
+from gputop_dist.sources.launch.job import Launch
+from gputop_dist.sources.launch.output import LogTail
+from gputop_dist.sources.local.discovery import Processes, Target
+from gputop_dist.sources.local.job import LocalJob
+from gputop_dist.sources.recording import store
+
+_PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+_STOP_SECONDS = 10.0
+
+
+def run(options: argparse.Namespace) -> int:
+    on_screen, stem = wants_screen(options), store.new_run_stem()
+    record = options.record or (None if options.no_record else f"{stem}{store.SUFFIX}")
+    with extras_for(options, record) as extras:
+        launch = Launch(options.command, stem, on_screen)
+        if not on_screen:
+            _pass_signals_on(launch)
+        extras.log = LogTail(launch.log).lines if on_screen else tuple
+        kept = [f"output in {log}" for log in launch.logs]
+        kept += [f"recording in {record}"] if record else []
+        if kept and not on_screen:
+            say(", ".join(kept))
+        stop_job = False
+        try:
+            with launched_job(launch, options.interval) as source:
+                monitor = monitor_of(source, options, extras)
+                if on_screen:
+                    stop_job = show(monitor, options, owns_job=True)[1]
+                else:
+                    _follow(monitor, launch, is_ascii(options))
+        except Exception as error:
+            say(f"the monitor has failed, and the job goes on: {error!r}")
+    if not on_screen:
+        return launch.wait()
+    say(", ".join(kept))
+    if stop_job:
+        launch.stop(_STOP_SECONDS)
+    elif not launch.has_ended():
+        say(f"the job goes on; `gputop-dist attach {launch.pid}` shows it again")
+        return 0
+    return launch.wait()
+
+
+@contextlib.contextmanager
+def launched_job(launch: Launch, interval: float) -> Iterator[LocalJob]:
+    processes = Processes()
+    target = Target(processes.child(launch.pid))
+    with contextlib.closing(LocalJob(processes, target, Nvml(interval))) as source:
+        yield source
+
+
+def _follow(monitor: Monitor, launch: Launch, ascii_only: bool) -> None:
+    signal.signal(signal.SIGCHLD, lambda *_: monitor.wake() if launch.has_ended() else None)
+    was_over = False
+    for view, lines in changes(monitor.views()):
+        for line in as_text(lines, ascii_only).splitlines():
+            say(line)
+        if lines and view.verdict.status in ("hung", "failed"):
+            for text in (*view.verdict.evidence, *view.verdict.next_steps):
+                say(f"  {text}")
+        # Ranks that outlive the command must not keep us from exiting as it did.
+        if was_over:
+            return
+        was_over = launch.has_ended()
+
+
+def _pass_signals_on(launch: Launch) -> None:
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NOCTTY))
+        numbers = [*_PASSED_ON]
+    except OSError:
+        # With no terminal to lose, a hang-up can only be meant for the job.
+        numbers = [*_PASSED_ON, signal.SIGHUP]
+    for number in numbers:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda received, _: launch.send(received))

@@ -1,0 +1,14 @@
+"""The demo's scenarios. Each is a script of the same name in `demo`."""
+
+SCENARIOS = {
+    "mismatch": "one rank skips a collective (the default)",
+    "absent": "a loader worker deadlocks",
+    "cycle": "every rank receives before it sends",
+    "busy": "the others wait while rank 0 works",
+    "startup": "one rank never joins",
+    "no_progress": "one process whose threads deadlock",
+    "died": "one rank is killed",
+    "timeout": "torch's timeout ends a hang",
+    "straggler": "one rank is slow",
+    "healthy": "nothing goes wrong",
+}

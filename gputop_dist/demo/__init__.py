@@ -1,0 +1,1 @@
+"""The demo's training scripts. They are run, never imported."""

@@ -1,0 +1,1 @@
+"""The one loop that samples, diagnoses and feeds the outputs."""

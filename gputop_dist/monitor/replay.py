@@ -1,0 +1,145 @@
+"""Plays a recording through the ordinary diagnosis, with seeking."""
+
+import bisect
+import os
+import threading
+from collections import deque
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gputop_dist.errors import UserError
+from gputop_dist.model.snapshot import Snapshot
+from gputop_dist.model.verdict import Finding
+from gputop_dist.model.view import View
+from gputop_dist.model.wording import size_of_limit
+from gputop_dist.monitor.history import History
+from gputop_dist.report.verdict import clock
+from gputop_dist.sources.local.host import boot_id
+from gputop_dist.sources.recording.reader import Recording
+
+# Diagnosis has a memory, so a jump starts this much earlier: more than its longest threshold.
+_WARM_UP_SECONDS = 900.0
+_LONGEST_PAUSE = 2.0
+
+
+class Replay:
+    def __init__(self, recording: Recording, hang_after: float | None) -> None:
+        self._recording = recording
+        self._hang_after = recording.about.hang_after if hang_after is None else hang_after
+        self._times = [place.time for place in recording.samples]
+        self._wake = threading.Event()
+        self._stopped = False
+        self._goal: float | None = self._times[-1]
+        self.playing = False
+
+    def all_views(self, start: int = 0) -> Iterator[tuple[int, View]]:
+        history, previous = History(self._hang_after), None
+        span = self._times[0], self._times[-1]
+        for index, snapshot in self._recording.snapshots(start):
+            if previous:
+                yield previous
+            previous = index, replace(history.view_of(snapshot), span=span)
+        if previous is None:
+            problem = f"{self._recording.path} is damaged, and holds no whole sample"
+            raise UserError(problem, "try another recording")
+        yield previous[0], self._with_ending(previous[1])
+
+    def last_view(self) -> View:
+        start = self._warm_up_from(len(self._times) - 1)
+        try:
+            return _last(self.all_views(start))
+        except UserError:
+            return _last(self.all_views())
+
+    def seek(self, moment: float) -> None:
+        self._goal = moment
+        self._wake.set()
+
+    def play(self, playing: bool) -> None:
+        self.playing = playing
+        self._wake.set()
+
+    def request_stacks(self, native: bool = False) -> None:
+        """A recording has those that it has."""
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._wake.set()
+
+    def views(self) -> Iterator[View]:
+        """It opens at the end, which is what one comes to see, and waits there."""
+        ahead: Iterator[tuple[int, View]] = iter(())
+        index, view = len(self._times), None
+        while not self._stopped:
+            self._wake.clear()
+            goal, self._goal = self._goal, None
+            wanted = index + 1 if self.playing else index
+            if goal is not None:
+                wanted = max(0, bisect.bisect_right(self._times, goal) - 1)
+                start = self._warm_up_from(wanted)
+                if not start <= index <= wanted:
+                    ahead, index = self.all_views(start), -1
+            while index < wanted and self._goal is None and (found := next(ahead, None)):
+                index, view = found
+            self.playing &= index < len(self._times) - 1
+            if view is not None and self._goal is None:
+                yield view
+            gap = self._times[min(index + 1, len(self._times) - 1)] - self._times[index]
+            self._wake.wait(min(max(0.0, gap), _LONGEST_PAUSE) if self.playing else None)
+
+    def _warm_up_from(self, index: int) -> int:
+        return min(index, bisect.bisect_left(self._times, self._times[index] - _WARM_UP_SECONDS))
+
+    def _with_ending(self, view: View) -> View:
+        recording, findings = self._recording, []
+        if recording.is_damaged:
+            summary = "Part of this recording is damaged, and was left out."
+            findings.append(Finding("recording_damaged", (), summary))
+        if not recording.is_complete and not view.snapshot.job.ended:
+            findings.append(Finding("recording_cut", (), self._cut_text(view.snapshot)))
+        assessment = replace(view.assessment, findings=(*findings, *view.assessment.findings))
+        return replace(view, assessment=assessment)
+
+    def _cut_text(self, snapshot: Snapshot) -> str:
+        about = self._recording.about
+        text = f"The recording just stops, at {clock(snapshot.time, with_date=True)}."
+        host = next(
+            (h for h in snapshot.hosts if h.name == about.host), next(iter(snapshot.hosts), None)
+        )
+        if host and host.memory_used is not None and host.memory_limit:
+            text += f" Memory was at {size_of_limit(host.memory_used, host.memory_limit)}."
+        if host and (powers := [gpu.power for gpu in host.gpus if gpu.power is not None]):
+            limit = sum(gpu.power_limit or 0 for gpu in host.gpus)
+            text += f" The GPUs drew {sum(powers):.0f} W" + (
+                f" of {limit:.0f} W." if limit else "."
+            )
+        if about.host != os.uname().nodename or not about.boot_id:
+            return (
+                f"{text} Replay it on {about.host} to learn whether that host has rebooted since."
+            )
+        if about.boot_id != boot_id():
+            return f"{text} The host has rebooted since."
+        return (
+            f"{text} The host has not rebooted since: the monitor was killed, or is still writing."
+        )
+
+
+def _last(views: Iterator[tuple[int, View]]) -> View:
+    return deque(views, maxlen=1)[0][1]
+
+
+class Still:
+    """A feed of one view, for PyTorch's dumps."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.view = History(None).view_of(snapshot)
+
+    def views(self) -> Iterator[View]:
+        yield self.view
+
+    def request_stacks(self, native: bool = False) -> None:
+        """Dumps hold none."""
+
+    def stop(self) -> None:
+        """It has ended already."""

@@ -1,0 +1,1 @@
+"""Verdicts, tables and stacks as styled lines, plain text and JSON."""

@@ -1,0 +1,227 @@
+"""The JSON report, schema 1. Its fields are a promise: add, and never rename or remove."""
+
+import msgspec
+
+from gputop_dist.model.code import Frame
+from gputop_dist.model.collectives import Collective
+from gputop_dist.model.hardware import Gpu, GpuUse, Host
+from gputop_dist.model.snapshot import Exit, RankSample
+from gputop_dist.model.stacks import Stack
+from gputop_dist.model.verdict import RankCall, RankStatus, Verdict
+from gputop_dist.model.view import View
+
+SCHEMA = 1
+_RECENT_IN_DUMP = 32
+
+Json = dict[str, object]
+
+
+def json_line(view: View, whole: bool = False) -> bytes:
+    """`whole` adds the stacks and the recent collectives, as `dump` does."""
+    return msgspec.json.encode(_report(view, whole)) + b"\n"
+
+
+def _report(view: View, whole: bool) -> Json:
+    snapshot, assessment, job = view.snapshot, view.assessment, view.snapshot.job
+    now, hosts = snapshot.time, {host.name: host for host in snapshot.hosts}
+    parting = assessment.disagreement
+    ranks = [_rank(s, assessment.statuses[s.rank], hosts.get(s.host), now) for s in snapshot.ranks]
+    for row, sample in zip(ranks, snapshot.ranks if whole else (), strict=False):
+        row["stacks"] = [_stack(stack, now) for stack in sample.stacks]
+        row["recent_collectives"] = [_entry(entry) for entry in sample.history[-_RECENT_IN_DUMP:]]
+    return {
+        "schema": SCHEMA,
+        "time": round(now, 3),
+        "job": {
+            "pid": job.pid,
+            "launcher": job.launcher,
+            "script": job.script or None,
+            "world_size": job.world_size,
+            "restarts": job.restarts,
+            "unseen_ranks": assessment.unseen_ranks,
+            "steps_per_second": _rounded(assessment.steps_per_second),
+            "ended": job.ended,
+            "exit_code": job.exit_code,
+            "attempts": [
+                {"number": a.number, "verdict": _verdict(a.verdict)} for a in assessment.attempts
+            ],
+        },
+        "ranks": ranks,
+        "hosts": [_host(host, now) for host in snapshot.hosts],
+        "verdict": _verdict(assessment.verdict),
+        "waits": [
+            {"ranks": wait.ranks, "waits_for": wait.targets, "collective": _call(wait.call, now)}
+            for wait in assessment.waits
+        ],
+        "first_disagreement": {"group": parting[0], "seq": parting[1]} if parting else None,
+        "findings": [
+            {"kind": f.kind, "ranks": f.ranks, "summary": f.summary} for f in assessment.findings
+        ],
+        "unavailable": [
+            {"source": gap.source, "reason": gap.reason, "remedy": gap.remedy}
+            for gap in snapshot.unavailable
+        ],
+    }
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 3)
+
+
+def _age(moment: float | None, now: float) -> float | None:
+    return round(max(0.0, now - moment), 3) if moment else None
+
+
+def _site(frame: Frame | None) -> Json | None:
+    if frame is None:
+        return None
+    return {"file": frame.file, "line": frame.line, "function": frame.function}
+
+
+def _verdict(verdict: Verdict) -> Json:
+    return {
+        "status": verdict.status,
+        "kind": verdict.kind,
+        "ranks": verdict.ranks,
+        "summary": verdict.summary,
+        "since": _rounded(verdict.since),
+        "timeout_in_seconds": _rounded(verdict.timeout_in),
+        "sites": [_site(site) for site in verdict.sites],
+        "sides": [
+            {"ranks": s.ranks, "op": s.op, "site": _site(s.site), "detail": s.detail or None}
+            for s in verdict.sides
+        ],
+        "evidence": verdict.evidence,
+        "next_steps": verdict.next_steps,
+    }
+
+
+def _rank(sample: RankSample, status: RankStatus, host: Host | None, now: float) -> Json:
+    stack = sample.stack
+    counters = zip(sample.groups, status.last_issued, status.last_completed, strict=False)
+    return {
+        "rank": sample.rank,
+        "rank_inferred": sample.rank_inferred,
+        "local_rank": sample.local_rank,
+        "host": sample.host or None,
+        "pid": sample.pid,
+        "state": status.state,
+        "phase": status.phase,
+        "process_state": sample.process_state if sample.pid else None,
+        "age_seconds": _age(sample.seen_at, now),
+        "cpu_percent": sample.cpu_percent,
+        "host_memory_bytes": sample.memory,
+        "workers": sample.workers if sample.pid else None,
+        "workers_memory_bytes": sample.workers_memory,
+        "wait_share": _rounded(status.wait_share),
+        "gpus": [
+            _gpu_use(use, gpu, _age(host.gpus_seen_at, now))
+            for use in sample.gpus
+            if host and (gpu := host.gpu(use.index))
+        ],
+        "groups": [
+            {
+                "name": group.name,
+                "description": group.description,
+                "backend": group.backend,
+                "size": group.size or None,
+                "last_issued": issued,
+                "last_completed": done,
+            }
+            for group, issued, done in counters
+        ],
+        "collective": _call(status.call, now) if status.call else None,
+        "location": _site(status.location),
+        "stack_age_seconds": _age(stack.taken_at, now) if stack else None,
+        "exit": _exit(sample.exit) if sample.exit else None,
+    }
+
+
+def _exit(exit: Exit) -> Json:
+    return {
+        "time": round(exit.time, 3),
+        "code": exit.code,
+        "exception": exit.exception,
+        "oom_killed": exit.oom_killed,
+    }
+
+
+def _gpu_use(use: GpuUse, gpu: Gpu, age: float | None) -> Json:
+    return {
+        "index": gpu.index,
+        "uuid": gpu.uuid or None,
+        "name": gpu.name or None,
+        "inferred": use.inferred,
+        "process_memory_bytes": use.memory,
+        "memory_used_bytes": gpu.memory_used,
+        "memory_total_bytes": gpu.memory_total,
+        "utilization_percent": gpu.utilization,
+        "power_watts": gpu.power,
+        "power_limit_watts": gpu.power_limit,
+        "temperature_celsius": gpu.temperature,
+        "throttling": gpu.throttling,
+        "lost": gpu.lost,
+        "age_seconds": age,
+    }
+
+
+def _host(host: Host, now: float) -> Json:
+    return {
+        "name": host.name,
+        "problem": host.problem,
+        "age_seconds": _age(host.seen_at, now),
+        "memory_used_bytes": host.memory_used,
+        "memory_limit_bytes": host.memory_limit,
+        "memory_scope": host.memory_scope,
+        "shm_used_bytes": host.shm_used,
+        "shm_limit_bytes": host.shm_limit,
+    }
+
+
+def _call(call: RankCall, now: float) -> Json:
+    operation = call.entry.operation if call.entry else None
+    return {
+        "group": call.group,
+        "seq": call.seq,
+        "op": call.op,
+        "peer": call.peer,
+        "pending": call.pending,
+        "age_seconds": _age(call.since, now),
+        "site": _site(call.site),
+        "site_inferred": call.site_inferred,
+        "shapes": operation.shapes if operation else None,
+        "dtypes": operation.dtypes if operation else None,
+    }
+
+
+def _entry(entry: Collective) -> Json:
+    operation = entry.operation
+    return {
+        "group": operation.group,
+        "seq": None if operation.is_p2p else entry.seq,
+        "op": operation.op,
+        "peer": operation.peer,
+        "retired": entry.retired,
+        "time": round(entry.created, 6),
+        "site": _site(operation.site),
+        "shapes": operation.shapes,
+        "dtypes": operation.dtypes,
+    }
+
+
+def _stack(stack: Stack, now: float) -> Json:
+    return {
+        "pid": stack.pid,
+        "name": stack.name,
+        "worker": stack.is_worker,
+        "age_seconds": _age(stack.taken_at, now),
+        "threads": [
+            {
+                "name": thread.name,
+                "main": thread.is_main,
+                "confirmed": thread.confirmed,
+                "frames": [_site(frame) for frame in thread.frames],
+            }
+            for thread in stack.threads
+        ],
+    }

@@ -1,0 +1,68 @@
+"""One host's memory and GPUs, plotted over time."""
+
+import math
+
+from gputop_dist.model.hardware import Gpu
+from gputop_dist.model.view import Curve, View
+from gputop_dist.model.wording import duration, size_of_limit
+from gputop_dist.report.spans import Line, fit, sparkline, wrap
+
+_STALE_SECONDS = 5.0
+
+
+def resource_lines(view: View, width: int, host_name: str | None) -> list[Line]:
+    snapshot = view.snapshot
+    host = next(
+        (h for h in snapshot.hosts if h.name == host_name), next(iter(snapshot.hosts), None)
+    )
+    if host is None:
+        return [[("There are no figures of memory or GPUs.", "dim")]]
+    curves = view.curves.get(host.name, ())
+    note = (
+        f"  last {duration(snapshot.time - curves[0].since)}, from zero to the limit"
+        if curves
+        else ""
+    )
+    lines: list[Line] = [
+        [(host.name, "head"), (f"  {host.problem}" if host.problem else note, "dim")]
+    ]
+    lines += [_plot(curve, width) for curve in curves]
+    age = snapshot.time - (host.gpus_seen_at or snapshot.time)
+    if host.gpus and age > _STALE_SECONDS:
+        lines.append([(f"The GPU figures are {duration(age)} old.", "warn")])
+    lines += map(_gpu_line, host.gpus)
+    for finding in view.assessment.findings:
+        lines += wrap(finding.summary, width, "warn", "! ", "  ")
+    for gap in snapshot.unavailable:
+        if gap.source == "nvml":
+            lines += wrap(f"GPUs: {gap.reason}; {gap.remedy}.", width, "dim")
+    return lines
+
+
+def _plot(curve: Curve, width: int) -> Line:
+    room = max(4, width - 32)
+    stride = math.ceil(len(curve.values) / room) or 1
+    values = [max(curve.values[at : at + stride]) for at in range(0, len(curve.values), stride)]
+    figure = size_of_limit(curve.latest, curve.limit)
+    if curve.unit == "watts":
+        figure = f"{curve.latest:.0f}/{curve.limit:.0f} W"
+    style = "warn" if curve.latest > 0.9 * curve.limit else "accent"
+    plot = sparkline(values, curve.limit, len(values))
+    return [(fit(curve.label, 15), ""), (fit(figure, 15, right=True) + " ", "bold"), (plot, style)]
+
+
+def _gpu_line(gpu: Gpu) -> Line:
+    figures = [
+        gpu.name,
+        "" if gpu.utilization is None else f"{gpu.utilization}%",
+        "" if gpu.power is None else f"{gpu.power:.0f} W",
+        "" if gpu.temperature is None else f"{gpu.temperature} C",
+    ]
+    troubles = ["does not answer"] if gpu.lost else []
+    troubles += [f"throttled: {', '.join(gpu.throttling)}"] if gpu.throttling else []
+    troubles += [f"Xid {xid}" for xid in gpu.xids]
+    return [
+        (f"GPU {gpu.index}  ", "bold"),
+        ("  ".join(filter(None, figures)), ""),
+        ("".join(f"  {text}" for text in troubles), "warn"),
+    ]

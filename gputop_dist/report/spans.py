@@ -1,0 +1,104 @@
+"""Lines of styled text. A style is only a role's name, and text is never read as markup."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+Span = tuple[str, str]
+"""Text, and one of STYLES or nothing."""
+Line = list[Span]
+
+STYLES = ("dim", "bold", "head", "user", "accent", "good", "warn", "bad")
+BARS = " ▁▂▃▄▅▆▇█"
+_ASCII = str.maketrans(BARS + "─│┌┐└┘├▶▼→←…·✓↑↓", " ._-=+*##" + "-|++`++>v><~.+^v")
+
+
+def clean(text: str) -> str:
+    """A job's escape codes and direction marks are shown, and never reach the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text.replace("\t", "  "))
+
+
+def to_ascii(text: str) -> str:
+    """Keeps the width, so that columns stay aligned."""
+    text = text.translate(_ASCII)
+    return text if text.isascii() else "".join(c if c.isascii() else "?" * _cells(c) for c in text)
+
+
+def _cells(character: str) -> int:
+    if unicodedata.combining(character):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
+
+
+def cell_width(text: str) -> int:
+    text = clean(text)
+    return len(text) if text.isascii() else sum(map(_cells, text))
+
+
+def line_width(line: Iterable[Span]) -> int:
+    return sum(cell_width(text) for text, _ in line)
+
+
+def _head(text: str, width: int) -> str:
+    if text.isascii():
+        return text[: max(0, width)]
+    used = 0
+    for at, character in enumerate(text):
+        used += _cells(character)
+        if used > width:
+            return text[:at]
+    return text
+
+
+def fit(text: str, width: int, right: bool = False) -> str:
+    """Exactly `width` cells: padded, or cut with an ellipsis."""
+    text = clean(text)
+    if cell_width(text) > width:
+        text = _head(text, width - 1) + "…" if width > 0 else ""
+    padding = " " * (width - cell_width(text))
+    return padding + text if right else text + padding
+
+
+def fit_line(line: Sequence[Span], width: int) -> Line:
+    fitted: Line = []
+    room, overflows = width, line_width(line) > width
+    for text, style in line:
+        if overflows and cell_width(text) >= room:
+            return [*fitted, (fit(f"{text}  ", room), style)]
+        fitted.append((clean(text), style))
+        room -= cell_width(text)
+    return [*fitted, (" " * room, "")] if room else fitted
+
+
+def wrap(text: str, width: int, style: str = "", first: str = "", rest: str = "") -> list[Line]:
+    """`first` and `rest` are put before the first line and the later ones."""
+    room = max(4, width - len(first))
+    lines, current = [], ""
+    for word in clean(text).split(" "):
+        if current and cell_width(current) + 1 + cell_width(word) > room:
+            lines.append(current)
+            current = ""
+        current = f"{current} {word}" if current else word
+        while cell_width(current) > room:
+            lines.append(_head(current, room))
+            current = current[len(lines[-1]) :]
+    return [
+        [(rest if at else first, "dim"), (part, style)] for at, part in enumerate([*lines, current])
+    ]
+
+
+def bullet(text: str, width: int, style: str = "") -> list[Line]:
+    return wrap(text, width, style, "  - ", "    ")
+
+
+def sparkline(values: Sequence[float], top: float, width: int) -> str:
+    """The last `width` values. The lowest bar is zero, so that it differs from no data."""
+    steps = len(BARS) - 2
+    levels = (min(steps, max(0, round(steps * v / top))) if top > 0 else 0 for v in values[-width:])
+    return "".join(BARS[1 + level] for level in levels).rjust(width)
+
+
+def as_text(lines: Iterable[Sequence[Span]], ascii_only: bool = False) -> str:
+    text = "".join("".join(clean(part) for part, _ in line).rstrip() + "\n" for line in lines)
+    return to_ascii(text) if ascii_only else text

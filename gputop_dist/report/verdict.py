@@ -1,0 +1,118 @@
+"""The verdict and the job in words."""
+
+import time
+
+from gputop_dist.model.code import Frame
+from gputop_dist.model.snapshot import Snapshot
+from gputop_dist.model.verdict import Verdict
+from gputop_dist.model.view import View
+from gputop_dist.model.wording import duration, size_of_limit
+from gputop_dist.report.spans import Line, bullet, wrap
+
+_STYLES = {
+    "hung": "bad",
+    "failed": "bad",
+    "waiting": "warn",
+    "unknown": "warn",
+    "starting": "accent",
+}
+
+
+def status_style(verdict: Verdict) -> str:
+    return _STYLES.get(verdict.status, "good")
+
+
+def headline(verdict: Verdict, snapshot: Snapshot | None = None) -> str:
+    """Like `HUNG 1m12s (mismatch)`."""
+    text = verdict.status.upper()
+    if snapshot and verdict.since and verdict.status != "failed" and not snapshot.from_dumps:
+        text += f" {duration(snapshot.time - verdict.since)}"
+    return f"{text} ({verdict.kind})" if verdict.kind else text
+
+
+def timeout_text(verdict: Verdict) -> str:
+    if verdict.timeout_in is None:
+        return ""
+    if verdict.timeout_in < 0:
+        return f"torch's timeout passed {duration(-verdict.timeout_in)} ago"
+    return f"torch times out in {duration(verdict.timeout_in)}"
+
+
+def clock(moment: float, with_date: bool = False) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S" if with_date else "%H:%M:%S", time.localtime(moment))
+
+
+def change_line(view: View) -> Line:
+    verdict = view.verdict
+    return [
+        (f"{clock(view.snapshot.time)}  ", "dim"),
+        (headline(verdict, view.snapshot), status_style(verdict)),
+        (f"  {verdict.summary}", ""),
+    ]
+
+
+def job_facts(view: View) -> list[str]:
+    """The most telling first."""
+    snapshot, job = view.snapshot, view.snapshot.job
+    count, world = len(snapshot.ranks), job.world_size or 0
+    ranks = f"{count} of {world} ranks" if world > count else f"{count} rank{'s' * (count != 1)}"
+    backends = {group.backend for rank in snapshot.ranks[:1] for group in rank.groups}
+    steps = view.assessment.steps_per_second
+    facts = [
+        f"{job.launcher} {job.pid}" if job.pid else job.launcher,
+        job.script,
+        ranks,
+        f"{len(snapshot.hosts)} hosts" if len(snapshot.hosts) > 1 else "",
+        f"attempt {max(job.attempt, job.restarts) + 1}" if job.attempt or job.restarts else "",
+        "" if steps is None else f"{steps:.3g} steps/s" if steps < 100 else f"{steps:.0f} steps/s",
+        "+".join(sorted(backends)),
+        f"up {duration(snapshot.time - job.started_at)}"
+        if job.started_at and not job.ended
+        else "",
+    ]
+    return [fact for fact in facts if fact]
+
+
+def memory_fact(snapshot: Snapshot) -> str:
+    """Of the host that is nearest to its limit."""
+    uses = [(h.memory_used, h.memory_limit, h) for h in snapshot.hosts]
+    known = [
+        (used / limit, used, limit, h.memory_scope) for used, limit, h in uses if used and limit
+    ]
+    if not known:
+        return ""
+    _, used, limit, scope = max(known)
+    return f"{scope} mem {size_of_limit(used, limit)}"
+
+
+def site_line(site: Frame) -> Line:
+    text = [(f"   {site.text}", "dim")] if site.text else []
+    return [("  ", ""), (f"{site.file}:{site.line}", "user"), (f" {site.function}", ""), *text]
+
+
+def explanation(view: View, width: int) -> list[Line]:
+    verdict, assessment = view.verdict, view.assessment
+    attempts = [f"Attempt {a.number + 1}: {a.verdict.summary}" for a in assessment.attempts]
+    gaps = [f"{g.source}: {g.reason}; {g.remedy}." for g in view.snapshot.unavailable]
+    sections = {
+        "Where": [site_line(site) for site in verdict.sites],
+        "Evidence": [line for text in verdict.evidence for line in bullet(text, width)],
+        "Next steps": [line for text in verdict.next_steps for line in bullet(text, width)],
+        "Warnings": [
+            line for f in assessment.findings for line in bullet(f.summary, width, "warn")
+        ],
+        "Earlier attempts": [line for text in attempts for line in bullet(text, width)],
+        "Unavailable": [line for text in gaps for line in bullet(text, width, "dim")],
+    }
+    return [
+        line for title, lines in sections.items() if lines for line in [[(title, "head")], *lines]
+    ]
+
+
+def verdict_lines(view: View, width: int) -> list[Line]:
+    verdict = view.verdict
+    title = [(headline(verdict, view.snapshot), status_style(verdict))]
+    return [
+        [*title, (f"   {timeout_text(verdict)}", "dim")],
+        *wrap(verdict.summary, width, "bold"),
+    ]

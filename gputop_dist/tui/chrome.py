@@ -1,0 +1,82 @@
+"""The lines around the data: heading, verdict banner, tab bar and footer."""
+
+from collections.abc import Sequence
+
+from gputop_dist.model.view import View
+from gputop_dist.model.wording import duration
+from gputop_dist.report.spans import Line, Span, cell_width, fit_line, line_width, wrap
+from gputop_dist.report.verdict import (
+    clock,
+    headline,
+    job_facts,
+    memory_fact,
+    status_style,
+    timeout_text,
+)
+from gputop_dist.tui.lines import CHOSEN
+
+
+def _spread(left: Line, right: Line, width: int) -> Line:
+    room = max(0, width - line_width(right))
+    return [*fit_line(left, room), *right]
+
+
+def heading(view: View, width: int, age: float | None, mode: str) -> Line:
+    """`age` is given when the sample is overdue."""
+    snapshot = view.snapshot
+    when: Span = (clock(snapshot.time, with_date=bool(view.span or snapshot.from_dumps)), "dim")
+    if age is not None:
+        when = (f"sampled {duration(age)} ago", "warn")
+    right = [(f"{mode}  ", "warn")] * bool(mode) + [when]
+    facts, memory = job_facts(view), memory_fact(snapshot)
+    if memory and width - line_width(right) - len(memory) > 44:
+        right.insert(0, (f"{memory}  ", ""))
+    left: Line = [("gputop-dist  ", "bold")] if width >= 100 else []
+    for fact in facts:
+        if line_width(left) + cell_width(fact) + 2 <= width - line_width(right):
+            left.append((f"{fact}  ", ""))
+    return _spread(left, right, width)
+
+
+def banner(view: View, width: int, most: int) -> list[Line]:
+    """At most `most` lines inside the box: the summary, then warnings, then what to do."""
+    verdict, inner = view.verdict, max(1, width - 4)
+    style = status_style(verdict)
+    gaps = [gap for gap in view.snapshot.unavailable if gap.source not in ("nvml", "host")]
+    body = wrap(verdict.summary, inner, "bold" if style == "bad" else "")
+    for finding in view.assessment.findings[:2]:
+        body += wrap(finding.summary, inner, "warn", "! ", "  ")
+    extras = [wrap(text, inner, "", "→ ", "  ") for text in verdict.next_steps[:1]]
+    extras += [wrap(f"{g.reason}; {g.remedy}.", inner, "dim", "? ", "  ") for g in gaps[:1]]
+    for extra in extras:
+        body += extra if len(body) + len(extra) <= most else []
+    if len(body) > most:
+        body = [*body[: most - 1], [*body[most - 1], (" … (press 6)", "dim")]]
+    title, timeout = f" {headline(verdict, view.snapshot)} ", timeout_text(verdict)
+    timeout = f" {timeout} " if timeout and len(title) + len(timeout) + 6 <= width else ""
+    rule = "─" * max(0, width - 2 - len(title) - len(timeout))
+    return [
+        [("┌", style), (title, style), (rule, style), (timeout, ""), ("┐", style)],
+        *([("│ ", style), *fit_line(line, inner), (" │", style)] for line in body),
+        [("└" + "─" * (width - 2) + "┘", style)],
+    ]
+
+
+def tab_bar(names: Sequence[str], current: str, note: str, width: int) -> Line:
+    line: Line = []
+    for number, name in enumerate(names, 1):
+        label = f" {number} {name} " if name == current or width >= 78 else f" {number} "
+        line += [(label, CHOSEN if name == current else ""), ("│", "dim")]
+    line[-1] = (" ", "")
+    if line_width(line) + len(note) > width:
+        note = ""
+    line.append(("─" * max(0, width - line_width(line) - len(note)), "dim"))
+    return [*line, (note, "dim")]
+
+
+def key_hints(keys: Sequence[tuple[str, str]], width: int) -> Line:
+    """The last two are always shown."""
+    shown = list(keys)
+    while len(shown) > 2 and sum(len(key) + len(text) + 3 for key, text in shown) > width:
+        del shown[-3]
+    return [span for key, text in shown for span in ((f" {key}", "bold"), (f" {text} ", "dim"))]
