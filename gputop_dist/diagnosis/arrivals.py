@@ -1,7 +1,7 @@
 """Who arrives last at each collective, and how long that keeps the others waiting."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from gputop_dist.diagnosis.groups import JobGroup
@@ -37,7 +37,7 @@ class Arrivals:
     def __init__(self) -> None:
         self._cursors: dict[int, float] = {}
         self._open: dict[tuple[JobGroup, int], dict[int, _Arrival]] = {}
-        self._last_wait: dict[int, tuple[float, int]] = {}
+        self._last_wait: dict[int, tuple[float, int, Collection[int]]] = {}
 
     def gatherings(self, scene: Scene) -> Iterator[Gathering]:
         """The collectives that every member has got past since the last snapshot."""
@@ -89,10 +89,12 @@ class Arrivals:
             for rank, arrival in arrivals.items()
             if timed and rank != last and arrival.waits_here and arrival.left_at >= time
         }
-        held_for, held_by = self._last_wait.get(last, (0.0, last))
-        cause = held_by if held_for > max(waits.values(), default=0.0) / 2 else last
+        # It may be late only because it was held up in a group that these waiters are not in.
+        held_for, held_by, company = self._last_wait.get(last, (0.0, last, arrivals.keys()))
+        lag = max((wait for rank, wait in waits.items() if rank not in company), default=0.0)
+        cause = held_by if 0 < lag < 2 * held_for else last
         for rank in arrivals:
-            self._last_wait[rank] = waits.get(rank, 0.0), cause
+            self._last_wait[rank] = waits.get(rank, 0.0), cause, arrivals.keys()
         spans = {
             rank: arrival.left_at - arrival.entry.created for rank, arrival in arrivals.items()
         }

@@ -45,6 +45,11 @@ class Death(NamedTuple):
         return bool(_LOST_PEER.search(text)) and not _TIMED_OUT.search(text)
 
     @property
+    def is_unexplained(self) -> bool:
+        codes = (1, None, -signal.SIGABRT, -signal.SIGTERM)
+        return self.exit.code in codes and not self.exit.exception and not self.exit.oom_killed
+
+    @property
     def is_bystander(self) -> bool:
         text = self.exit.exception
         if text and "KeyboardInterrupt" not in text:
@@ -121,7 +126,7 @@ def _first_to_go(deaths: list[Death], bad: list[Death], own: list[Death]) -> lis
             left = [death for death in deaths if death.exit.code == 0]
             return left or (silent if len(silent) == 1 and silent[0] is bad[0] else [])
         return bad[:1] if first.alone and not first.exception else []
-    unexplained = all(death.exit.code in (1, None) and not death.exit.exception for death in own)
+    unexplained = all(death.is_unexplained for death in own)
     if unexplained and clean and clean[0].exit.time <= first.time:
         # Either they failed because it left, or it was done and they failed by themselves.
         return clean if len(bad) > len(clean) else own[:1] if len(clean) > 1 else clean + own
@@ -154,7 +159,8 @@ def _without_a_first(bad: list[Death], scene: Scene) -> Verdict:
 
 def _died(deaths: list[Death], bad: list[Death], own: list[Death], scene: Scene) -> Verdict:
     first = _first_to_go(deaths, bad, own)
-    if not first:
+    # A rank that fails with no word of why may only have lost a peer that we cannot see.
+    if not first or (scene.unseen and first[0].is_unexplained):
         return _without_a_first(bad, scene)
     view, exit = first[0]
     ranks = tuple(sorted(death.view.rank for death in first))

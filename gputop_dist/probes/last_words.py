@@ -11,6 +11,7 @@ _TAIL = 1 << 20
 _LONGEST = 300
 # torch marks a rank's lines once it has a process group. torchrun's --tee adds its own mark.
 _MARKED = re.compile(r"^(?:\[[a-z_]+\d+\]:)??\[rank(\d+)\]: ?(.*)")
+_SPAWNED = re.compile(r"-- Process (\d{1,6}) terminated with the following error:")
 _FATAL = re.compile(r"Watchdog caught collective operation timeout.*|what\(\): +(.*)")
 _LAUNCHERS_OWN = ("ChildFailedError", "SignalException", "ProcessRaisedException", "ProcessExited")
 
@@ -27,8 +28,9 @@ class LastWords:
         except OSError:
             self._root = None
 
-    def exception(self, rank: int, or_unmarked: bool) -> str | None:
-        text = self._from_error_file() or exception_in(self._log_tail(), rank, or_unmarked)
+    def exception(self, rank: int, spawn_index: int | None, or_unmarked: bool) -> str | None:
+        text = self._from_error_file()
+        text = text or exception_in(self._log_tail(), rank, spawn_index, or_unmarked)
         return text.strip().partition("\n")[0][:_LONGEST] if text else None
 
     def _from_error_file(self) -> str | None:
@@ -60,7 +62,10 @@ class LastWords:
         self._log = self._root = None
 
 
-def exception_in(log: str, rank: int, or_unmarked: bool) -> str | None:
+def exception_in(log: str, rank: int, spawn_index: int | None, or_unmarked: bool) -> str | None:
+    log, *spawned = _SPAWNED.split(log, maxsplit=1)
+    if spawned and int(spawned[0]) == spawn_index:
+        return next(reversed(_exceptions(spawned[1].split("\n"))), None)
     own, unmarked = [], []
     for line in log.split("\n"):
         marked = _MARKED.match(line.rpartition("\r")[2] or line.rstrip("\r"))

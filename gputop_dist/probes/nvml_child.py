@@ -22,6 +22,7 @@ _THROTTLE_REASONS = {
     0x40: "hardware thermal",
     0x80: "power brake",
 }
+_LibraryMismatch = getattr(pynvml, "NVMLLibraryMismatchError", pynvml.NVMLError)
 _XID_EVENTS = 0x8
 _P2P_READ = 0
 _MOST_NVLINKS = 36
@@ -54,6 +55,9 @@ class Device:
             self.lost |= error.value == pynvml.NVML_ERROR_GPU_IS_LOST
             if error.value == pynvml.NVML_ERROR_FUNCTION_NOT_FOUND:
                 self._missing.add(function.__name__)
+            return None
+        except _LibraryMismatch:
+            self._missing.add(function.__name__)
             return None
 
     def get(self, name: str, *arguments: object) -> Any:
@@ -90,7 +94,9 @@ class Device:
         }
 
     def processes(self) -> dict[int, int | None]:
-        lists = (self.get("ComputeRunningProcesses"), self.get("MPSComputeRunningProcesses"))
+        # With an older driver, pynvml's unversioned names raise an error that is no NVMLError.
+        names = ("ComputeRunningProcesses", "MPSComputeRunningProcesses")
+        lists = [self.either(f"{name}_v3", f"{name}_v2") for name in names]
         return {process.pid: process.usedGpuMemory for found in lists for process in found or ()}
 
     def links(self) -> dict[str, object]:

@@ -30,6 +30,10 @@ class RawFrame(msgspec.Struct):
     line: int
     locals: list[Variable] | None = None
 
+    def __post_init__(self) -> None:
+        # From Python 3.11, newer releases of py-spy give `Class.method`. The recorder does not.
+        self.name = self.name if "::" in self.name else self.name.rpartition(".")[2] or self.name
+
 
 class RawThread(msgspec.Struct):
     thread_id: int

@@ -55,7 +55,8 @@ class StackFollower:
             current[thread.thread_id] = self._follow(thread, tid, slept, now)
         found = sorted((thread for thread, _ in current.values()), key=lambda t: not t.is_main)
         self._previous, self._runtimes, self.problem = current, before, None
-        self.spawn_index = calls.spawn_index(main.frames) if main else None
+        if main and self.spawn_index is None:
+            self.spawn_index = calls.spawn_index(_own_frames(main.frames))
         self.stack = Stack(pid, self.process.name, self._is_worker, now, tuple(found), native)
 
     def _none_has_run(self, stack: Stack) -> bool:

@@ -74,6 +74,9 @@ class LocalJob:
             self._on_ranks(lambda probe: probe.read_collectives(), deadline)
         self._on_ranks(self._read_resources, deadline)
         self._note_deaths()
+        if self._exits.exit_of(self._root):
+            # The parent of spawned ranks prints their exception, as the last thing that it does.
+            run_all(((probe.errand, probe.read_last_words) for probe in self._probes), _DEADLINE)
         return self._snapshot()
 
     def close(self) -> None:

@@ -120,11 +120,12 @@ class RankProbe:
 
     def read_last_words(self) -> None:
         exit = self.sample.exit
-        if exit and exit.code not in (0, -signal.SIGKILL):
+        if exit and exit.exception is None and exit.code not in (0, -signal.SIGKILL):
             # An exception that no rank has put its mark on is not that of one that was terminated.
-            text = self._last_words.exception(self.sample.rank, exit.code != -signal.SIGTERM)
+            text = self._last_words.exception(
+                self.sample.rank, self.stacks.own.spawn_index, exit.code != -signal.SIGTERM
+            )
             self.sample = replace(self.sample, exit=replace(exit, exception=text))
-        self._last_words.close()
 
     def close(self) -> None:
         self.errand.close()

@@ -1,0 +1,44 @@
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.gpus import FakeGpus
+from tests.support.jobs import Workplace
+
+
+@pytest.fixture
+def work(tmp_path):
+    place = Workplace(tmp_path / "job")
+    yield place
+    place.close()
+
+
+@pytest.fixture(scope="module")
+def shared_work(tmp_path_factory):
+    """For a job that several tests only look at."""
+    place = Workplace(tmp_path_factory.mktemp("job"))
+    yield place
+    place.close()
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    return FakeGpus.build(tmp_path_factory.mktemp("nvml"))
+
+
+@pytest.fixture
+def gpus(nvml_library, tmp_path):
+    return FakeGpus(nvml_library, tmp_path / "gpus")
+
+
+@pytest.fixture(scope="session")
+def data():
+    return Path(__file__).parent / "data"
+
+
+@pytest.fixture(scope="session")
+def namespaces():
+    command = ["unshare", "--net", "--pid", "--mount", "--fork", "true"]
+    if subprocess.run(command, capture_output=True).returncode:
+        pytest.skip("making namespaces needs root with CAP_SYS_ADMIN")

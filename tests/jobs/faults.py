@@ -1,0 +1,325 @@
+"""Jobs that go wrong: faults.py SCENARIO [RANKS].
+
+With RANKS it forks them itself, which imports torch once and so starts far sooner than torchrun.
+"""
+
+import contextlib
+import fcntl
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from signals import listen, say, told
+
+FAULT_STEP = 20
+
+
+def steps(rank, guilty):
+    """Whether this rank goes wrong, step by step."""
+    for step in range(10**9):
+        if step == FAULT_STEP and rank == guilty:
+            say(os.getpid())
+        yield step == FAULT_STEP and rank == guilty
+
+
+def reduce(**options):
+    dist.all_reduce(torch.ones(4), **options)  # reduce
+
+
+def stall(action):
+    def scenario(rank):
+        for is_fault in steps(rank, guilty=1):
+            if is_fault:
+                action()
+            reduce()
+
+    return scenario
+
+
+def poll():
+    while not os.path.exists("never"):
+        time.sleep(0.05)  # poll
+
+
+def read_socket():
+    ours, _theirs = socket.socketpair()
+    ours.recv(1)  # socket
+
+
+def lock_file():
+    with open("lock", "w") as first, open("lock") as second:
+        fcntl.flock(first, fcntl.LOCK_EX)
+        fcntl.flock(second, fcntl.LOCK_EX)  # file_lock
+
+
+def debug():
+    import pdb
+
+    pdb.Pdb(stdin=open(os.pipe()[0]), stdout=sys.stdout).set_trace()  # noqa: SIM115
+    return None  # debugger
+
+
+def stop():
+    os.kill(os.getpid(), signal.SIGSTOP)  # stopped
+
+
+def handle():
+    try:
+        raise ValueError("bad sample")
+    except ValueError:
+        threading.Event().wait()  # handler
+
+
+def compute():
+    while True:
+        sum(range(10**6))  # compute
+
+
+def compile_in_child():
+    subprocess.run([sys.executable, "-c", "while True: pass"])  # child
+
+
+def loader(rank):
+    lock = threading.Lock()
+
+    class Samples:
+        def __len__(self):
+            return FAULT_STEP
+
+        def __getitem__(self, index):
+            with lock:  # loader
+                return torch.ones(4)
+
+    samples = torch.utils.data.DataLoader(Samples(), num_workers=1, multiprocessing_context="fork")
+    for epoch in range(2):
+        with lock if (rank, epoch) == (1, 1) else contextlib.nullcontext():
+            batches = iter(samples)
+        if (rank, epoch) == (1, 1):
+            say(os.getpid())
+        for _ in batches:
+            reduce()
+
+
+def skip(rank):
+    for is_fault in steps(rank, guilty=2):
+        if not is_fault:
+            reduce()
+        dist.broadcast(torch.ones(1), src=0)  # skip
+
+
+def majority_skips(rank):
+    for is_fault in steps(min(rank, 1), guilty=1):
+        if not is_fault:
+            reduce()
+        dist.broadcast(torch.ones(1), src=0)  # majority_skips
+
+
+def majority_evaluates(rank):
+    for is_fault in steps(min(rank, 1), guilty=1):
+        if is_fault:
+            dist.barrier()  # majority_evaluates
+        reduce()
+
+
+def leave_early(rank):
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+    for is_fault in steps(rank, guilty=0):
+        if is_fault:
+            break
+        model(torch.ones(4)).sum().backward()
+    dist.barrier()  # leave_early
+
+
+def ahead(rank):
+    for _ in range(FAULT_STEP):
+        reduce()
+    if rank == 1:
+        dist.barrier()  # ahead
+        say()
+    dist.barrier()
+    threading.Event().wait()
+
+
+def ring(rank):
+    reduce()
+    say()
+    if rank > 0:
+        dist.recv(torch.ones(1), src=3 - rank)  # ring
+    dist.barrier()
+
+
+def group_order(rank):
+    groups = [dist.new_group(), dist.new_group()]
+    for is_fault in steps(rank, guilty=0):
+        for group in reversed(groups) if is_fault else groups:
+            reduce(group=group)
+
+
+def chain(rank):
+    pairs = [dist.new_group(ranks) for ranks in ([0, 1], [1, 2])]
+    for is_fault in steps(rank, guilty=2):
+        if is_fault:
+            threading.Event().wait()  # chain
+        for pair in pairs[max(0, rank - 1) : rank + 1]:
+            reduce(group=pair)
+
+
+def two_faults(rank):
+    pair = [dist.new_group(ranks) for ranks in ([0, 1], [2, 3])][rank // 2]
+    for is_fault in steps(rank % 2, guilty=1):
+        if is_fault:
+            threading.Event().wait()  # two_faults
+        reduce(group=pair)
+
+
+def early_irecv(rank):
+    """Rank 1 posts a receive and computes, as it may. Rank 0 waits for it."""
+    reduce()
+    if rank == 1:
+        _work = dist.irecv(torch.ones(1), src=0)
+        say()
+        compute()
+    reduce()
+
+
+def new_group(rank):
+    reduce()
+    say()
+    if rank != 2:
+        dist.new_group([0, 1, 2])  # new_group
+    reduce()
+
+
+def cut_link(rank):
+    """Only for a network namespace of the job's own."""
+    assert os.readlink("/proc/self/ns/net") != os.environ["TEST_OUTER_NETWORK"]
+    for _ in range(FAULT_STEP):
+        reduce()
+    os.mkdir(f"arrived{rank}")
+    while not os.path.exists("arrived1" if rank == 0 else "cut"):
+        time.sleep(0.01)
+    if rank == 0:
+        subprocess.run(["ip", "link", "set", "lo", "down"], check=True)
+        os.mkdir("cut")
+        say()
+    reduce()
+
+
+def dumped(rank):
+    """Makes calls that do not meet, without waiting for them, and writes torch's own dumps."""
+    for _ in range(FAULT_STEP):
+        reduce()
+    if rank == 2:
+        _work = dist.barrier(async_op=True)  # dumped
+        say()
+    else:
+        reduce(async_op=True)
+    listen()
+    c10d = torch._C._distributed_c10d
+    for name, dump in (("pickle", c10d._dump_fr_trace()), ("json", c10d._dump_fr_trace_json())):
+        with open(f"{name}_{rank}", "wb") as file:
+            file.write(dump)
+    say("dumped")
+    threading.Event().wait()
+
+
+def recover(rank):
+    for is_fault in steps(rank, guilty=1):
+        if is_fault:
+            listen()
+        time.sleep(0.01)
+        reduce()
+
+
+def pace(seconds_of):
+    def scenario(rank):
+        for step, _ in enumerate(steps(rank, guilty=0)):
+            time.sleep(seconds_of(rank, step))  # pace
+            reduce()
+
+    return scenario
+
+
+def heavy(rank):
+    gradients = torch.zeros(4 << 20)
+    for _ in steps(rank, guilty=0):
+        dist.all_reduce(gradients)
+
+
+def end(action):
+    def scenario(rank):
+        due = told() if rank == 1 else threading.Event()
+        for _ in steps(rank, guilty=1):
+            if due.is_set() and os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") == "0":
+                action()
+            time.sleep(0.02)
+            reduce()
+
+    return scenario
+
+
+def fail():
+    raise ValueError("bad \x1b[31msample")
+
+
+def finish(rank):
+    reduce()
+    if rank == 0:
+        say()
+        listen()
+    reduce()
+    dist.destroy_process_group()
+    print("finished", rank)
+
+
+def timeout(rank):
+    group = dist.new_group(timeout=timedelta(seconds=5))
+    if rank == 1:
+        say()
+        listen()
+    reduce()
+    for is_fault in steps(rank, guilty=1):
+        if is_fault:
+            threading.Event().wait()  # timeout
+        reduce(group=group)
+
+
+def leak(rank):
+    kept, due = [], told() if rank == 1 else threading.Event()
+    for _ in steps(rank, guilty=1):
+        if due.is_set():
+            kept.append(bytearray(b"x") * (1 << 20))
+        time.sleep(0.1 if rank == 1 else 0)  # leak
+        reduce()
+
+
+SCENARIOS = globals() | {
+    **{f.__name__: stall(f) for f in (poll, read_socket, lock_file, debug, stop, handle)},
+    **{f.__name__: stall(f) for f in (compute, compile_in_child)},
+    "healthy": pace(lambda rank, step: 0.05),
+    "straggler": pace(lambda rank, step: 0.06 if rank == 1 else 0.01),
+    "rotating": pace(lambda rank, step: 0.06 if rank == step % 3 else 0.005),
+    "kill": end(lambda: os.kill(os.getpid(), signal.SIGKILL)),
+    "fail": end(fail),
+    "exit_early": end(lambda: os._exit(0)),
+}
+
+
+def forked(rank, size):
+    dist.init_process_group("gloo", rank=rank, world_size=size)
+    SCENARIOS[sys.argv[1]](rank)
+
+
+if len(sys.argv) > 2:
+    size = int(sys.argv[2])
+    torch.multiprocessing.start_processes(forked, (size,), size, start_method="fork")
+else:
+    dist.init_process_group("gloo")
+    SCENARIOS[sys.argv[1]](dist.get_rank())

@@ -1,0 +1,94 @@
+"""Nodes in network and pid namespaces of the test's own, each with a real sshd."""
+
+import os
+import shutil
+import subprocess
+
+from tests.support.jobs import PYTHON
+
+SSHD = shutil.which("sshd", path="/usr/sbin:/usr/local/sbin")
+ADDRESSES = {"login": "10.77.0.100", "node1": "10.77.0.1", "node2": "10.77.0.2"}
+_UNSHARE = ["unshare", "--net", "--pid", "--uts", "--fork", "--mount-proc", "--kill-child"]
+
+
+class Nodes:
+    """The monitor runs on `login`, whose bridge joins the two nodes. None can reach outside."""
+
+    def __init__(self, work):
+        self._work, self._pids = work, {}
+        for name in ADDRESSES:
+            script = (
+                f"hostname {name}; mount -t tmpfs none /run; mkdir /run/sshd; ip link set lo up"
+            )
+            script += "; echo up > said; while :; do sleep 1000; done"
+            holder = work.start([*_UNSHARE, "sh", "-ec", script])
+            work.hear()
+            self._pids[name] = holder.children()[0].pid
+        self.ip(
+            "login", "link add bridge type bridge", f"addr add {ADDRESSES['login']}/24 dev bridge"
+        )
+        self.ip("login", "link set bridge up")
+        subprocess.run(
+            ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", work.folder / "key"], check=True
+        )
+        for name in ("node1", "node2"):
+            self._connect(name)
+            self._start_sshd(name)
+        hosts = "".join(
+            f"Host {name}\n HostName {address}\n" for name, address in ADDRESSES.items()
+        )
+        (work.folder / "ssh_config").write_text(
+            f"{hosts}Host *\n IdentityFile {work.folder}/key\n StrictHostKeyChecking no\n"
+            " UserKnownHostsFile /dev/null\n LogLevel ERROR\n"
+        )
+        self.variables = {"GPUTOP_DIST_SSH": f"ssh -F {work.folder}/ssh_config"}
+
+    def inside(self, name):
+        return ["nsenter", "--all", f"--target={self._pids[name]}", f"--wd={self._work.folder}"]
+
+    @property
+    def on_login(self):
+        """The network alone, so that the monitor stays the test's own child."""
+        return ["nsenter", "--net", f"--target={self._pids['login']}"]
+
+    def ip(self, name, *commands):
+        command = ["nsenter", "--net", f"--target={self._pids[name]}", "ip", "-batch", "-"]
+        subprocess.run(command, input="\n".join(commands), text=True, check=True)
+
+    def _connect(self, name):
+        pair = f"link add {name} type veth peer name eth0 netns {self._pids[name]}"
+        self.ip("login", pair, f"link set {name} master bridge up")
+        self.ip(name, f"addr add {ADDRESSES[name]}/24 dev eth0", "link set eth0 up")
+
+    def _start_sshd(self, name):
+        folder = self._work.folder
+        options = [f"ListenAddress={ADDRESSES[name]}", f"AuthorizedKeysFile={folder}/key.pub"]
+        options += ["StrictModes=no", "UsePAM=no", "PidFile=none", "PermitRootLogin=yes"]
+        command = [
+            SSHD,
+            "-D",
+            "-e",
+            "-f",
+            os.devnull,
+            "-h",
+            folder / "key",
+            *(f"-o{o}" for o in options),
+        ]
+        server = self._work.start([*self.inside(name), *command], stderr=subprocess.PIPE)
+        assert b"listening" in server.stderr.readline()
+
+    def start_job(self, *script, port=29500):
+        for number, name in enumerate(("node1", "node2")):
+            command = [PYTHON, "-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={number}"]
+            command += [f"--master-addr={ADDRESSES['node1']}", f"--master-port={port}", *script]
+            # Name lookups fail at once, where they would wait for a server that is out of reach.
+            variables = {"GLOO_SOCKET_IFNAME": "eth0", "RES_OPTIONS": "attempts:0"}
+            self._work.start([*self.inside(name), *command], variables)
+
+    def readers_on(self, name):
+        listed = subprocess.check_output([*self.inside(name), "ps", "-eo", "args"], text=True)
+        return [line for line in listed.splitlines() if line.endswith("gputop-dist node")]
+
+
+def can_run_sshd():
+    return SSHD and all(map(shutil.which, ("ssh", "ip", "nsenter", "ps")))

@@ -1,0 +1,72 @@
+"""Memory images: the few bytes that the reader touched in a real process, kept as test data."""
+
+import bisect
+import lzma
+import os
+
+import msgspec
+
+from gputop_dist.probes.c10d.image import Library, TorchImage, library_symbols, read_image
+from gputop_dist.probes.c10d.memory import BadRead, ProcessMemory
+from gputop_dist.probes.c10d.reader import C10dReader
+
+
+class Image(msgspec.Struct):
+    bases: dict[str, int]
+    python_minor: int
+    symbols: dict[str, dict[bytes, int]]
+    pieces: list[tuple[int, bytearray]]
+    """Addresses and their bytes, in order."""
+    entries: list[dict]
+    """What torch's own dump said."""
+
+    def __post_init__(self):
+        self.pieces.sort()
+
+    def read(self, address, size):
+        at = bisect.bisect_right(self.pieces, address, key=lambda piece: piece[0]) - 1
+        start, data = self.pieces[max(0, at)]
+        if not 0 <= address - start <= len(data) - size or size < 0:
+            raise BadRead("not in the image")
+        return bytes(data[address - start : address - start + size])
+
+    def reader(self):
+        libraries = {role: Library(role, base, "", ("", 0)) for role, base in self.bases.items()}
+        return C10dReader(self, TorchImage(libraries, self.python_minor, False), self.symbols.get)
+
+
+def load(path):
+    return msgspec.msgpack.decode(lzma.decompress(path.read_bytes()), type=Image)
+
+
+class _Noting(ProcessMemory):
+    def __init__(self, pid):
+        super().__init__(pid)
+        self.seen = {}
+
+    def read(self, address, size):
+        data = super().read(address, size)
+        self.seen.update(enumerate(_without_prefix(data), address))
+        return data
+
+
+def _without_prefix(data):
+    """Blanks out where the environment was installed, keeping the length."""
+    prefix, found, rest = data.partition(b"/lib/python3")
+    return b"/" * len(prefix) + found + rest if found and prefix.startswith(b"/") else data
+
+
+def capture(pid, entries, folder, name):
+    memory, torch = _Noting(pid), read_image(pid)
+    symbols = {role: library_symbols(pid, role, lib) for role, lib in torch.libraries.items()}
+    C10dReader(memory, torch, symbols.get).read()
+    pieces = []
+    for address, byte in sorted(memory.seen.items()):
+        if not pieces or pieces[-1][0] + len(pieces[-1][1]) != address:
+            pieces.append((address, bytearray()))
+        pieces[-1][1].append(byte)
+    bases = {role: library.base for role, library in torch.libraries.items()}
+    image = Image(bases, torch.python_minor, symbols, pieces, entries)
+    os.makedirs(folder, exist_ok=True)
+    path = folder / f"{name}-python3.{torch.python_minor}.image"
+    path.write_bytes(lzma.compress(msgspec.msgpack.encode(image)))

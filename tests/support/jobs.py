@@ -1,0 +1,124 @@
+"""Starts real jobs, waits for their signal, and ends every process that they made."""
+
+import contextlib
+import os
+import select
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+JOBS = Path(__file__).parent.parent / "jobs"
+PYTHON = os.environ.get("GPUTOP_DIST_TEST_PYTHON", sys.executable)
+"""The Python that runs the jobs. `make matrix` points it at other releases of torch."""
+_PATIENCE = 120
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def torchrun(ranks, *arguments, module="torch.distributed.run"):
+    address = ["--master_addr=127.0.0.1", f"--master_port={free_port()}"]
+    return [PYTHON, "-m", module, *address, f"--nproc_per_node={ranks}", *arguments]
+
+
+def marked_line(script, mark):
+    """The number of the line of a job's script that ends in `# mark`."""
+    lines = (JOBS / script).read_text().splitlines()
+    (number,) = [at for at, line in enumerate(lines, 1) if line.endswith(f"# {mark}")]
+    return number
+
+
+def assert_all_end(pids):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError), open(os.pidfd_open(pid)) as handle:
+            assert select.select([handle], [], [], _PATIENCE)[0], f"process {pid} was left behind"
+
+
+def end_tree(root):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        end_all([root, *root.children(recursive=True)])
+
+
+def end_all(processes):
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+class Workplace:
+    """A folder with the job scripts in it, and a pipe through which jobs say how far they are."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        folder.mkdir(exist_ok=True)
+        for script in JOBS.glob("*.py"):
+            shutil.copy2(script, folder)
+        for name in ("said", "told"):
+            os.mkfifo(folder / name)
+        self._said, self._told = (os.open(folder / name, os.O_RDWR) for name in ("said", "told"))
+        self._heard = b""
+        self._started = []
+        self.log = folder / "log"
+        self.environment = os.environ | {
+            "GLOO_SOCKET_IFNAME": "lo",
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": str(free_port()),
+            "OMP_NUM_THREADS": "1",
+            "TMPDIR": str(folder),
+            "XDG_STATE_HOME": str(folder / "state"),
+            "TEST_OUTER_NETWORK": os.readlink("/proc/self/ns/net"),
+            "TEST_WORKPLACE": str(folder),
+        }
+
+    def start(self, command, variables=None, **options):
+        environment = self.environment | (variables or {})
+        with self.log.open("ab") as log:
+            options = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log} | options
+            process = psutil.Popen(
+                list(map(str, command)), cwd=self.folder, env=environment, **options
+            )
+        self._started.append(process)
+        return process
+
+    def hear(self):
+        """The next line that a job has said."""
+        for _ in range(4 * _PATIENCE):
+            if b"\n" in self._heard:
+                line, _, self._heard = self._heard.partition(b"\n")
+                return line.decode()
+            if select.select([self._said], [], [], 0.25)[0]:
+                self._heard += os.read(self._said, 4096)
+            elif not self._processes():
+                break
+        raise AssertionError(f"the job said nothing:\n{self.log.read_text()[-4000:]}")
+
+    def tell(self, listeners=1):
+        os.write(self._told, b"." * listeners)
+
+    def _processes(self):
+        """Also those whose parents have died, which still carry our variable."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("TEST_WORKPLACE") == str(self.folder):
+                    found.append(process)
+        return found + [process for process in self._started if process.poll() is None]
+
+    def close(self):
+        for process in self._started:
+            end_tree(process)
+        end_all(self._processes())
+        for process in self._started:
+            process.wait()
+            for stream in filter(None, (process.stdin, process.stdout, process.stderr)):
+                with contextlib.suppress(OSError):
+                    stream.close()
+        os.close(self._said)
+        os.close(self._told)

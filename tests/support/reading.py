@@ -1,0 +1,69 @@
+"""Reads a test job's recorder, and holds what was read against torch's own dump."""
+
+import pickle
+
+from gputop_dist.probes.c10d.image import library_symbols, read_image
+from gputop_dist.probes.c10d.memory import ProcessMemory
+from gputop_dist.probes.c10d.reader import C10dReader
+
+RING_SIZE = 64
+SMALL_RING = dict.fromkeys(("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"), str(RING_SIZE))
+_DTYPES = {"Float": "float32", "Long": "int64", "Half": "float16", "Byte": "uint8"}
+_OPS = {"_all_gather_base": "all_gather_into_tensor"}
+
+
+def reader_of(pid, memory=None, stripped=False):
+    image = read_image(pid)
+
+    def symbols(role):
+        return None if stripped else library_symbols(pid, role, image.libraries[role])
+
+    return C10dReader(memory or ProcessMemory(pid), image, symbols)
+
+
+def truth_in(work):
+    return pickle.loads((work.folder / "truth.pickle").read_bytes())
+
+
+def fields_of(entry):
+    operation = entry.operation
+    return {
+        "record": entry.id % (1 << 40),
+        "name": f"{operation.backend}:{operation.op}",
+        "group": operation.group,
+        "seq": entry.seq,
+        "p2p_seq": entry.p2p_seq,
+        "created": entry.created,
+        "retired": entry.retired,
+        "shapes": [list(shape) for shape in operation.shapes],
+        "dtypes": list(operation.dtypes),
+        "timeout": operation.timeout,
+        "path": [[f.file.rpartition("/")[2], f.line, f.function] for f in operation.path],
+    }
+
+
+def dumped_fields(entry):
+    backend, _, op = entry["profiling_name"].split()[0].partition(":")
+    fields = {
+        "record": entry["record_id"],
+        "name": f"{backend}:{_OPS.get(op, op)}",
+        "group": entry["process_group"][0],
+        "seq": entry["collective_seq_id"],
+        "p2p_seq": entry["p2p_seq_id"],
+        "created": entry["time_created_ns"] / 1e9,
+        "retired": entry["retired"],
+        "shapes": [list(shape) for shape in entry["input_sizes"]],
+        "dtypes": [_DTYPES[dtype] for dtype in entry["input_dtypes"]],
+        "timeout": entry["timeout_ms"] / 1e3 if "timeout_ms" in entry else None,
+    }
+    if "frames" in entry:
+        own = [frame for frame in entry["frames"] if frame["filename"].endswith("recorder.py")]
+        fields["path"] = [["recorder.py", frame["line"], frame["name"]] for frame in own]
+    return fields
+
+
+def check_history(history, wanted):
+    """The slot that would be written next is never trusted, so the oldest entry is left out."""
+    assert len(wanted) == RING_SIZE
+    found = [fields_of(entry) for entry in history]
+    assert [{name: row[name] for name in wanted[0]} for row in found] == wanted[1:]

@@ -1,0 +1,70 @@
+"""Runs gputop-dist as a user would."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+TOOL = str(Path(sys.executable).with_name("gputop-dist"))
+ALARMS = ("hung", "failed")
+
+
+def tool(*arguments, variables=None, prefix=(), **options):
+    command = [*prefix, TOOL, *map(str, arguments)]
+    options = {"stdin": subprocess.DEVNULL, "timeout": 120} | options
+    environment = os.environ | (variables or {})
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def once(*arguments, **options):
+    """The exit status and the report."""
+    done = tool(*arguments, "--once", "--json", **options)
+    assert done.stdout, done.stderr
+    return done.returncode, json.loads(done.stdout)
+
+
+def refusal(*arguments, status=1, **options):
+    """The one line that says what is wrong, and what to do."""
+    done = tool(*arguments, **options)
+    assert (done.returncode, done.stdout) == (status, ""), done
+    (line,) = done.stderr.splitlines()
+    assert line.startswith("gputop-dist: ") and "; " in line
+    return line
+
+
+@contextlib.contextmanager
+def watching(*arguments, variables=None, prefix=(), hang_after=1.5):
+    """The reports of `attach --json`, as they come."""
+    command = [*prefix, TOOL, "attach", *map(str, arguments), "--json", "--interval=0.3"]
+    command += [f"--hang-after={hang_after}"] if hang_after else []
+    environment = os.environ | (variables or {})
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
+        try:
+            yield map(json.loads, process.stdout)
+        finally:
+            process.terminate()
+
+
+def first(reports, wanted):
+    last = None
+    for last in reports:
+        if wanted(last):
+            return last
+    raise AssertionError(f"the reports ended with {last and last['verdict']}")
+
+
+def first_alarm(reports):
+    return first(reports, lambda report: report["verdict"]["status"] in ALARMS)
+
+
+def gist(report):
+    verdict = report["verdict"]
+    return verdict["status"], verdict["kind"], verdict["ranks"]
+
+
+def cited(report):
+    return [site["line"] for site in report["verdict"]["sites"]]

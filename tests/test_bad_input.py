@@ -1,0 +1,84 @@
+"""Bad input gets one sentence with a remedy, and never a traceback."""
+
+import subprocess
+import sys
+
+import pytest
+
+from gputop_dist.errors import UserError
+from gputop_dist.sources.remote.transport import Ssh
+from tests.support.jobs import PYTHON
+from tests.support.tool import first_alarm, refusal, tool, watching
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "attach abc",
+        "attach -5",
+        "attach 1 --interval 0",
+        "attach 1 --interval nan",
+        "attach 1 --hang-after soon",
+        "attach 1 --json --follow",
+        "attach 1 --hosts a",
+        "attach --job x",
+        "run",
+        "demo nonsense",
+        "nonsense",
+    ],
+)
+def test_usage_errors(arguments):
+    assert "--help" in refusal(*arguments.split(), status=2)
+
+
+@pytest.mark.parametrize("command", ["attach", "dump", "doctor"])
+def test_no_such_pid(command):
+    assert "there is no process 99999999" in refusal(command, 99999999)
+
+
+def test_not_a_torch_job(work):
+    assert "(sleep) is not a torch job" in refusal("attach", work.start(["sleep", "1000"]).pid)
+
+
+def test_no_job_at_all(namespaces):
+    assert "no torch job" in refusal(prefix=["unshare", "--pid", "--fork", "--mount-proc"])
+
+
+def test_nothing_to_replay(tmp_path):
+    assert "no recording" in refusal("replay", variables={"XDG_STATE_HOME": str(tmp_path)})
+    assert "holds no flight recorder dumps" in refusal("replay", tmp_path)
+    assert "No such file" in refusal("replay", tmp_path / "nothing")
+
+
+@pytest.mark.parametrize(
+    "hosts",
+    ["-oProxyCommand=x", "a;b", "$(id)", "a b`c`", "a,-b", "n[1-", "", "n[1-99999999]", "./none"],
+)
+def test_a_host_name_is_never_an_option_or_a_command(hosts):
+    with pytest.raises(UserError):
+        Ssh(hosts).hosts()
+
+
+def test_host_ranges_and_files(tmp_path):
+    assert sorted(Ssh("node[08-10],me@gpu7").hosts()) == ["me@gpu7", "node08", "node09", "node10"]
+    (tmp_path / "hosts").write_text("# rack 1\na slots=8\n\nb[1-2]\n")
+    assert Ssh(str(tmp_path / "hosts")).hosts() == ["a", "b1", "b2"]
+
+
+def test_a_job_s_names_are_shown_as_text(work):
+    name = "tr [bold]ain \x1b[2J 訓練.py"
+    (work.folder / "threads.py").rename(work.folder / name)
+    job = work.start([PYTHON, name])
+    work.hear()
+    with watching(job.pid) as reports:
+        assert first_alarm(reports)["job"]["script"] == name
+    text = tool("dump", job.pid, variables={"LC_ALL": "C.UTF-8"}).stdout
+    assert "tr [bold]ain \\x1b[2J 訓練.py:" in text and "\x1b" not in text
+
+
+def test_the_monitor_starts_without_torch_or_the_screen():
+    script = """if True:
+        import sys, gputop_dist.cli.attach, gputop_dist.cli.run, gputop_dist.cli.replay
+        assert not {"torch", "textual", "rich", "pynvml"} & sys.modules.keys()
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)

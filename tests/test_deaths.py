@@ -1,0 +1,118 @@
+"""Real jobs that end, well or badly."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from gputop_dist.probes.host_memory import HostMemory
+from tests.support.jobs import PYTHON, marked_line, torchrun
+from tests.support.tool import cited, first, first_alarm, gist, watching
+
+
+def reports_to_the_end(work, command, hang_after=None):
+    job = work.start(command)
+    work.hear()
+    with watching(job.pid, hang_after=hang_after) as reports:
+        seen = [next(reports)]
+        work.tell()
+        return seen + list(reports)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "code", "words"),
+    [
+        ("kill", -9, "was killed by SIGKILL"),
+        ("fail", 1, "ValueError: bad \x1b[31msample"),
+        ("exit_early", 0, "exited with status 0 while the others still needed it"),
+    ],
+)
+def test_the_first_rank_to_go_is_named_and_not_the_bystanders(work, scenario, code, words):
+    reports = reports_to_the_end(work, torchrun(2, "faults.py", scenario))
+    for report in (first_alarm(reports), reports[-1]):
+        assert gist(report) == ("failed", "died", [1]), report["verdict"]
+        assert words in report["verdict"]["summary"]
+    survivor, dead = reports[-1]["ranks"]
+    assert (survivor["state"], dead["state"]) == ("exited", "exited")
+    # torchrun may end a rank that is still printing its exception.
+    assert dead["exit"]["code"] in (code, -15 if code == 1 else code)
+    assert dead["collective"]["op"] == "all_reduce" and dead["host_memory_bytes"] > 0
+
+
+def test_the_exception_of_a_spawned_rank(work):
+    last = reports_to_the_end(work, [PYTHON, "faults.py", "fail", 3])[-1]
+    assert gist(last) == ("failed", "died", [1])
+    assert [bool(rank["exit"]["exception"]) for rank in last["ranks"]] == [False, True, False]
+
+
+def test_a_finished_job_is_finished(work):
+    reports = reports_to_the_end(work, [PYTHON, "faults.py", "finish", 2])
+    assert gist(reports[-1]) == ("finished", None, [])
+    assert not [r for r in reports if r["verdict"]["status"] in ("hung", "failed")]
+
+
+def test_a_timeout_keeps_the_culprit_of_the_hang(work):
+    last = reports_to_the_end(work, torchrun(2, "faults.py", "timeout"))[-1]
+    assert gist(last) == ("failed", "timeout", [1]), last["verdict"]
+    assert cited(last)[0] == marked_line("faults.py", "timeout")
+    assert "Rank 0 gave up first" in " ".join(last["verdict"]["evidence"])
+
+
+def test_a_restart_is_a_new_attempt_and_the_old_one_keeps_its_cause(work):
+    job = work.start(torchrun(1, "--max-restarts=1", "restarting.py"))
+    before = int(work.hear())
+    with watching(job.pid, hang_after=None) as reports:
+        assert next(reports)["ranks"][0]["pid"] == before
+        work.tell()
+        after = int(work.hear())
+        report = first(reports, lambda report: report["job"]["attempts"])
+    assert ([rank["pid"] for rank in report["ranks"]], report["job"]["restarts"]) == ([after], 1)
+    assert gist(report["job"]["attempts"][0]) == ("failed", "died", [0])
+    assert "ValueError: first try" in report["job"]["attempts"][0]["verdict"]["summary"]
+
+
+@pytest.fixture
+def cgroup():
+    """A memory cgroup under our own, and the names of its limit and usage files."""
+    folders = HostMemory(os.getpid()).folders
+    folder = Path(folders[0] if folders else "/nonexistent", f"gputop-dist-test-{os.getpid()}")
+    try:
+        folder.mkdir()
+    except OSError as error:
+        pytest.skip(f"a cgroup cannot be made under our own: {error.strerror}")
+    try:
+        for names in (
+            ("memory.limit_in_bytes", "memory.swappiness"),
+            ("memory.max", "memory.swap.max"),
+        ):
+            if (folder / names[0]).exists():
+                (folder / names[1]).write_text("0")
+                yield folder, folder / names[0]
+                return
+        pytest.skip("the memory controller is not delegated to our cgroup")
+    finally:
+        folder.rmdir()
+
+
+def test_a_leak_is_warned_of_in_time_and_the_kill_is_explained(cgroup, work):
+    folder, limit = cgroup
+    enter = f'echo $$ > {folder}/cgroup.procs && exec "$@"'
+    job = work.start(["sh", "-c", enter, "-", PYTHON, "faults.py", "leak", 2])
+    work.hear()
+    limit.write_text(str(1 << 30))
+    limit.write_text(str(HostMemory(job.pid).read().used + (240 << 20)))
+    with watching(job.pid, hang_after=None) as reports:
+        next(reports)
+        work.tell()
+        warned = first(reports, lambda r: "host_memory" in [f["kind"] for f in r["findings"]])
+        died = first_alarm(reports)
+    finding = warned["findings"][0]
+    assert finding["ranks"] == [1] and "runs out in about" in finding["summary"]
+    assert warned["hosts"][0]["memory_scope"] == "cgroup"
+    # The job leaks at most 10 MiB a second, so this much room is at least ten seconds.
+    assert (
+        warned["hosts"][0]["memory_limit_bytes"] - warned["hosts"][0]["memory_used_bytes"]
+        > 100 << 20
+    )
+    assert gist(died) == ("failed", "died", [1]) and "OOM killer" in died["verdict"]["summary"]
+    assert died["ranks"][1]["exit"].items() >= {"code": -9, "oom_killed": True}.items()

@@ -1,0 +1,115 @@
+"""A real two-node torchrun job, read over real ssh."""
+
+import json
+import sys
+
+import psutil
+import pytest
+
+from tests.support.cluster import Nodes, can_run_sshd
+from tests.support.jobs import assert_all_end, marked_line
+from tests.support.tool import cited, first, first_alarm, gist, once, refusal, tool, watching
+
+HOSTS = ("--hosts", "node[1-2]")
+HANG = ("hung", "absent", [1])
+
+
+@pytest.fixture(scope="module")
+def nodes(shared_work, namespaces):
+    if not can_run_sshd():
+        pytest.skip("needs Debian's openssh-server, openssh-client, iproute2 and procps")
+    nodes = Nodes(shared_work)
+    nodes.start_job("blocked.py")
+    shared_work.hear()
+    return nodes
+
+
+@pytest.fixture
+def login(nodes):
+    return {"variables": nodes.variables, "prefix": nodes.on_login}
+
+
+def test_the_rank_and_line_on_the_second_node_are_named(nodes, login, tmp_path):
+    with watching(*HOSTS, "--record", tmp_path / "r", **login) as reports:
+        report = first_alarm(reports)
+        readers = [
+            p.pid for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"][-1:] == ["node"]
+        ]
+        assert nodes.readers_on("node2")
+    assert (gist(report), cited(report)[0]) == (HANG, marked_line("blocked.py", "stuck"))
+    assert [(rank["rank"], rank["host"]) for rank in report["ranks"]] == [
+        (0, "node1"),
+        (1, "node2"),
+    ]
+    assert gist(once("replay", tmp_path / "r")[1]) == HANG
+    assert_all_end(readers)
+
+
+def test_dump_has_the_stacks_of_both_nodes(login):
+    text = tool("dump", *HOSTS, "--hang-after=1", **login).stdout
+    assert "threading.Event().wait()" in text and "dist.all_reduce(torch.ones(4))" in text
+
+
+def test_one_node_alone_blames_nobody_and_says_how_to_see_the_rest(nodes):
+    status, report = once("attach", "--hang-after=1", prefix=nodes.inside("node1"))
+    assert (status, gist(report), report["job"]["unseen_ranks"]) == (5, ("unknown", None, []), [1])
+    assert "--hosts" in report["verdict"]["next_steps"][0]
+
+
+def test_a_cut_link_is_reported_as_such_and_the_node_is_retried(nodes, login):
+    with watching(*HOSTS, **login) as reports:
+        assert gist(first_alarm(reports)) == HANG
+        nodes.ip("login", "link set node2 down")
+        try:
+            report = first(reports, lambda report: gist(report) != HANG)
+        finally:
+            nodes.ip("login", "link set node2 up")
+        assert gist(report) == ("unknown", None, [])
+        assert "node2 has not answered for" in report["verdict"]["summary"]
+        assert (report["ranks"][1]["state"], report["findings"][0]["kind"]) == (
+            "unknown",
+            "host_unreachable",
+        )
+        assert report["ranks"][1]["age_seconds"] > 4
+        assert gist(first_alarm(reports)) == HANG
+
+
+def test_a_host_that_cannot_be_reached_does_not_hold_up_the_rest(login):
+    _, report = once("attach", "--hosts=node[1-2],login", "--hang-after=1", **login)
+    assert gist(report) == HANG
+    assert "login cannot be reached" in report["unavailable"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("/nowhere/gputop-dist", "--remote-command"),
+        ("echo @gputop-dist protocol 99; cat; :", "protocol 99"),
+    ],
+)
+def test_a_missing_install_or_another_protocol(login, command, words):
+    assert words in refusal("attach", *HOSTS, "--remote-command", command, **login)
+
+
+def test_a_clock_that_is_an_hour_off_is_corrected(login, shared_work):
+    script = shared_work.folder / "late.py"
+    script.write_text(
+        "import time; real = time.time; time.time = lambda: real() + 3600\n"
+        "from gputop_dist.cli.main import main; main()"
+    )
+    remote = f"--remote-command={sys.executable} {script}"
+    report = json.loads(tool("dump", *HOSTS, remote, "--json", **login).stdout)
+    # Only the reader's clock is off, so the ring's true times come out an hour early.
+    assert [3600 < rank["collective"]["age_seconds"] < 4200 for rank in report["ranks"]] == [
+        True
+    ] * 2
+    assert all(0 <= rank["stack_age_seconds"] < 60 for rank in report["ranks"])
+
+
+def test_where_several_jobs_match_the_user_picks_one(nodes, login, shared_work):
+    nodes.start_job("faults.py", "healthy", port=29501)
+    shared_work.hear()
+    line = refusal("attach", *HOSTS, **login)
+    assert "2 jobs run there" in line and "10.77.0.1:29501" in line
+    _, report = once("attach", *HOSTS, "--job=10.77.0.1:29501", **login)
+    assert (gist(report), len(report["ranks"])) == (("healthy", None, []), 2)

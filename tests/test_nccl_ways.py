@@ -1,0 +1,171 @@
+"""NCCL's ways, on generated snapshots: none may cause a false alarm or name a wrong rank."""
+
+import pytest
+from msgspec.structs import replace
+
+from gputop_dist.diagnosis.detector import Detector
+from gputop_dist.model.code import Frame
+from gputop_dist.model.hardware import Gpu, GpuUse, Trap
+from tests.support.programs import inject, parallel_job
+from tests.support.simulation import Simulation
+
+SYNC = (Frame("/src/train.py", 70, "step", "total += loss.item()"),)
+IOMMU = Trap("iommu", "the IOMMU translates for GPU 0, 1", "boot with iommu=pt")
+
+
+def job(fault=None, rank=1, at=13, shape=(3, 1, 1), backend="nccl", **modes):
+    program = parallel_job(backend, *shape, **modes)
+    assert fault is None or inject(program, fault, rank, at)
+    return Simulation(program)
+
+
+def assess(simulation, edit=lambda sample: sample, power=None, seconds=(1, 2, 3, 30, 70)):
+    """The assessments at these many seconds after the job's last move."""
+    detector, found = Detector(), []
+    for later in seconds:
+        snapshot = simulation.snapshot(simulation.last_move + later)
+        ranks = tuple(map(edit, snapshot.ranks))
+        if power is not None:
+            figures = {"utilization": 100, "power": power, "power_limit": 350.0}
+            gpus = tuple(Gpu(sample.rank, "", **figures) for sample in ranks)
+            ranks = tuple(replace(s, gpus=(GpuUse(s.rank, 1 << 34),)) for s in ranks)
+            snapshot = replace(
+                snapshot, hosts=(replace(snapshot.hosts[0], gpus=gpus, traps=(IOMMU,)),)
+            )
+        found.append(detector.assess(replace(snapshot, ranks=ranks)))
+    return found
+
+
+def gist(assessment):
+    return assessment.verdict.identity
+
+
+def with_main(sample, **changes):
+    stacks = (replace(s, threads=(replace(s.main, **changes),)) for s in sample.stacks)
+    return replace(sample, stacks=tuple(stacks))
+
+
+def synchronizing(sample):
+    return with_main(sample, frames=SYNC, looping=False, kernel_wait="", call=None)
+
+
+def test_the_thresholds():
+    stall = [gist(a) for a in assess(job("lock"), seconds=(1, 2, 9.5, 10.5, 59.5, 60.5))]
+    assert stall[2:] == [
+        ("healthy", None, ()),
+        *[("waiting", "stalled", (1,))] * 2,
+        ("hung", "absent", (1,)),
+    ]
+    deadlock = [gist(a) for a in assess(job("shape"), seconds=(0.5, 1.5, 2.5))]
+    assert deadlock[1:] == [("healthy", None, ()), ("hung", "mismatch", (1,))]
+
+
+def test_a_job_with_long_pauses_of_its_own_is_given_longer():
+    program = parallel_job("nccl", 3, rounds=20)
+    for fault, at in (("busy", 15), ("busy", 30), ("lock", 45)):
+        inject(program, fault, 1, at)
+    found = assess(Simulation(program), seconds=(1, 2, 70, 130, 170))
+    assert [a.verdict.status for a in found[2:]] == ["waiting", "waiting", "hung"]
+
+
+def test_the_oldest_pending_call_is_shown_while_the_cpu_has_run_ahead():
+    call = assess(job("lock", at=12))[-1].statuses[0].call
+    assert (call.seq, call.last_issued, call.pending) == (13, 15, True)
+
+
+def test_a_rank_that_its_peers_have_left_behind_is_stuck_on_its_device():
+    assert gist(assess(job("device"))[-1]) == ("hung", "device", (1,))
+
+
+@pytest.mark.parametrize("field", ["shapes", "dtypes"])
+def test_a_size_or_type_mismatch_says_what_was_passed(field):
+    def edit(sample):
+        def retyped(entry):
+            odd = entry.operation.shapes == ((2,),) and field == "dtypes"
+            operation = replace(entry.operation, shapes=((1,),), dtypes=("int64",))
+            return replace(entry, operation=operation) if odd else entry
+
+        return replace(sample, history=tuple(map(retyped, sample.history)))
+
+    passed = {"shapes": "float32[2]", "dtypes": "int64[1]"}[field]
+    summary = assess(job("shape"), edit)[-1].verdict.summary
+    assert (
+        summary.startswith(f"Rank 1 passed {passed} to all_reduce #14") and "float32[1]" in summary
+    )
+
+
+@pytest.mark.parametrize("op", ["all_to_all_single", "gather", "scatter", "all_gather"])
+def test_uneven_shapes_are_legal_where_they_are(op):
+    def edit(sample):
+        def uneven(entry):
+            return replace(
+                entry, operation=replace(entry.operation, op=op, shapes=((sample.rank,),))
+            )
+
+        return replace(sample, history=tuple(map(uneven, sample.history)))
+
+    assert gist(assess(job("lock"), edit)[-1]) == ("hung", "absent", (1,))
+
+
+@pytest.mark.parametrize("modes", [{"blocking_wait": True}, {"batched": True}])
+def test_entries_that_never_retire_are_no_wait(modes):
+    found = assess(job(shape=(2, 1, 2), **modes))
+    assert {gist(a) for a in found} == {("healthy", None, ())}
+    assert not [status for status in found[-1].statuses.values() if status.call.pending]
+
+
+@pytest.mark.parametrize(
+    ("power", "status"), [(320.0, "healthy"), (None, "unknown"), (70.0, "hung")]
+)
+def test_graph_replays_are_invisible_so_only_low_power_makes_them_a_hang(power, status):
+    assert assess(job(), synchronizing, power)[-1].verdict.status == status
+
+
+def test_a_rank_that_may_wait_inside_a_graph_is_not_blamed_beside_one_that_is_stuck():
+    def edit(sample):
+        if sample.rank != 2:
+            return sample
+        history = tuple(entry for entry in sample.history if entry.retired)
+        groups = (replace(sample.groups[0], issued=history[-1].seq, in_flight=False),)
+        return synchronizing(replace(sample, history=history, groups=groups))
+
+    assert gist(assess(job("lock"), edit)[-1]) == ("hung", "absent", (1,))
+
+
+def first_collective(sample):
+    """It is counted, and hangs before it is recorded."""
+    group = replace(sample.groups[0], issued=min(1, sample.groups[0].issued), in_flight=None)
+    return replace(sample, history=(), groups=(group,))
+
+
+def test_a_first_collective_leaves_no_entry():
+    simulation = job("lock", at=0)
+    assert gist(assess(simulation, first_collective, seconds=(1, 2, 3, 310))[-1]) == (
+        "hung",
+        "absent",
+        (1,),
+    )
+
+
+@pytest.mark.parametrize("edit", [lambda sample: sample, first_collective])
+def test_all_ranks_spinning_in_their_first_collective_lead_to_the_iommu(edit):
+    verdict = assess(job("transport", at=0), edit, power=70.0, seconds=(1, 2, 3, 310))[-1].verdict
+    assert (verdict.status, verdict.ranks) == ("hung", ())
+    assert "IOMMU" in " ".join(verdict.evidence) and "iommu=pt" in verdict.next_steps[0]
+
+
+def test_backward_has_no_user_frames_so_the_main_threads_line_is_inferred():
+    def edit(sample):
+        history = (replace(e, operation=replace(e.operation, path=())) for e in sample.history)
+        return replace(sample, history=tuple(history))
+
+    call = assess(job("lock"), edit)[-1].statuses[0].call
+    assert (call.site.line, call.site_inferred) == (70, True)
+
+
+def test_a_culprit_that_is_out_of_sight_blames_no_local_rank():
+    simulation, detector = job("lock", rank=5, at=30, shape=(4, 2, 1)), Detector()
+    for later in (1, 2, 3, 400):
+        assessment = detector.assess(simulation.snapshot(simulation.last_move + later, range(4)))
+    assert (gist(assessment), assessment.unseen_ranks) == (("unknown", None, ()), (4, 5, 6, 7))
+    assert "--hosts" in assessment.verdict.next_steps[0]

@@ -1,0 +1,107 @@
+"""`run`: the job never depends on the monitor."""
+
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from gputop_dist.sources.launch.environment import job_environment
+from tests.support.jobs import PYTHON, assert_all_end, torchrun
+from tests.support.tool import TOOL, gist, once, refusal, tool
+
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+
+
+def state_files(work, pattern):
+    return list((work.folder / "state/gputop-dist").glob(pattern))
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"), [("exit 0", 0), ("exit 7", 7), ("kill -KILL $$", 137)]
+)
+def test_output_input_and_status_pass_through(work, ending, status):
+    script = f"cat; echo complaint >&2; {ending}"
+    done = tool(
+        "run", "--", "sh", "-c", script, variables=work.environment, stdin=None, input="data"
+    )
+    assert (done.returncode, done.stdout) == (status, "data")
+    assert "complaint\n" in done.stderr
+    assert [log.read_text() for log in state_files(work, "*.log")] == ["data"]
+
+
+def test_a_signal_reaches_the_job(work):
+    script = "trap 'echo caught; exit 9' TERM; echo up; while :; do sleep 0.1; done"
+    monitor = work.start([TOOL, "run", "--no-record", "--", "sh", "-c", script], **PIPES)
+    assert monitor.stdout.readline() == "up\n"
+    monitor.send_signal(signal.SIGTERM)
+    assert (monitor.stdout.read(), monitor.wait()) == ("caught\n", 9)
+    assert state_files(work, "*.gputop") == []
+
+
+def test_a_killed_monitor_leaves_the_job_running_and_a_recording_that_replays(work):
+    command = [
+        TOOL,
+        "run",
+        "--hang-after=4",
+        "-i",
+        "0.3",
+        "--",
+        *torchrun(2, "faults.py", "finish"),
+    ]
+    monitor = work.start(command, **PIPES)
+    lines = [next(line for line in monitor.stderr if "STARTING" in line)]
+    lines += [next(line for line in monitor.stderr if "HUNG" in line and "absent" in line)]
+    assert "Rank 0 is blocked in file I/O" in lines[1]
+    (recording,) = state_files(work, "*.gputop")
+    while tool("replay", recording).returncode != 3:
+        pass
+    family = monitor.children(recursive=True)
+    launcher = next(child for child in monitor.children() if "faults.py" in child.cmdline())
+    monitor.kill()
+    monitor.wait()
+    monitor.stdout.close()
+    status, report = once("replay", variables=work.environment)
+    assert (status, gist(report)) == (3, ("hung", "absent", [0]))
+    assert report["findings"][0]["kind"] == "recording_cut"
+    assert "has not rebooted" in report["findings"][0]["summary"]
+    phases = tool("replay", recording, "--json").stdout
+    assert '"phase":"imports"' in phases and '"status":"starting"' in phases
+    assert launcher.status() != psutil.STATUS_ZOMBIE
+    work.tell()
+    assert_all_end(process.pid for process in family)
+    assert "finished 0" in state_files(work, "*.log")[0].read_text()
+
+
+def test_a_command_that_does_not_exist(work):
+    assert "cannot be started" in refusal(
+        "run", "--", "no-such-command", variables=work.environment
+    )
+    assert state_files(work, "*") == []
+
+
+def test_the_recorder_is_turned_on_unless_the_user_has_set_it():
+    names = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
+    assert job_environment({}, False, False) == dict.fromkeys(names, "2000")
+    assert job_environment({names[1]: "0"}, False, False) == {names[1]: "0"}
+
+
+@pytest.mark.parametrize("has_own", [True, False])
+def test_the_permit_gives_way_to_the_users_own_sitecustomize(tmp_path, has_own):
+    if has_own:
+        (tmp_path / "sitecustomize.py").write_text("MINE = True")
+    environment = job_environment({"PYTHONPATH": str(tmp_path)}, False, permit=True)
+    script = "import sys, sitecustomize as s; print(hasattr(s, 'MINE'), sys.path[1])"
+    done = subprocess.run([PYTHON, "-c", script], env=environment, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == (f"{has_own} {tmp_path}\n", "")
+
+
+def test_the_public_api_is_one_function_that_needs_only_the_standard_library():
+    script = """if True:
+        import os, sys, gputop_dist
+        assert gputop_dist.__all__ == ["allow_attach"]
+        assert gputop_dist.allow_attach() == os.path.exists("/proc/sys/kernel/yama")
+        assert not {"msgspec", "psutil", "textual", "torch"} & sys.modules.keys()
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
