@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from gputop_dist.diagnosis.detector import Detector
 from gputop_dist.model.code import Frame
 from gputop_dist.model.hardware import Gpu, GpuUse, Trap
+from gputop_dist.model.stacks import Call
 from tests.support.programs import inject, parallel_job
 from tests.support.simulation import Simulation
 
@@ -65,7 +66,7 @@ def test_a_job_with_long_pauses_of_its_own_is_given_longer():
     for fault, at in (("busy", 15), ("busy", 30), ("lock", 45)):
         inject(program, fault, 1, at)
     found = assess(Simulation(program), seconds=(1, 2, 70, 130, 170))
-    assert [a.verdict.status for a in found[2:]] == ["waiting", "waiting", "hung"]
+    assert [a.verdict.status for a in found[2:]] == ["healthy", "healthy", "hung"]
 
 
 def test_the_oldest_pending_call_is_shown_while_the_cpu_has_run_ahead():
@@ -135,7 +136,8 @@ def test_a_rank_that_may_wait_inside_a_graph_is_not_blamed_beside_one_that_is_st
 def first_collective(sample):
     """It is counted, and hangs before it is recorded."""
     group = replace(sample.groups[0], issued=min(1, sample.groups[0].issued), in_flight=None)
-    return replace(sample, history=(), groups=(group,))
+    sample = replace(sample, history=(), groups=(group,))
+    return with_main(sample, call=Call("all_reduce")) if group.issued else sample
 
 
 def test_a_first_collective_leaves_no_entry():

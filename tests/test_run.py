@@ -83,15 +83,16 @@ def test_a_command_that_does_not_exist(work):
 
 def test_the_recorder_is_turned_on_unless_the_user_has_set_it():
     names = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
-    assert job_environment({}, False, False) == dict.fromkeys(names, "2000")
-    assert job_environment({names[1]: "0"}, False, False) == {names[1]: "0"}
+    assert job_environment({}, "sh", False, False) == dict.fromkeys(names, "2000")
+    assert job_environment({}, sys.executable, False, False) == {names[0]: "2000"}
+    assert job_environment({names[1]: "0"}, "sh", False, False) == {names[1]: "0"}
 
 
 @pytest.mark.parametrize("has_own", [True, False])
 def test_the_permit_gives_way_to_the_users_own_sitecustomize(tmp_path, has_own):
     if has_own:
         (tmp_path / "sitecustomize.py").write_text("MINE = True")
-    environment = job_environment({"PYTHONPATH": str(tmp_path)}, False, permit=True)
+    environment = job_environment({"PYTHONPATH": str(tmp_path)}, "sh", False, permit=True)
     script = "import sys, sitecustomize as s; print(hasattr(s, 'MINE'), sys.path[1])"
     done = subprocess.run([PYTHON, "-c", script], env=environment, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == (f"{has_own} {tmp_path}\n", "")

@@ -4,7 +4,8 @@ import argparse
 import contextlib
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from gputop_dist.cli.output import changes, is_ascii, say, wants_screen
 from gputop_dist.cli.watching import extras_for, monitor_of, show
@@ -25,9 +26,7 @@ def run(options: argparse.Namespace) -> int:
     on_screen, stem = wants_screen(options), store.new_run_stem()
     record = options.record or (None if options.no_record else f"{stem}{store.SUFFIX}")
     with extras_for(options, record) as extras:
-        launch = Launch(options.command, stem, on_screen)
-        if not on_screen:
-            _pass_signals_on(launch)
+        launch = _start(options.command, stem, on_screen)
         extras.log = LogTail(launch.log).lines if on_screen else tuple
         kept = [f"output in {log}" for log in launch.logs]
         kept += [f"recording in {record}"] if record else []
@@ -77,13 +76,26 @@ def _follow(monitor: Monitor, launch: Launch, ascii_only: bool) -> None:
         was_over = launch.has_ended()
 
 
-def _pass_signals_on(launch: Launch) -> None:
+def _start(command: Sequence[str], stem: Path, on_screen: bool) -> Launch:
+    if on_screen:
+        return Launch(command, stem, on_screen)
+    # A signal that comes while the job is being started is meant for it too.
+    early: list[int] = []
+    numbers = [n for n in _signals_for_the_job() if signal.getsignal(n) != signal.SIG_IGN]
+    for number in numbers:
+        signal.signal(number, lambda received, _: early.append(received))
+    launch = Launch(command, stem, on_screen)
+    for number in numbers:
+        signal.signal(number, lambda received, _: launch.send(received))
+    for received in early:
+        launch.send(received)
+    return launch
+
+
+def _signals_for_the_job() -> Sequence[signal.Signals]:
     try:
         os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NOCTTY))
-        numbers = [*_PASSED_ON]
     except OSError:
         # With no terminal to lose, a hang-up can only be meant for the job.
-        numbers = [*_PASSED_ON, signal.SIGHUP]
-    for number in numbers:
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda received, _: launch.send(received))
+        return (*_PASSED_ON, signal.SIGHUP)
+    return _PASSED_ON

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from gputop_dist.model.code import Frame
+from gputop_dist.model.code import Frame, Owner, owner
 from gputop_dist.model.collectives import in_backward, in_c10d, op_name
 from gputop_dist.model.stacks import UNNAMED_OP, Call
 from gputop_dist.probes.pyspy import RawFrame
@@ -24,6 +24,12 @@ _NATIVE_COLLECTIVES = (
     "/torch/distributed/distributed_c10d.py",
     "/torch/distributed/_functional_collectives.py",
     "/torch/distributed/pipelining/schedules.py",
+)
+# These do nothing but a collective, which is often NCCL's first, and then polls or spins.
+_DDP_COLLECTIVES = (
+    "_verify_param_shape_across_processes",
+    "_sync_params_and_buffers",
+    "_distributed_broadcast_coalesced",
 )
 _WAIT = re.compile(r"\.wait\(\s*\)")
 _INTEGER = re.compile(r"\d{1,7}")
@@ -50,6 +56,12 @@ def call_in(raw: Sequence[RawFrame], innermost: Frame | None, kernel_wait: str) 
     for frame in frames:
         if op := _OPS.get(op_name(frame.name)):
             return Call(op, _peer(frames, op))
+    if (
+        innermost
+        and innermost.function in _DDP_COLLECTIVES
+        and owner(innermost.file) is Owner.TORCH
+    ):
+        return Call(UNNAMED_OP)
     if innermost is None or kernel_wait != "lock":
         return None
     if in_backward(innermost.file):

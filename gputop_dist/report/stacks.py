@@ -52,7 +52,7 @@ def stack_tree(
         lines += _aligned(list(_branches(_tree(section, suspects, unfold), "", suspects)), width)
     if without := [sample.rank for sample in samples if sample.stack is None]:
         lines.append([(f"No stack of {named(without)}.", "dim")])
-    return lines or [[("No ranks yet.", "dim")]]
+    return lines
 
 
 def side_by_side(view: View, width: int, unfold: bool, chosen: Collection[int]) -> list[Line]:

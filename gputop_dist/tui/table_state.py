@@ -82,7 +82,7 @@ class TableState:
         self.top, self._revealed = max(0, min(self.top, len(self.rows) - count)), None
         lines = table_lines(view, self.rows[self.top : self.top + count], width, self._widths)
         if not self.rows:
-            lines.append([("  No rank matches." if self.needle else "  No ranks yet.", "dim")])
+            lines = [[("  No rank matches." if self.needle else "  No ranks yet.", "dim")]]
         elif self._cursor is not None and 0 <= self._cursor - self.top < count:
             at = self._cursor - self.top + 1
             lines[at] = [(text, CHOSEN) for text, _ in lines[at]]

@@ -1,5 +1,7 @@
 """The detail pane: which tab is open, how far it is scrolled, and its lines."""
 
+from collections.abc import Callable
+
 from gputop_dist.model.view import View
 from gputop_dist.report.grid import collective_grid
 from gputop_dist.report.resources import resource_lines
@@ -11,6 +13,7 @@ from gputop_dist.report.waits import wait_lines
 from gputop_dist.tui.help import help_lines
 
 TABS = ("Stacks", "Collectives", "Waits", "Resources", "Log", "Why")
+_LEAST_SPARE = 8
 
 
 class Tabs:
@@ -44,9 +47,19 @@ class Tabs:
     ) -> tuple[list[Line], str]:
         """The visible lines, and a note of how many are not."""
         by_rank = self.comparing or self._name in ("Collectives", "Resources")
-        key = self._name, width, self.comparing, self.unfold, by_rank and chosen and chosen.key
+        key = (
+            self._name,
+            width,
+            height,
+            self.comparing,
+            self.unfold,
+            by_rank and chosen and chosen.key,
+        )
         if self._cached[0] is not view or self._cached[1] != key:
-            self._cached = view, key, self._lines(view, chosen, width)
+            lines = self._lines(view, chosen, width)
+            if self._name == "Stacks":
+                lines = _with_room_used(lines, view, width, height)
+            self._cached = view, key, lines
         lines = self._cached[2]
         self._last_top = max(0, len(lines) - height)
         wanted = self._tops.get(self._name, 0)
@@ -70,9 +83,26 @@ class Tabs:
         if self.current == "Resources":
             return resource_lines(view, width, sample.host if sample else None)
         if self.current == "Log":
-            return [[(line, "")] for line in view.log] or _changes(view, width)
+            return _log(view, width) or _changes(view, width)
         lines = wrap(view.verdict.summary, width, "bold") + explanation(view, width)
         return lines + _changes(view, width) if view.log else lines
+
+
+def _with_room_used(lines: list[Line], view: View, width: int, height: int) -> list[Line]:
+    """A tall terminal shows what the other tabs have below the stacks, as far as it fits."""
+    parts: list[Callable[[], list[Line]]] = [
+        lambda: explanation(view, width),
+        lambda: collective_grid(view, width) if view.snapshot.ranks else [],
+    ]
+    for part in parts:
+        if height - len(lines) > _LEAST_SPARE and 0 < len(more := part()) < height - len(lines):
+            lines = [*lines, [], *more]
+    return lines
+
+
+def _log(view: View, width: int) -> list[Line]:
+    pieces = (text[at : at + width] for text in view.log for at in range(0, len(text) or 1, width))
+    return [[(piece, "")] for piece in pieces]
 
 
 def _suspects(view: View) -> tuple[int, ...]:

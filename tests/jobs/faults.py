@@ -276,7 +276,7 @@ def finish(rank):
         listen()
     reduce()
     dist.destroy_process_group()
-    print("finished", rank)
+    os.write(1, b"finished %d\n" % rank)
 
 
 def timeout(rank):

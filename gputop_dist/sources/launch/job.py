@@ -41,7 +41,7 @@ class Launch:
                     stdin=subprocess.DEVNULL if on_screen or os.isatty(0) else None,
                     stdout=files[logs[_STDOUT]] if _STDOUT in logs else None,
                     stderr=files[logs[_STDERR]] if _STDERR in logs else None,
-                    env=job_environment(environment, on_screen, needs_permit()),
+                    env=job_environment(environment, command[0], on_screen, needs_permit()),
                     close_fds=False,
                     start_new_session=True,
                 )

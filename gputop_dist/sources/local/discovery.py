@@ -61,11 +61,7 @@ def find_job(processes: Processes, pid: int) -> Target:
         family = processes.all(processes.table.tree(process.pid))
         if denied := next((p for p in family if p.denied and p.is_python), None):
             raise _denial(denied, process)
-        young = any(
-            p.pid != os.getpid() and time.time() - p.started_at < _YOUNG_SECONDS
-            for p in family
-            if p.is_python or p is process
-        )
+        young = any(_may_become_a_job(p) for p in family if p.is_python or p is process)
         if not young or not process.is_alive():
             raise UserError(f"process {pid} ({process.name}) is not a torch job", _LIST_REMEDY)
         time.sleep(0.1)  # It was only just started, and may be about to import torch.
@@ -79,6 +75,12 @@ def find_job(processes: Processes, pid: int) -> Target:
     if root.denied and root.launcher != "srun":
         raise _denial(root, root)
     return targets[0]
+
+
+def _may_become_a_job(process: Process) -> bool:
+    patient = process.is_python or process.name.endswith("sh")
+    age = time.time() - process.started_at
+    return process.pid != os.getpid() and age < (_YOUNG_SECONDS if patient else 1.0)
 
 
 def _denial(process: Process, job: Process) -> UserError:

@@ -1,0 +1,67 @@
+"""Drives a program in tmux, and turns what its terminal shows into a picture."""
+
+import io
+import os
+import re
+import shlex
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.terminal_theme import TerminalTheme
+from rich.text import Text
+
+_HUES = [(0, 0, 0), (224, 82, 82), (78, 170, 90), (196, 150, 30), (80, 130, 230), (180, 110, 210)]
+_HUES += [(40, 160, 175), (200, 200, 200)]
+DARK = TerminalTheme((22, 24, 29), (220, 222, 226), _HUES)
+LIGHT = TerminalTheme((255, 255, 255), (30, 30, 30), _HUES)
+
+
+class Terminal:
+    def __init__(self, command: Sequence[object], width: int, height: int, folder: Path) -> None:
+        self.width = width
+        self._socket = str(folder / "tmux")
+        script = f"{shlex.join(map(str, command))}; echo exit status $?; exec cat"
+        size = ["-x", str(width), "-y", str(height)]
+        self._tmux("-f", os.devnull, "-u", "new-session", "-d", *size, "-c", str(folder), script)
+
+    def _tmux(self, *arguments: str) -> str:
+        environment = os.environ | {"LC_ALL": "C.UTF-8"}
+        command = ["tmux", "-S", self._socket, *arguments]
+        return subprocess.check_output(command, env=environment, encoding="utf-8")
+
+    @property
+    def shell_pid(self) -> int:
+        return int(self._tmux("display-message", "-p", "#{pane_pid}"))
+
+    def press(self, *keys: str) -> None:
+        self._tmux("send-keys", *keys)
+
+    def resize(self, width: int, height: int) -> None:
+        self.width = width
+        self._tmux("resize-window", "-x", str(width), "-y", str(height))
+
+    def text(self) -> str:
+        return self._tmux("capture-pane", "-p")
+
+    def wait_for(self, pattern: str, seconds: float = 120) -> str:
+        deadline = time.monotonic() + seconds
+        while not re.search(pattern, text := self.text(), re.MULTILINE):
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"{pattern!r} never showed:\n{text}")
+            time.sleep(0.02)
+        return text
+
+    def save_picture(self, path: Path, title: str, theme: TerminalTheme = DARK) -> None:
+        """As PNG, through librsvg's rsvg-convert."""
+        console = Console(width=self.width, record=True, file=io.StringIO())
+        console.print(Text.from_ansi(self._tmux("capture-pane", "-peN")[:-1]), no_wrap=True)
+        svg = console.export_svg(title=title, theme=theme, font_aspect_ratio=0.602)
+        svg = svg.replace("Fira Code", "DejaVu Sans Mono")
+        svg = svg.replace("<text ", '<text xml:space="preserve" ')
+        subprocess.run(["rsvg-convert", "-o", str(path)], input=svg.encode(), check=True)
+
+    def close(self) -> None:
+        self._tmux("kill-server")
