@@ -4,7 +4,7 @@
 
 Each environment is a CUDA build of several gigabytes, kept under ~/.cache/gputop-dist-matrix.
 `--capture` also rewrites the memory images in tests/data. With rows given, only those are run, and
-the table is printed and not written.
+the table keeps its other rows.
 """
 
 import os
@@ -19,10 +19,11 @@ ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path.home() / ".cache/gputop-dist-matrix"
 UV = str(Path(sys.executable).with_name("uv"))
 RELEASES = (
-    *("1.13.1", "2.0.1", "2.4.1", "2.5.1", "2.6.0", "2.7.1", "2.8.0", "2.9.1", "2.10.0"),
+    *("2.0.1", "2.4.1", "2.5.1", "2.6.0", "2.7.1", "2.8.0", "2.9.1", "2.10.0"),
     *("2.11.0", "2.12.1", "2.13.0", "2.14.1", "2.15.0"),
 )
 ROWS = (
+    "1.13.1:3.10",
     *(f"{release}:3.11" for release in RELEASES),
     *("2.8.0:3.9", "2.9.1:3.10", "2.9.1:3.12", "2.9.1:3.13", "2.9.1:3.14"),
 )
@@ -71,17 +72,19 @@ def main() -> int:
     if not shutil.which("c++") or not shutil.which("nm"):
         sys.exit("The NCCL check needs c++ and nm.")
     given = [word for word in sys.argv[1:] if word != "--capture"]
-    rows = [["torch", "Python", *COLUMNS], ["---"] * (2 + len(COLUMNS))]
+    page = ROOT / "docs/support.md"
+    before, old, after = page.read_text().split(_MARK)
+    known = (line.strip("| ").split(" | ") for line in old.splitlines()[2:])
+    results = {f"{cells[0]}:{cells[1]}": cells for cells in known}
     for row in given or ROWS:
         release, python = row.split(":")
         print(f"torch {release} on Python {python}", flush=True)
-        rows.append([release, python, *run_row(release, python, "--capture" in sys.argv)])
+        results[row] = [release, python, *run_row(release, python, "--capture" in sys.argv)]
+    rows = [["torch", "Python", *COLUMNS], ["---"] * (2 + len(COLUMNS))]
+    rows += [results[row] for row in dict.fromkeys((*ROWS, *given)) if row in results]
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     print(table)
-    if not given:
-        page = ROOT / "docs/support.md"
-        before, _, after = page.read_text().split(_MARK)
-        page.write_text(_MARK.join((before, table, after)))
+    page.write_text(_MARK.join((before, table, after)))
     return "fails" in table
 
 

@@ -27,11 +27,17 @@ def dump_of(sample, only_unfinished):
             arrow = "->" if operation.op == "send" else "<-"
             name += f" {members.index(sample.rank)}{arrow}{members.index(operation.peer)}"
         return {
-            **{"record_id": found.id, "pg_id": ids[operation.group], "profiling_name": name},
-            **{"process_group": (operation.group, ""), "is_p2p": operation.is_p2p},
-            **{"collective_seq_id": found.seq, "p2p_seq_id": found.p2p_seq},
-            **{"time_created_ns": int(found.created * 1e9), "retired": found.retired},
-            **{"input_sizes": operation.shapes, "input_dtypes": ["Float"]},
+            "record_id": found.id,
+            "pg_id": ids[operation.group],
+            "profiling_name": name,
+            "process_group": (operation.group, ""),
+            "is_p2p": operation.is_p2p,
+            "collective_seq_id": found.seq,
+            "p2p_seq_id": found.p2p_seq,
+            "time_created_ns": int(found.created * 1e9),
+            "retired": found.retired,
+            "input_sizes": operation.shapes,
+            "input_dtypes": ["Float"],
         }
 
     return {

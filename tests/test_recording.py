@@ -182,11 +182,11 @@ def test_damage_behind_the_checksum_never_raises():
 
 
 def test_format_1_opens_in_every_release(data):
-    """A real run of `demo mismatch`. This file must never be changed."""
+    """A real run of `demo mismatch`, with its paths shortened. This file must never be changed."""
     path = data / "format-1.gputop"
     assert struct.unpack_from("<H", path.read_bytes(), len(records.MAGIC)) == (1,)
     reports = [json.loads(line) for line in tool("replay", path, "--json").stdout.splitlines()]
     statuses = list(dict.fromkeys(report["verdict"]["status"] for report in reports))
-    assert (len(reports), statuses) == (SAMPLES_IN_FORMAT_1, ["starting", "healthy", "hung"])
+    assert (len(reports), statuses) == (30, ["starting", "healthy", "hung"])
     assert (gist(reports[-1]), cited(reports[-1])) == (("hung", "mismatch", [3]), [21, 9])
     assert reports[-1] == once("replay", path)[1]

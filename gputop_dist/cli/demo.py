@@ -3,6 +3,7 @@
 import argparse
 import importlib.util
 import os
+import signal
 import socket
 import sys
 import tempfile
@@ -25,6 +26,8 @@ _HEALTHY_SECONDS = 20.0
 def run(options: argparse.Namespace) -> int:
     if importlib.util.find_spec("torch") is None:
         raise UserError("the demo needs torch", 'run `pip install ".[demo]"` in the checkout')
+    # Unlike a job under `run`, the demo's must not outlive its terminal.
+    signal.signal(signal.SIGHUP, signal.default_int_handler)
     options.hang_after = options.hang_after or _HANG_AFTER
     with tempfile.TemporaryDirectory() as name, extras_for(options, options.record) as extras:
         # A copy, because a script that is installed in a package does not count as the user's own.

@@ -6,6 +6,9 @@ from gputop_dist.model.snapshot import RankSample
 
 _ENOUGH = 48
 """Retired entries further back than this add nothing to the counters."""
+_COMMONEST_OPS = frozenset(
+    ("all_reduce", "all_gather", "all_gather_into_tensor", "reduce_scatter_tensor", "broadcast")
+)
 _LONGEST_RUN_AHEAD = 200
 _LONGEST_RUN_AHEAD_SECONDS = 10.0
 
@@ -63,14 +66,17 @@ class Ledger:
     def _read_history(self) -> None:
         served: set[tuple[JobGroup, int | None, str]] = set()
         batch: Collective | None = None
-        history = self.history
+        history, by_name, finished = self.history, self._by_name, self.finished
         first_open = next((at for at, e in enumerate(history) if not e.retired), len(history))
         for entry in reversed(history[min(first_open, max(0, len(history) - _ENOUGH)) :]):
             operation = entry.operation
-            group = self.group_of(operation)
+            op = operation.op
+            named = by_name.get(operation.group)
+            group = named[0] if named and len(named) == 1 else self.group_of(operation)
             if group is None:
                 continue
-            op = operation.op
+            if batch is None and group in finished and op in _COMMONEST_OPS:
+                continue
             # The calls of a batch never retire. The entry that closes it speaks for them.
             batched = batch is not None and not entry.retired and _in_batch(entry, batch)
             if not batched:
@@ -107,7 +113,7 @@ class Ledger:
             if group.backend == "nccl"
             and (view.in_flight is False or (view.in_flight is None and never_retires))
         }
-        if idle:
+        if idle and not {g.name for g in idle}.isdisjoint(e.operation.group for e in self.pending):
             if self.pending[-1] is last and self.group_of(last.operation) in idle:
                 self.untracked = last
             self.pending = [
@@ -128,7 +134,8 @@ class Ledger:
     def _infer_finished(self, from_dumps: bool) -> None:
         """A history may hold little but the unfinished entries. What came before has finished."""
         first_pending: dict[JobGroup | None, int] = {}
-        for entry in reversed(self.pending):
+        unknown = from_dumps or len(self.finished) < len(self.issued)
+        for entry in reversed(self.pending) if unknown else ():
             if is_numbered(entry):
                 first_pending[self.group_of(entry.operation)] = entry.seq
         for group, issued in self.issued.items():

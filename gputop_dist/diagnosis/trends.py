@@ -17,6 +17,7 @@ _BUCKETS = 4
 _HORIZON = 10
 _IMMINENT_SECONDS = 25.0
 _LONG_WATCH_SECONDS = 120.0
+_MOST_HOSTS_WITH_GPUS = 128
 
 Holdings = dict[int, tuple[int, int]]
 """By rank: its own memory, and its workers'."""
@@ -79,6 +80,7 @@ class Series:
 class Trends:
     def __init__(self) -> None:
         self._series: dict[tuple[str, object], Series] = {}
+        self._with_gpus: set[str] = set()
 
     def findings(self, scene: Scene) -> Iterator[Finding]:
         by_host: dict[str, list[RankView]] = {}
@@ -88,7 +90,14 @@ class Trends:
         for name, views in by_host.items():
             host = scene.hosts.get(name)
             if host and not host.problem:
-                yield from self._on_host(host, views, f" on {name}" if len(by_host) > 1 else "")
+                where = f" on {name}" if len(by_host) > 1 else ""
+                yield from self._on_host(host, views, where, self._follows_gpus(name))
+
+    def _follows_gpus(self, host: str) -> bool:
+        """Every GPU of a large cluster would cost more than the rest of the diagnosis."""
+        if len(self._with_gpus) < _MOST_HOSTS_WITH_GPUS:
+            self._with_gpus.add(host)
+        return host in self._with_gpus
 
     def _grow(
         self,
@@ -113,7 +122,9 @@ class Trends:
             f"it runs out in about {duration(growth.seconds_left)}",
         )
 
-    def _on_host(self, host: Host, views: list[RankView], where: str) -> Iterator[Finding]:
+    def _on_host(
+        self, host: Host, views: list[RankView], where: str, with_gpus: bool
+    ) -> Iterator[Finding]:
         def holdings() -> Holdings:
             return {v.rank: (v.sample.memory or 0, v.sample.workers_memory or 0) for v in views}
 
@@ -123,7 +134,7 @@ class Trends:
             yield Finding("host_memory", ranks, f"{scope}{where} {found[1]}. {who}".strip())
         if found := self._grow(host, "shm", host.shm_used, host.shm_limit):
             yield Finding("shm", (), f"/dev/shm{where} {found[1]}.")
-        for gpu in host.gpus:
+        for gpu in host.gpus if with_gpus else ():
             if found := self._grow(host, gpu.index, gpu.memory_used, gpu.memory_total):
                 users = [v.rank for v in views if any(u.index == gpu.index for u in v.sample.gpus)]
                 if users:

@@ -1,6 +1,7 @@
 """The one loop: samples a source, diagnoses, records, and takes requests for stacks."""
 
 import contextlib
+import gc
 import queue
 import time
 from collections.abc import Callable, Iterator
@@ -22,6 +23,11 @@ if TYPE_CHECKING:
 _URGENT_INTERVAL = 0.4
 _FIRST_ANSWER_SECONDS = 2.0
 _LONGEST_URGENCY = 8.0
+
+
+def spare_the_collector() -> None:
+    """A large job's sample makes millions of objects, and each full collection stalls the keys."""
+    gc.set_threshold(200_000, 20, 20)
 
 
 @dataclass
@@ -58,6 +64,7 @@ class Monitor:
 
     def views(self) -> Iterator[View]:
         """Until the job ends."""
+        spare_the_collector()
         budget = CpuBudget()
         began = calm_at = time.monotonic()
         shown = False

@@ -78,7 +78,10 @@ class MonitorApp(PlainApp):
 
     def on_key(self, event: events.Key) -> None:
         event.prevent_default()
-        self.controls.press(event.character if event.is_printable else event.key)
+        self.press_key(event.character if event.is_printable else event.key)
+
+    def press_key(self, key: str | None) -> None:
+        self.controls.press(key)
         if self.controls.done:
             self.exit()
         self._draw()

@@ -63,7 +63,7 @@ def debug():
     import pdb
 
     pdb.Pdb(stdin=open(os.pipe()[0]), stdout=sys.stdout).set_trace()  # noqa: SIM115
-    return None  # debugger
+    return  # debugger
 
 
 def stop():

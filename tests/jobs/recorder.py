@@ -41,6 +41,14 @@ def publish(dump, **more):
     threading.Event().wait()
 
 
+def settled_gloo_dump():
+    """gloo's thread retires an entry a moment after its call has returned."""
+    while True:
+        dump = pickle.loads(c10d._dump_fr_trace())
+        if all(entry["retired"] for entry in dump["entries"]):
+            return dump
+
+
 def gloo():
     dist.init_process_group("gloo")
     rank = dist.get_rank()
@@ -51,7 +59,7 @@ def gloo():
     (dist.send if rank == 0 else dist.recv)(torch.ones(1), 1 - rank)
     dist.barrier()
     if rank == 0:
-        publish(pickle.loads(c10d._dump_fr_trace()) if hasattr(c10d, "_dump_fr_trace") else None)
+        publish(settled_gloo_dump() if hasattr(c10d, "_dump_fr_trace") else None)
     threading.Event().wait()
 
 

@@ -7,8 +7,17 @@ NOT_SUPPORTED, LOST, BLOCKS = -3, -15, -1000
 GIB = 1 << 30
 _SOURCE = Path(__file__).parent.parent / "native" / "nvml.c"
 _USUAL = {
-    **{"used": 18 * GIB, "total": 24 * GIB, "utilization": 97, "power": 281_000, "limit": 350_000},
-    **{"temperature": 64, "reasons": 0, "ecc": 0, "width": 16, "max_width": 16, "p2p": 0},
+    "used": 18 * GIB,
+    "total": 24 * GIB,
+    "utilization": 97,
+    "power": 281_000,
+    "limit": 350_000,
+    "temperature": 64,
+    "reasons": 0,
+    "ecc": 0,
+    "width": 16,
+    "max_width": 16,
+    "p2p": 0,
 }
 
 
@@ -24,7 +33,7 @@ class FakeGpus:
         self.variables = {"LD_LIBRARY_PATH": str(library_folder), "TEST_NVML": str(state_file)}
 
     def set(self, *devices, **shared):
-        """Each device is a dict of figures. A negative one is that NVML error; `pids` has memory."""
+        """Each device is a dict of figures, where a negative one is that NVML error."""
         lines = [f"0 count {len(devices)}"]
         for index, device in enumerate(devices):
             figures = _USUAL | shared | device

@@ -3,6 +3,7 @@
 import bisect
 import lzma
 import os
+import re
 
 import msgspec
 
@@ -24,6 +25,8 @@ class Image(msgspec.Struct):
         self.pieces.sort()
 
     def read(self, address, size):
+        if size == 0:
+            return b""
         at = bisect.bisect_right(self.pieces, address, key=lambda piece: piece[0]) - 1
         start, data = self.pieces[max(0, at)]
         if not 0 <= address - start <= len(data) - size or size < 0:
@@ -51,9 +54,9 @@ class _Noting(ProcessMemory):
 
 
 def _without_prefix(data):
-    """Blanks out where the environment was installed, keeping the length."""
-    prefix, found, rest = data.partition(b"/lib/python3")
-    return b"/" * len(prefix) + found + rest if found and prefix.startswith(b"/") else data
+    """Blanks out where the environment and the job were, keeping the length."""
+    prefix = re.match(rb"/[ -~]*?(?=/lib/python3|/recorder\.py)", data)
+    return b"/" * prefix.end() + data[prefix.end() :] if prefix else data
 
 
 def capture(pid, entries, folder, name):

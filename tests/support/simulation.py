@@ -145,7 +145,8 @@ class Simulation:
             completed = timeline.finish_of(rank, at) + self._lag
             entries.append(
                 Collective(
-                    len(entries), operation, seqs[step.group], transfers[step.group] * (not on_gloo),
+                    len(entries), operation, seqs[step.group],
+                    transfers[step.group] * (not on_gloo),
                     timeline.created[rank][at], is_retired,
                     completed if is_retired and not on_gloo else None,
                 )

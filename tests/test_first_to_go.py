@@ -1,0 +1,66 @@
+"""Orders of death that real jobs give only now and then."""
+
+import subprocess
+import sys
+
+import pytest
+
+from gputop_dist.diagnosis.detector import Detector
+from gputop_dist.model.snapshot import Exit, Job, RankSample, Snapshot
+from gputop_dist.probes.last_words import exception_in
+
+LOST = "RuntimeError: Connection closed by peer [127.0.0.1]:1"
+TIMEOUT = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)"
+
+
+@pytest.mark.parametrize(
+    ("exits", "world_size", "kind", "named"),
+    [
+        ([Exit(1.0, 1, LOST), Exit(1.1, -15, "ValueError: x"), Exit(1.2, -15)], 3, "died", (1,)),
+        ([Exit(1.0, 1, LOST), Exit(1.2, 0)], 2, "died", (1,)),
+        ([Exit(1.0, -15), Exit(1.1, -15, alone=False)], 2, "died", (0,)),
+        ([Exit(1.0, -15, alone=False), Exit(1.01, -15)], 2, "died", ()),
+        ([Exit(1.0, 1), Exit(1.001, 1)], 2, "died", ()),
+        ([Exit(1.0, 0), Exit(1.0, 0), Exit(2.0, 1, "OSError: disk full")], 3, "died", (2,)),
+        ([Exit(1.0, 1)], 2, "died", ()),
+        ([Exit(1.0, 1, LOST)], 2, "died", ()),
+        ([Exit(1.0, -9)], 2, "died", (0,)),
+        ([Exit(1.0, -6, TIMEOUT), Exit(1.1, -15)], 2, "timeout", ()),
+    ],
+)
+def test_who_is_named(exits, world_size, kind, named):
+    ranks = tuple(RankSample(rank, "a", 0.5, exit=exit) for rank, exit in enumerate(exits))
+    snapshot = Snapshot(3.0, Job(1, "torchrun", world_size=world_size), ranks)
+    assert Detector().assess(snapshot).verdict.identity == ("failed", kind, named)
+
+
+def test_an_exception_belongs_only_to_the_process_that_raised_it():
+    trace = 'Traceback (most recent call last):\n  File "a.py", line 1\nValueError: x\n'
+    marked = "".join(f"[rank1]: {line}\n" for line in trace.splitlines())
+    spawned = f"-- Process 1 terminated with the following error:\n{trace}"
+    for log in (marked, spawned):
+        assert [exception_in(log, n, n, True) for n in (0, 1)] == [None, "ValueError: x"]
+
+
+def test_a_reused_pid_is_another_process(namespaces):
+    script = """if True:
+        import subprocess
+        from gputop_dist.probes import procfs
+        from gputop_dist.probes.process import Process
+
+        def start():
+            with open("/proc/sys/kernel/ns_last_pid", "w") as file:
+                file.write("99")
+            return subprocess.Popen(["sleep", "1000"])
+
+        child = start()
+        handle = Process.open(child.pid)
+        assert handle.is_alive()
+        while procfs.stat(100).start_ticks == handle.start_ticks:
+            child.kill()
+            child.wait()
+            child = start()
+        assert child.pid == handle.pid and not handle.is_alive()
+    """
+    unshare = ["unshare", "--pid", "--fork", "--mount-proc"]
+    subprocess.run([*unshare, sys.executable, "-c", script], check=True)
