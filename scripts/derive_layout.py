@@ -38,6 +38,7 @@ def derive(package: Path) -> layouts.RingLayout:
         Path(folder, "layout.cpp").write_text(_PROGRAM)
         options = ["-std=c++20", "-w", "-fno-access-control", "-DUSE_DISTRIBUTED"]
         options += [f"-I{package}/include", f"-L{package}/lib", f"-Wl,-rpath,{package}/lib"]
+        options.append(f"-I{package}/include/torch/csrc/api/include")
         command = ["c++", *options, "layout.cpp", "-lc10", "-ltorch_cpu", "-o", "layout"]
         subprocess.run(command, cwd=folder, check=True)
         size, cow, epoch, *offsets, entries = map(

@@ -24,6 +24,12 @@ TIMEOUT = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)"
         ([Exit(1.0, 0), Exit(1.0, 0), Exit(2.0, 1, "OSError: disk full")], 3, "died", (2,)),
         ([Exit(1.0, 1)], 2, "died", ()),
         ([Exit(1.0, 1, LOST)], 2, "died", ()),
+        (
+            [Exit(1.0, -6, "op.preamble.length <= op.nbytes. 2668 vs 4"), Exit(1.1, -15)],
+            2,
+            "died",
+            (),
+        ),
         ([Exit(1.0, -9)], 2, "died", (0,)),
         ([Exit(1.0, -6, TIMEOUT), Exit(1.1, -15)], 2, "timeout", ()),
     ],

@@ -1,12 +1,11 @@
-"""How a job ended, and which rank was the first to go."""
+"""The verdict on a job in which ranks have ended."""
 
-import re
 import signal
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gputop_dist.diagnosis.bystanders import Death, first_to_go
 from gputop_dist.diagnosis.fault import at
 from gputop_dist.diagnosis.scene import RankView, Scene
 from gputop_dist.model.code import site_of
@@ -14,18 +13,6 @@ from gputop_dist.model.snapshot import Exit
 from gputop_dist.model.verdict import Verdict
 from gputop_dist.model.wording import duration, ending, named, sentence, size
 
-_LOST_PEER = re.compile(
-    r"Connection (closed|reset) by (remote )?peer|Broken pipe|ncclRemoteError|remote process exited"
-    r"|Failed to recv|Connection was likely closed|Socket (closed|unexpectedly closed)|Read error",
-    re.IGNORECASE,
-)
-_TIMED_OUT = re.compile(
-    r"Timed out (waiting|after)|collective operation timeout|wait timeout|Socket Timeout"
-    r"|failed to pass monitoredBarrier|RendezvousTimeout|client socket has timed out"
-)
-_FROM_OUTSIDE = (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP, -signal.SIGQUIT)
-_TIE_SECONDS = 0.02
-_AFTERMATH_SECONDS = 5.0
 _STEPS = {
     -signal.SIGKILL: "Nothing in the job sends SIGKILL: check the scheduler's limits and `dmesg`.",
     -signal.SIGSEGV: "Rerun with PYTHONFAULTHANDLER=1 to get the line of the crash.",
@@ -33,28 +20,6 @@ _STEPS = {
     0: "Give every rank the same number of steps, and meet at a barrier before exit.",
 }
 _OOM_STEP = "Use less host memory (fewer loader workers, no growing lists), or raise the limit."
-
-
-class Death(NamedTuple):
-    view: RankView
-    exit: Exit
-
-    @property
-    def lost_a_peer(self) -> bool:
-        text = self.exit.exception or ""
-        return bool(_LOST_PEER.search(text)) and not _TIMED_OUT.search(text)
-
-    @property
-    def is_unexplained(self) -> bool:
-        codes = (1, None, -signal.SIGABRT, -signal.SIGTERM)
-        return self.exit.code in codes and not self.exit.exception and not self.exit.oom_killed
-
-    @property
-    def is_bystander(self) -> bool:
-        text = self.exit.exception
-        if text and "KeyboardInterrupt" not in text:
-            return self.lost_a_peer
-        return bool(text) or self.exit.code in _FROM_OUTSIDE
 
 
 def ending_of(scene: Scene, last_wait: Verdict | None, last_wait_at: float) -> Verdict | None:
@@ -77,6 +42,8 @@ def ending_of(scene: Scene, last_wait: Verdict | None, last_wait_at: float) -> V
     own = [death for death in bad if not death.is_bystander]
     if own and _timed_out(own[0], last_wait, last_wait_at):
         return _timeout(own[0], last_wait)
+    if own and own[0].says_wrong_size:
+        return _wrong_size(own[0], last_wait)
     verdict = _died(deaths, bad, own, scene)
     if last_wait is not None and last_wait.status == "hung":
         hang = f"The job was hung before that. {last_wait.summary}"
@@ -86,7 +53,7 @@ def ending_of(scene: Scene, last_wait: Verdict | None, last_wait_at: float) -> V
 
 def _timed_out(first: Death, last_wait: Verdict | None, last_wait_at: float) -> bool:
     if first.exit.exception:
-        return bool(_TIMED_OUT.search(first.exit.exception))
+        return first.says_timed_out
     if last_wait is None or last_wait.timeout_in is None:
         return False
     due = first.exit.time >= last_wait_at + last_wait.timeout_in
@@ -112,34 +79,20 @@ def _timeout(first: Death, hang: Verdict | None) -> Verdict:
     )
 
 
-def _first_to_go(deaths: list[Death], bad: list[Death], own: list[Death]) -> list[Death]:
-    """Several if it cannot be told which, and none if all were ended from outside."""
-    first = bad[0].exit
-    clean = [
-        death
-        for death in deaths
-        if death.exit.code == 0 and abs(first.time - death.exit.time) < _AFTERMATH_SECONDS
-    ]
-    if not own:
-        if any(death.lost_a_peer for death in bad):
-            silent = [death for death in bad if not death.exit.exception]
-            left = [death for death in deaths if death.exit.code == 0]
-            return left or (silent if len(silent) == 1 and silent[0] is bad[0] else [])
-        return bad[:1] if first.alone and not first.exception else []
-    unexplained = all(death.is_unexplained for death in own)
-    if unexplained and clean and clean[0].exit.time <= first.time:
-        # Either they failed because it left, or it was done and they failed by themselves.
-        return clean if len(bad) > len(clean) else own[:1] if len(clean) > 1 else clean + own
-    if bad[0] is not own[0] and first.alone and not first.exception and unexplained:
-        return bad[:1]
-    if killed := [death for death in own if death.exit.oom_killed]:
-        return killed[:1]
-    return [
-        death
-        for death in own
-        if death.exit.time - own[0].exit.time < _TIE_SECONDS
-        and (death.exit.code == own[0].exit.code)
-    ]
+def _wrong_size(first: Death, wait: Verdict | None) -> Verdict:
+    """gloo aborts the rank that receives too much, which need not be the one that is wrong."""
+    seen = wait if wait and wait.sides else None
+    summary = f"Rank {first.view.rank} ended because the ranks' tensors or calls did not match."
+    return Verdict(
+        "failed",
+        f"{summary} {seen.summary if seen else 'It is only the one that noticed.'}",
+        "died",
+        seen.ranks if seen else (),
+        first.exit.time,
+        sites=seen.sites if seen else (),
+        evidence=tuple(filter(None, [first.exit.exception])),
+        next_steps=("Rerun with TORCH_DISTRIBUTED_DEBUG=DETAIL, which prints each rank's shapes.",),
+    )
 
 
 def _without_a_first(bad: list[Death], scene: Scene) -> Verdict:
@@ -158,7 +111,7 @@ def _without_a_first(bad: list[Death], scene: Scene) -> Verdict:
 
 
 def _died(deaths: list[Death], bad: list[Death], own: list[Death], scene: Scene) -> Verdict:
-    first = _first_to_go(deaths, bad, own)
+    first = first_to_go(deaths, bad, own)
     # A rank that fails with no word of why may only have lost a peer that we cannot see.
     if not first or (scene.unseen and first[0].is_unexplained):
         return _without_a_first(bad, scene)
