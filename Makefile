@@ -34,6 +34,7 @@ lint: .venv/dev-ready
 	$(BIN)/lint-imports
 
 bench: .venv/tools-ready
+	$(BIN)/python -m compileall -q gputop_dist  # as pip has done for the other tools
 	$(BIN)/python -m scripts.bench.local
 	$(BIN)/python -m scripts.bench.generated
 

@@ -63,9 +63,7 @@ def test_an_unknown_layout_falls_back_to_the_counters_and_says_so(monkeypatch):
 
 def test_a_damaged_library_never_raises(nvml_library, tmp_path):
     whole, rng = (nvml_library / "libnvidia-ml.so.1").read_bytes(), random.Random(6)
-    # The search looks only where it sees torch's namespace.
-    whole = whole.replace(b"nvmlShutdown", b"_ZN4c10d2abE")
-    name, outcomes = b"_ZN4c10d2abE", set()
+    name, outcomes = b"index_of", set()
     for round_number in range(600):
         head, middle, tail = whole[:64], whole[64:-4096], whole[-4096:]
         parts = (

@@ -16,5 +16,6 @@ def run(options: argparse.Namespace) -> int:
     with contextlib.closing(source), extras_for(options, options.record) as extras:
         monitor = monitor_of(source, options, extras)
         if wants_screen(options):
+            monitor.start_early()
             return exit_status(show(monitor, options)[0])
         return exit_status(print_views(monitor.views(), options))

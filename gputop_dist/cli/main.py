@@ -1,5 +1,6 @@
 """The entry point. It imports only the command that was asked for, as start-up time counts."""
 
+import gc
 import importlib
 import io
 import os
@@ -11,10 +12,13 @@ from typing import NoReturn
 from gputop_dist.cli.arguments import parse
 from gputop_dist.errors import UserError
 
+COLLECTOR_THRESHOLDS = 50_000, 20, 100
 _ERROR, _INTERRUPTED = 1, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    # Collections cost time during start-up, and stall the keys of a large job's screen.
+    gc.set_threshold(*COLLECTOR_THRESHOLDS)
     options = parse(sys.argv[1:] if arguments is None else arguments)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

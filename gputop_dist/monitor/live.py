@@ -1,8 +1,8 @@
 """The one loop: samples a source, diagnoses, records, and takes requests for stacks."""
 
 import contextlib
-import gc
 import queue
+import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from gputop_dist.model.snapshot import Unavailable
 from gputop_dist.model.view import View
 from gputop_dist.monitor.budget import CpuBudget
 from gputop_dist.monitor.history import History
+from gputop_dist.sources.errand import Errand
 from gputop_dist.sources.source import Source
 
 if TYPE_CHECKING:
@@ -23,11 +24,6 @@ if TYPE_CHECKING:
 _URGENT_INTERVAL = 0.4
 _FIRST_ANSWER_SECONDS = 2.0
 _LONGEST_URGENCY = 8.0
-
-
-def spare_the_collector() -> None:
-    """A large job's sample makes millions of objects, and each full collection stalls the keys."""
-    gc.set_threshold(200_000, 20, 20)
 
 
 @dataclass
@@ -48,6 +44,13 @@ class Monitor:
         self._wakings: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._stopped = False
         self._requested = False
+        self._early: Errand | None = None
+        self._ready: list[View] = []
+
+    def start_early(self) -> None:
+        """Take the first sample now, while the screen is being loaded."""
+        self._early = Errand("first sample")
+        self._early.start(lambda: self._ready.append(self._next_view()))
 
     def request_stacks(self, native: bool = False) -> None:
         self._source.request_stacks(native)
@@ -64,15 +67,17 @@ class Monitor:
 
     def views(self) -> Iterator[View]:
         """Until the job ends."""
-        spare_the_collector()
         budget = CpuBudget()
         began = calm_at = time.monotonic()
         shown = False
+        if self._early:
+            self._early.wait(threading.TIMEOUT_MAX)
+            self._early.close()
         while not self._stopped:
             started = time.monotonic()
             while not self._wakings.empty():
                 self._wakings.get()
-            view = self._next_view()
+            view = self._ready.pop() if self._ready else self._next_view()
             urgent = view.assessment.urgent
             # An old hang that needs one more look is worth a short wait, to be the first answer.
             if shown or not urgent or started - began > _FIRST_ANSWER_SECONDS:

@@ -26,12 +26,13 @@ class EffortMeter:
         self._measured_at: float | None = None
         self._stat: procfs.Stat | None = None
         self._threads: dict[int, _Totals] = {}
+        self._at_first: dict[int, _Totals] = {}
         self._children: dict[int, _Totals] = {}
 
     def follow(self, tids: Collection[int]) -> None:
-        """Start counting these threads from now."""
-        for tid in tids:
-            if tid not in self._threads and (totals := self._thread_totals(tid)):
+        """Start counting these threads, from the first measure if that was the last one."""
+        for tid in set(tids).difference(self._threads):
+            if totals := self._at_first.get(tid) or self._thread_totals(tid):
                 self._threads[tid] = totals
 
     def measure(self, stat: procfs.Stat, children: Collection[int]) -> Usage:
@@ -43,6 +44,9 @@ class EffortMeter:
             pid: _Totals(found.cpu_seconds + found.reaped_cpu_seconds, threads.io_bytes(pid))
             for pid, found in stats.items()
         }
+        # Which threads are Python's is known only once a stack has been taken.
+        everyone = procfs.thread_ids(self._pid) if self._measured_at is None else ()
+        self._at_first = {tid: totals for tid in everyone if (totals := self._thread_totals(tid))}
         effort = cpu_percent = None
         if self._measured_at is not None and self._stat and now > self._measured_at:
             seconds = now - self._measured_at

@@ -5,6 +5,10 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
+_TURN_SECONDS = 0.05
+
+Task = tuple["Errand", Callable[[], None]]
+
 
 class Errand:
     """A thread that runs one task at a time. While a task is stuck, later ones are declined."""
@@ -47,13 +51,24 @@ class Errand:
                 self._idle.set()
 
 
-def run_all(tasks: Iterable[tuple[Errand, Callable[[], None]]], seconds: float) -> None:
-    """Start the tasks, and wait for them until one deadline. A stuck one is not waited for."""
-    deadline = time.monotonic() + seconds
+def start_all(tasks: Iterable[Task], turn_seconds: float = 0.0) -> list[Errand]:
+    """Each gets `turn_seconds` to itself: threads that fight for the interpreter cost double."""
     started = []
     for errand, task in tasks:
         if not errand.busy:
             errand.start(task)
             started.append(errand)
-    for errand in started:
+            if turn_seconds and not errand.wait(turn_seconds):
+                turn_seconds /= 2
+    return started
+
+
+def wait_all(errands: Iterable[Errand], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    for errand in errands:
         errand.wait(deadline - time.monotonic())
+
+
+def run_all(tasks: Iterable[Task], seconds: float) -> None:
+    """Within about `seconds`. One that was stuck already is not waited for again."""
+    wait_all(start_all(tasks, _TURN_SECONDS), seconds)

@@ -1,6 +1,7 @@
 """Scale, on generated jobs: the monitor's side of many nodes, and memory over a long run."""
 
 import asyncio
+import gc
 import multiprocessing
 import sys
 import time
@@ -9,11 +10,11 @@ from collections.abc import Callable, Iterator
 import psutil
 from msgspec.structs import replace
 
+from gputop_dist.cli.main import COLLECTOR_THRESHOLDS
 from gputop_dist.model.hardware import Gpu, GpuUse
 from gputop_dist.model.snapshot import Snapshot
 from gputop_dist.model.view import View
 from gputop_dist.monitor.history import History
-from gputop_dist.monitor.live import spare_the_collector
 from gputop_dist.sources.remote import protocol
 from gputop_dist.sources.remote.agent import Sampler
 from gputop_dist.sources.remote.merge import Part, merge
@@ -90,7 +91,7 @@ async def slowest_key(view: View) -> tuple[float, str]:
 
 
 def at_scale(size: int, samples: list[tuple[float, list[bytes]]]) -> None:
-    spare_the_collector()
+    gc.set_threshold(*COLLECTOR_THRESHOLDS)
     pool, history = Pool(), History(None)
     decoders = [Decoder(pool, 0.0, f"node{at}") for at in range(size // _RANKS_A_NODE)]
     costs = []
@@ -123,6 +124,7 @@ def at_scale(size: int, samples: list[tuple[float, list[bytes]]]) -> None:
 def long_run(samples: int = 100_000) -> None:
     """Two ranks that make two collectives in each sample, for ever."""
     first = Simulation(parallel_job("gloo", 2)).snapshot(START + 0.2)
+    gc.set_threshold(*COLLECTOR_THRESHOLDS)
     history, ranks, sizes = History(None), first.ranks, []
     for count in range(1, samples + 1):
         now, moved = first.time + count, []

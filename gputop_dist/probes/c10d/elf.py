@@ -51,12 +51,10 @@ def _chunks(fd: int, start: int, size: int, overlap: int) -> Iterator[tuple[int,
 def _find_names(fd: int, start: int, size: int, names: Collection[bytes]) -> dict[int, bytes]:
     found: dict[int, bytes] = {}
     for offset, chunk in _chunks(fd, start, size, _LONGEST_NAME):
-        # One fast search rules out most chunks for all names at once.
-        if b"N4c10d" in chunk:
-            for name in names:
-                at = chunk.find(name + b"\0")
-                if at >= 0:
-                    found[offset + at] = name
+        for name in set(names).difference(found.values()):
+            at = chunk.find(name + b"\0")
+            if at >= 0:
+                found[offset + at] = name
         if len(set(found.values())) == len(names):
             break
     return found

@@ -60,6 +60,7 @@ class Ring:
         self._epoch = 0
         self._count = 0
         self._complete_at = -1
+        self._looks = 0
         self._entries: dict[int, Collective] = {}
         self._group_ids: dict[str, int] = {}
         self.history: tuple[Collective, ...] = ()
@@ -76,10 +77,14 @@ class Ring:
         if epoch != self._epoch or before.total < self._count:
             self._epoch, self._count, self._complete_at = epoch, 0, -1
             self._entries, self.history = {}, ()
-        filling_in = self._complete_at != before.total and self._count in (0, before.total)
+        # The first look is shallow, to be quick. The second, and any at a standstill, are deep.
+        self._looks += 1
+        deep = self._complete_at != before.total and (
+            self._looks == 2 or self._count == before.total
+        )
         decoder = decoder_for(layout)
         found: list[tuple[int, int, Collective]] = []
-        for record, address, slot in self._slots_to_read(before, layout, filling_in):
+        for record, address, slot in self._slots_to_read(before, layout, deep):
             try:
                 entry = decoder.decode(slot, address, self._first_id + record)
             except BadRead:
@@ -90,7 +95,7 @@ class Ring:
         # The writer fills a slot before it counts it, so the oldest slot is suspect too.
         self._keep([item for item in found if item[0] > after.total - after.most], after)
         self._count = before.total
-        if filling_in:
+        if deep:
             self._complete_at = before.total
 
     def in_flight(self) -> dict[str, bool]:
@@ -125,12 +130,13 @@ class Ring:
         raise UnknownLayout
 
     def _slots_to_read(
-        self, header: Header, layout: RingLayout, filling_in: bool
+        self, header: Header, layout: RingLayout, deep: bool
     ) -> Iterator[tuple[int, int, bytes]]:
         """Record ids, addresses and bytes of the slots that are new to us or have retired."""
         filled = min(header.total, (header.end - header.begin) // layout.size)
-        depth = HISTORY_DEPTH if filling_in else _NEW_ENTRIES_PER_LOOK
-        reach = _SCANNED_SLOTS if filling_in else min(depth, header.total - self._count)
+        depth = HISTORY_DEPTH if deep else _NEW_ENTRIES_PER_LOOK
+        scanning = deep or not self._count
+        reach = _SCANNED_SLOTS if scanning else min(depth, header.total - self._count)
         open_records = (e.id - self._first_id for e in self.history if not e.retired)
         oldest_open = next((r for r in open_records if r >= header.total - filled), header.total)
         reach = min(filled, _SCANNED_SLOTS, max(reach, header.total - oldest_open))
@@ -147,7 +153,7 @@ class Ring:
                 if known is not None:
                     wanted = retired and not known.retired
                 else:
-                    wanted = record >= header.total - depth or (filling_in and not retired)
+                    wanted = record >= header.total - depth or (scanning and not retired)
                 if wanted and _QWORD.unpack_from(block, at)[0] == record:
                     yield record, start + at, block[at : at + layout.size]
                 record += 1

@@ -12,7 +12,7 @@ from gputop_dist.probes import launchers
 from gputop_dist.probes.exits import ExitWatcher
 from gputop_dist.probes.nvml import Nvml
 from gputop_dist.probes.stacks import StackFollower
-from gputop_dist.sources.errand import Errand, run_all
+from gputop_dist.sources.errand import Errand, Task, run_all, start_all, wait_all
 from gputop_dist.sources.local.discovery import Processes, Target
 from gputop_dist.sources.local.gaps import gaps
 from gputop_dist.sources.local.host import HostProbe
@@ -25,7 +25,7 @@ _PATIENT_DEADLINE = 4.0
 _FIRST_MEASURE_SECONDS = 0.1
 _NVML_PATIENCE = 1.5
 _DEATH_SETTLES_SECONDS = 1.0
-_ROTATION_SECONDS = 5.0
+_ROTATION_SECONDS = 6.0
 _FOCUS_SECONDS = 1.5
 _ROSTER_SECONDS = 30.0
 
@@ -61,17 +61,21 @@ class LocalJob:
         # A death is reported before the ranks of a restart take the dead ones' places.
         if not self._note_deaths():
             self._update_roster(deadline)
-        self._on_ranks(lambda probe: probe.read_collectives(), deadline)
+        self._on_ranks(RankProbe.read_collectives, deadline)
         if first:
             self._on_ranks(self._read_resources, deadline)
-        took_stacks = self._take_stacks(requested, first, deadline)
+        measured_at = time.monotonic()
+        taking_stacks = start_all(self._stack_tasks(requested, first))
         if first:
-            self._on_ranks(RankProbe.follow_threads, deadline)
-            time.sleep(_FIRST_MEASURE_SECONDS)
+            # The deep read of each ring goes on while py-spy runs.
+            self._on_ranks(RankProbe.read_collectives, deadline)
             self._host.nvml.answered.wait(_NVML_PATIENCE)
-        if took_stacks:
+        wait_all(taking_stacks, deadline)
+        if first:
+            time.sleep(max(0.0, measured_at + _FIRST_MEASURE_SECONDS - time.monotonic()))
+        if taking_stacks:
             # A stack is evidence only if the rank stood still both before and after it was taken.
-            self._on_ranks(lambda probe: probe.read_collectives(), deadline)
+            self._on_ranks(RankProbe.read_collectives, deadline)
         self._on_ranks(self._read_resources, deadline)
         self._note_deaths()
         if self._exits.exit_of(self._root):
@@ -152,7 +156,7 @@ class LocalJob:
         expected = (claim.local_world_size if claim else None) or self._world_size()
         return len(self._probes) >= (expected or 0)
 
-    def _take_stacks(self, requested: str | None, first: bool, deadline: float) -> bool:
+    def _stack_tasks(self, requested: str | None, first: bool) -> list[Task]:
         now = time.time()
         ready = [
             probe
@@ -170,7 +174,7 @@ class LocalJob:
         elif ready and now - self._rotated_at > _ROTATION_SECONDS:
             self._rotated_at = now
             due = [min(ready, key=lambda probe: probe.stacks.own.tried_at)]
-        tasks = []
+        tasks: list[Task] = []
         for probe in due:
             workers = None
             growing = probe in suspects and (probe.sample.workers_memory or 0) > 0
@@ -178,11 +182,12 @@ class LocalJob:
                 children = self._processes.all(self._workers(probe))
                 workers = [child for child in children if child.is_python]
             stalled = now - probe.sample.still_since > 1 or not probe.sample.dated
+            if first and not (stalled or requested):
+                continue  # The first screen of a job that moves need not wait for its stacks.
             twice = bool(requested) or (first and stalled)
             take = partial(probe.stacks.take, workers, twice, requested == "native")
             tasks.append((probe.stacks.errand, take))
-        run_all(tasks, deadline)
-        return bool(tasks)
+        return tasks
 
     def _note_deaths(self) -> bool:
         live = self._live()

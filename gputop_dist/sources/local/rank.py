@@ -77,7 +77,7 @@ class RankProbe:
         stat = process.stat()
         if stat is None or stat.exiting:
             return
-        self.follow_threads()
+        self._follow_threads()
         usage = self._meter.measure(stat, workers)
         stacks = self.stacks.current()
         sight = self.sample.sight
@@ -101,7 +101,7 @@ class RankProbe:
             stacks=stacks,
         )
 
-    def follow_threads(self) -> None:
+    def _follow_threads(self) -> None:
         stack = self.stacks.own.stack
         if stack is None:
             return
