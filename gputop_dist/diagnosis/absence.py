@@ -14,11 +14,7 @@ from gputop_dist.model.wording import duration, named, sentence
 _GLIMPSE_SECONDS = 1.2
 _LONGEST_WAIT_FOR_STACK = 5.0
 _UNMOVED_SECONDS = 5.0
-_NO_FILE = Cause(
-    "no dump",
-    "missing from the dumps",
-    "A rank writes no dump if it is dead, frozen or on another file system: check its host.",
-)
+_NO_FILE_STEP = "A rank writes no dump if it is dead, frozen or on another disk: check its host."
 _NOT_IN_DUMP = Cause(
     "idle",
     "held up outside NCCL",
@@ -58,7 +54,7 @@ def missing_dumps(meetings: Sequence[Meeting], scene: Scene, blocks: dict[int, B
         ranks=ranks,
         sites=(meetings[0].block.site,),
         evidence=first_few(sentence(_waiting(meeting)) for meeting in meetings),
-        next_steps=(_NO_FILE.next_step,),
+        next_steps=(_NO_FILE_STEP,),
     )
 
 

@@ -8,10 +8,11 @@ from gputop_dist.diagnosis.hardware import hardware_evidence
 from gputop_dist.diagnosis.ledger import is_numbered
 from gputop_dist.diagnosis.meetings import Meeting
 from gputop_dist.diagnosis.scene import Scene
-from gputop_dist.model.wording import named, sentence
+from gputop_dist.model.wording import named
 
 # A member can finish these before every other member has begun them.
 _ONE_WAY_OPS = frozenset(("broadcast", "reduce", "gather", "scatter"))
+ALL_NODES_STEP = "To see every node, use `gputop-dist attach --hosts HOSTS` or `--slurm JOBID`."
 _NETWORK_STEP = (
     "Check the links between these ranks, and that NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME "
     "names an interface that they share."
@@ -55,7 +56,7 @@ def out_of_sight(meetings: Sequence[Meeting], scene: Scene, blocks: dict[int, Bl
     who = named(hidden, "is", "are") if hidden else "some members are"
     unread = [scene.ranks[rank].sample.host for rank in hidden if rank in scene.ranks]
     problems = [f"{h.name} {h.problem}" for h in scene.hosts.values() if h.problem]
-    step = "To see every node, use `gputop-dist attach --hosts HOSTS` or `--slurm JOBID`."
+    step = ALL_NODES_STEP
     if unread or problems:
         step = "Check what keeps those ranks from being read: a host that is down hangs the job."
     if scene.snapshot.from_dumps:
@@ -86,7 +87,7 @@ def _device(ranks: Sequence[int], finished: Sequence[int], block: Block, scene: 
         patience=Patience.STALL,
         ranks=tuple(sorted(ranks)),
         sites=(block.site, views[0].location),
-        evidence=(f"{sentence(named(finished))[:-1]} went on past #{block.seq}.", *evidence),
+        evidence=(f"{named(finished).capitalize()} went on past #{block.seq}.", *evidence),
         next_steps=(_DEVICE_STEP, *steps),
     )
 

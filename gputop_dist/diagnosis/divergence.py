@@ -94,15 +94,15 @@ def first_parting(
     if len(sides) != 2:
         return None
     first, second = (numbered_keys(scene.ranks[min(side)], group, seq) for side in sides)
-    shift = find_shift(first, second)
-    if shift is None or shift.seq >= seq:
+    parting = find_shift(first, second)
+    if parting is None or parting >= seq:
         return None
     entries = {}
     for side, keys in zip(sides, (first, second), strict=True):
         for rank in side[:_MOST_CHECKED]:
-            entry = scene.ranks[rank].ledger.entry_at(group, shift.seq)
-            if entry is not None and call_key(entry) != keys[shift.seq]:
+            entry = scene.ranks[rank].ledger.entry_at(group, parting)
+            if entry is not None and call_key(entry) != keys[parting]:
                 return None
             if entry is not None:
                 entries[rank] = entry
-    return shift.seq, entries
+    return parting, entries

@@ -48,7 +48,9 @@ def at(site: Frame | None) -> str:
 def call_text(block: Block) -> str:
     """Like `all_reduce #97 (train.py:12)`, with the group unless it is the default one."""
     group = block.group
-    within = f" of {group.label}" if group and group.name != "0" else ""
+    within = (
+        f" {'in' if block.transfers else 'of'} {group.label}" if group and group.name != "0" else ""
+    )
     return f"{block.name}{within}{at(block.site)}"
 
 

@@ -34,8 +34,6 @@ class JobGroup:
 
     @property
     def label(self) -> str:
-        if self.description == "default_pg" or self.name == "0":
-            return "the default group"
         if self.description in ("", "undefined"):
             return f"group {self.name[:8]}"
         return f"group {self.name[:8]} ({self.description})"

@@ -12,6 +12,7 @@ from gputop_dist.diagnosis.divergence import (
     size_habit,
 )
 from gputop_dist.diagnosis.fault import Fault, Patience, at
+from gputop_dist.diagnosis.groups import JobGroup
 from gputop_dist.diagnosis.meetings import Meeting
 from gputop_dist.diagnosis.patterns import Habit, call_key
 from gputop_dist.diagnosis.scene import Scene
@@ -51,7 +52,7 @@ def mismatch_at(meeting: Meeting, scene: Scene, blocks: dict[int, Block]) -> Fau
     coming = any(rank not in blocks for rank in meeting.targets)
     undecided = coming and judgement.guilty != judge(ranks, habits).guilty
     views = [scene.ranks[rank] for rank in meeting.waiters]
-    label = f"#{first_seq}" + (f" of {group.label}" if group.name != "0" else "")
+    label = _label(group, first_seq)
     evidence = [f"At {label}, {_called(side)}." for side in sides[:4]]
     if parting:
         calls = "; ".join(map(_called, stuck))
@@ -89,7 +90,7 @@ def one_ahead(meeting: Meeting, scene: Scene, blocks: dict[int, Block]) -> Fault
     judgement = judge(ranks, habits)
     if not judgement.guilty and not judgement.contested:
         judgement = Judgement((0,), f"{named(ranks[0], 'is', 'are')} one call ahead")
-    label = f"#{first_seq}" + (f" of {group.label}" if group.name != "0" else "")
+    label = _label(group, first_seq)
     waiting = _side(ranks[0], meeting.entries, scene, blocks)
     summary = _summary(sides, judgement, habits, label, by_size=False)
     if judgement.guilty == (0,):
@@ -99,7 +100,7 @@ def one_ahead(meeting: Meeting, scene: Scene, blocks: dict[int, Block]) -> Fault
         )
     evidence = [
         *(f"At {label}, {_called(side)}." for side in sides),
-        f"{sentence(named(ranks[1]))[:-1]} passed {waiting.op}{at(waiting.site)} as #{last}; "
+        f"{named(ranks[1]).capitalize()} passed {waiting.op}{at(waiting.site)} as #{last}; "
         f"{named(ranks[0], 'waits', 'wait')} there at #{seq}.",
     ]
     views = [scene.ranks[rank] for side in ranks for rank in side]
@@ -180,6 +181,10 @@ def _side(
     operation = entry.operation
     site = operation.site or (None if entry.retired else scene.ranks[first].location)
     return Side(members, operation.op, site, operation.tensors)
+
+
+def _label(group: JobGroup, seq: int) -> str:
+    return f"#{seq}" if group.name == "0" else f"#{seq} of {group.label}"
 
 
 def _called(side: Side) -> str:

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Hashable, Sequence
 from enum import Enum
-from typing import NamedTuple
 
 from gputop_dist.model.collectives import Collective, family
 
@@ -73,14 +72,8 @@ def _rhythm(successors: list[Key], current: Key) -> Habit:
     return Habit.BROKEN if current == rare else Habit.SKIPPED
 
 
-class Shift(NamedTuple):
-    seq: int
-    """Where the two histories part."""
-    first_has_more: bool
-
-
-def find_shift(first: dict[int, Key], second: dict[int, Key]) -> Shift | None:
-    """The earliest point from which one history is the other with a few calls put in front.
+def find_shift(first: dict[int, Key], second: dict[int, Key]) -> int | None:
+    """The earliest number from which one history is the other with a few calls put in front.
 
     Both map sequence numbers to calls. Ranks may rightly call from different lines, so a plain
     difference is not enough.
@@ -94,7 +87,7 @@ def find_shift(first: dict[int, Key], second: dict[int, Key]) -> Shift | None:
         if pair[0] != pair[1] and pair not in seen and seq > end - _LONGEST_LOOKBACK:
             for longer, shorter in ((first, second), (second, first)):
                 if any(_follows(longer, shorter, seq, by) for by in range(1, _LONGEST_SKIP + 1)):
-                    return Shift(seq, longer is first)
+                    return seq
         seen.add(pair)
     return None
 

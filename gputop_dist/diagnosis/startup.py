@@ -64,8 +64,7 @@ def stuck_startup(meetings: Sequence[Meeting], scene: Scene, blocks: dict[int, B
     missing: list[int] = []
     if never_started:
         missing = never_started
-        summary = f"{waiting} for {named(missing, 'which was', 'which were')} never started"
-        summary = summary.replace(" which ", ", which ")
+        summary = f"{waiting}, and {named(missing, 'was', 'were')} never started"
         step = f"The script asks for {scene.world_size} ranks and {launched} were launched."
         step += " Make the two agree."
     elif first.targets:

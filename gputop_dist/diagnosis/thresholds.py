@@ -1,9 +1,11 @@
 """How long a fault has to last before it is shown, and before it is an alarm."""
 
 import itertools
+from collections.abc import Sequence
 
 from gputop_dist.diagnosis.fault import Patience
 from gputop_dist.diagnosis.scene import Scene
+from gputop_dist.model.collectives import Collective
 
 PROVEN_SECONDS = 2.0
 _AT_ONCE_SECONDS = 1.0
@@ -21,6 +23,7 @@ class Thresholds:
         self._pauses = [0.0, 0.0]
         """The two longest that the job has come back from."""
         self._followed: tuple[int, float] | None = None
+        self._read_back_to = float("inf")
 
     def learn(self, scene: Scene) -> None:
         """One rank is enough, as a pause of any rank holds up the others."""
@@ -28,21 +31,28 @@ class Thresholds:
         if view is None:
             return
         sample = view.sample
-        if self._followed is None:
-            pauses = [
-                later.created - earlier.created
-                for earlier, later in itertools.pairwise(sample.history)
-                if later.id == earlier.id + 1
-                and max(earlier.seq, earlier.p2p_seq) > _START_UP_CALLS
-            ]
-        else:
+        pauses = self._pauses_before_us(sample.history)
+        if self._followed is not None:
             rank, pause = self._followed
             ended = rank == view.rank and sample.seen_at - sample.still_since < pause
-            begun = sum(view.ledger.issued.values()) > _START_UP_CALLS
-            pauses = [pause] if ended and begun else []
+            if ended and sum(view.ledger.issued.values()) > _START_UP_CALLS:
+                pauses.append(pause)
         self._followed = view.rank, sample.seen_at - sample.still_since
         normal = (pause for pause in pauses if pause < _LONGEST_NORMAL_PAUSE)
         self._pauses = sorted([*self._pauses, *normal])[-2:]
+
+    def _pauses_before_us(self, history: Sequence[Collective]) -> list[float]:
+        """Older entries can arrive a look later than the newest."""
+        if not history or history[0].created >= self._read_back_to:
+            return []
+        until, self._read_back_to = self._read_back_to, history[0].created
+        return [
+            later.created - earlier.created
+            for earlier, later in itertools.pairwise(history)
+            if later.id == earlier.id + 1
+            and later.created <= until
+            and max(earlier.seq, earlier.p2p_seq) > _START_UP_CALLS
+        ]
 
     @property
     def point(self) -> float:

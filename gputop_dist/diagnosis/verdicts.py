@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gputop_dist.diagnosis.blocking import Block
+from gputop_dist.diagnosis.dead_ends import ALL_NODES_STEP
 from gputop_dist.diagnosis.fault import Fault, Patience
 from gputop_dist.diagnosis.scene import Scene
 from gputop_dist.diagnosis.startup import phase_of
@@ -145,5 +146,5 @@ def _all_is_well(scene: Scene) -> Verdict:
     summary = f"{named(seen, 'is', 'are')} running" if seen else "the ranks have finished"
     hidden = [*scene.unseen, *(view.rank for view in live if view.blind)]
     summary += f"; {named(hidden, 'is', 'are')} out of sight" if hidden else ""
-    steps = ("To see every node, use `gputop-dist attach --hosts HOSTS` or `--slurm JOBID`.",)
+    steps = (ALL_NODES_STEP,)
     return Verdict("healthy", sentence(summary), next_steps=steps if scene.unseen else ())

@@ -45,7 +45,6 @@ class Round(Struct, tag="round"):
 
 class Links(Struct):
     nvlinks_up: int
-    nvlinks: int
     pcie_width: int | None
     pcie_max_width: int | None
 

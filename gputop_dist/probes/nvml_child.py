@@ -101,10 +101,8 @@ class Device:
 
     def links(self) -> dict[str, object]:
         states = (self.get("NvLinkState", link) for link in range(_MOST_NVLINKS))
-        known = [bool(state) for state in states if state is not None]
         return {
-            "nvlinks_up": sum(known),
-            "nvlinks": len(known),
+            "nvlinks_up": sum(map(bool, states)),
             "pcie_width": self.get("CurrPcieLinkWidth"),
             "pcie_max_width": self.get("MaxPcieLinkWidth"),
         }

@@ -26,10 +26,6 @@ class StackFollower:
         self.problem: str | None = None
         self.tried_at = 0.0
 
-    def main_thread_ran(self) -> bool:
-        pid = self.process.pid
-        return threads.runtime(pid, pid) != self._runtimes.get(pid)
-
     def look(self, native: bool = False) -> None:
         self.tried_at = now = time.time()
         if self.stack and self.stack.native == native and self._none_has_run(self.stack):

@@ -66,6 +66,8 @@ def _group_grid(
         if any(g.name == group.name for g in s.groups)
     }
     last = max(issued.values(), default=0)
+    if not last:
+        return []
     cell = max(3, len(str(last)) + (marked is not None)) + 1
     count = max(2, min(24, (width - 18) // cell))
     stuck = (seq for found in entries.values() for seq, e in found.items() if not e.retired)

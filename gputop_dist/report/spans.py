@@ -94,7 +94,7 @@ def bullet(text: str, width: int, style: str = "") -> list[Line]:
 
 def sparkline(values: Sequence[float], top: float, width: int) -> str:
     """The last `width` values. The lowest bar is zero, so that it differs from no data."""
-    steps = len(BARS) - 2
+    steps = len(BARS) - 3  # A full block would run into the row above.
     levels = (min(steps, max(0, round(steps * v / top))) if top > 0 else 0 for v in values[-width:])
     return "".join(BARS[1 + level] for level in levels).rjust(width)
 

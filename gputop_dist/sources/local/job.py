@@ -66,12 +66,12 @@ class LocalJob:
             self._on_ranks(self._read_resources, deadline)
         measured_at = time.monotonic()
         taking_stacks = start_all(self._stack_tasks(requested, first))
-        if first:
+        if first and taking_stacks:
             # The deep read of each ring goes on while py-spy runs.
             self._on_ranks(RankProbe.read_collectives, deadline)
-            self._host.nvml.answered.wait(_NVML_PATIENCE)
         wait_all(taking_stacks, deadline)
         if first:
+            self._host.nvml.answered.wait(_NVML_PATIENCE)
             time.sleep(max(0.0, measured_at + _FIRST_MEASURE_SECONDS - time.monotonic()))
         if taking_stacks:
             # A stack is evidence only if the rank stood still both before and after it was taken.
