@@ -1,13 +1,15 @@
 """Real jobs that end, well or badly."""
 
+import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from gputop_dist.probes.host_memory import HostMemory
 from tests.support.jobs import PYTHON, marked_line, torchrun
-from tests.support.tool import cited, first, first_alarm, gist, watching
+from tests.support.tool import TOOL, cited, first, first_alarm, gist, watching
 
 
 def reports_to_the_end(work, command, hang_after=None):
@@ -116,3 +118,22 @@ def test_a_leak_is_warned_of_in_time_and_the_kill_is_explained(cgroup, work):
     )
     assert gist(died) == ("failed", "died", [1]) and "OOM killer" in died["verdict"]["summary"]
     assert died["ranks"][1]["exit"].items() >= {"code": -9, "oom_killed": True}.items()
+
+
+def test_ranks_that_are_killed_in_the_middle_of_reads(work):
+    job = work.start([PYTHON, "churn.py"])
+    work.hear()
+    command = [TOOL, "attach", job.pid, "--json", "--interval=0.05"]
+    monitor = work.start(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    monitor.stdout.readline()
+    work.tell()
+    output, errors = monitor.communicate()
+    reports = [json.loads(line) for line in output.splitlines()]
+    assert (errors, reports[-1]["job"]["ended"]) == (b"", True)
+    assert "hung" not in {report["verdict"]["status"] for report in reports}
+    ranks = [rank for report in reports for rank in report["ranks"]]
+    assert {rank["rank"] for rank in ranks} == {0, 1}
+    assert {rank["collective"]["op"] for rank in ranks if rank["collective"]} <= {
+        "all_reduce",
+        None,
+    }

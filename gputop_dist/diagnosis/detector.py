@@ -126,6 +126,10 @@ class Detector:
             return True
         if all(view.sample.dated for view in views):
             return True
+        # With stacks alone nothing is ever dated, and progress shows only as activity.
+        by_stacks = (view.activity for view in views if view.sample.sight == "stacks")
+        if any(activity.moved_at > activity.began + _RECENT_SECONDS for activity in by_stacks):
+            return verdict.status != "waiting"
         return not blocks and any(map(is_working, views))
 
 

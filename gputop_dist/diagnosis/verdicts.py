@@ -7,7 +7,7 @@ from gputop_dist.diagnosis.blocking import Block
 from gputop_dist.diagnosis.dead_ends import ALL_NODES_STEP
 from gputop_dist.diagnosis.fault import Fault, Patience
 from gputop_dist.diagnosis.scene import Scene
-from gputop_dist.diagnosis.startup import phase_of
+from gputop_dist.diagnosis.startup import phase_of, stuck_rendezvous
 from gputop_dist.diagnosis.thresholds import Thresholds
 from gputop_dist.model.verdict import Verdict
 from gputop_dist.model.wording import duration, named, sentence
@@ -136,6 +136,8 @@ def _all_is_well(scene: Scene) -> Verdict:
         steps = tuple(sentence(gap.remedy) for gap in gaps[:2])
         return Verdict("unknown", sentence(summary), next_steps=steps)
     if not views:
+        if rendezvous := stuck_rendezvous(scene):
+            return Verdict("starting", f"{rendezvous.summary}.")
         return Verdict("starting", f"{snapshot.job.launcher} has not started a rank yet.")
     young = scene.now - (snapshot.job.started_at or 0.0) < _LONGEST_START_UP
     if young and len(live) == len(views) and not any(view.ledger.last_done for view in views):
