@@ -14,7 +14,7 @@ from gputop_dist.model.verdict import Verdict
 from gputop_dist.model.wording import duration, ending, named, sentence, size
 
 _STEPS = {
-    -signal.SIGKILL: "Nothing in the job sends SIGKILL: check the scheduler's limits and `dmesg`.",
+    -signal.SIGKILL: "Look for who sent it: a scheduler's limit, a launcher, or a line in `dmesg`.",
     -signal.SIGSEGV: "Rerun with PYTHONFAULTHANDLER=1 to get the line of the crash.",
     -signal.SIGBUS: "A bus error usually means that /dev/shm is full: make it larger.",
     0: "Give every rank the same number of steps, and meet at a barrier before exit.",
@@ -128,11 +128,9 @@ def _died(deaths: list[Death], bad: list[Death], own: list[Death], scene: Scene)
     if others:
         evidence.append(sentence(f"{named(others)} ended in the wake of that"))
     step = _OOM_STEP if exit.oom_killed else _STEPS.get(exit.code if exit.code is not None else 1)
-    main, history = view.sample.main_thread, view.ledger.history
-    sites = (
-        site_of(main.frames) if main and main.confirmed else None,
-        history[-1].operation.site if history else None,
-    )
+    # A stack from before its last collective says nothing of where it ended.
+    history = view.ledger.history
+    sites = view.location, history[-1].operation.site if history else None
     return Verdict(
         "failed",
         sentence(summary),

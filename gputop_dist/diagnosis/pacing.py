@@ -23,7 +23,7 @@ _LEAST_GATHERINGS, _LEAST_SECONDS, _LEAST_TIMES_LAST = 30, 5.0, 10
 _STRAGGLERS_PART, _STRAGGLERS_COST = 0.8, 0.2
 _ROTATING_COST = 0.35
 _COMMUNICATION_SHARE = 0.6
-_LEAST_LOOKS = 10
+_LEAST_LOOKS, _LEAST_STACKS = 10, 3
 # A checkpoint or an evaluation is a pause, not a pace.
 _PAUSES_LEFT_OUT = 3
 
@@ -135,7 +135,9 @@ class Pacing:
             f"Rank {rank} keeps arriving last, by {late}, "
             f"which costs the others {cost:.0%} of their time."
         )
-        if sites := Counter(site for _, site in self._sites.get(rank, ())):
+        began = min(gathering.time for gathering in gatherings)
+        sites = Counter(site for taken_at, site in self._sites.get(rank, ()) if taken_at > began)
+        if sites.total() >= _LEAST_STACKS:
             site = sites.most_common(1)[0][0]
             summary += f" It is most often seen at {site.place} in {site.function}."
         return Finding("straggler", (rank,), summary)

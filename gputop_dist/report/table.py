@@ -182,7 +182,7 @@ def _where(view: View, sample: RankSample, status: RankStatus, room: int) -> Lin
     now = view.snapshot.time
     if sample.exit:
         code = sample.exit.code
-        return [("status unknown" if code is None else ending(code).removeprefix("was "), "")]
+        return [("exited" if code is None else _short_ending(code), "")]
     if status.state == "unknown" and now - sample.seen_at > _STALE_SECONDS:
         return [(f"last seen {duration(now - sample.seen_at)} ago", "warn")]
     if status.state == "starting" and status.phase:
@@ -201,3 +201,7 @@ def _where(view: View, sample: RankSample, status: RankStatus, room: int) -> Lin
     if stack and site is status.location and not current and now - stack.taken_at > _STALE_SECONDS:
         line.append((f" ({duration(now - stack.taken_at)} ago)", "dim"))
     return line
+
+
+def _short_ending(code: int) -> str:
+    return f"status {code}" if code >= 0 else ending(code).removeprefix("was killed by ")

@@ -53,6 +53,6 @@ def _shares(view: View) -> list[Line]:
             [("Time spent waiting for later ranks", "head"), ("  the slowest waits least", "dim")]
         )
     for share, rank in sorted(shares)[:_MOST_SHARES]:
-        bar = "█" * round(share * _BAR_WIDTH)
+        bar = "▇" * round(share * _BAR_WIDTH)
         lines.append([(f"  rank {rank:<5}{share:>4.0%} ", ""), (bar, "accent")])
     return lines
