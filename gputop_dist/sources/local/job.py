@@ -182,8 +182,10 @@ class LocalJob:
                 children = self._processes.all(self._workers(probe))
                 workers = [child for child in children if child.is_python]
             stalled = now - probe.sample.still_since > 1 or not probe.sample.dated
-            if first and not (stalled or requested):
-                continue  # The first screen of a job that moves need not wait for its stacks.
+            # The first screen of a job that moves need not wait for its stacks. But only its
+            # stack has the number under which a spawned rank's exception will be printed.
+            if first and not (stalled or requested or self._roster.style == "spawn"):
+                continue
             twice = bool(requested) or (first and stalled)
             take = partial(probe.stacks.take, workers, twice, requested == "native")
             tasks.append((probe.stacks.errand, take))
