@@ -48,6 +48,9 @@ def test_an_absent_rank_is_named_with_its_line_and_its_reason(work, scenario, ma
         ("group_order", 2, "cycle", [0], "reduce"),
         ("chain", 3, "absent", [2], "chain"),
         ("two_faults", 4, "absent", [1, 3], "two_faults"),
+        ("pipeline", 3, "absent", [1], "pipeline"),
+        ("posted", 3, "absent", [0], "posted"),
+        ("promise", 2, "no_progress", [1], "promise"),
         ("new_group", 3, "startup", [2], "new_group"),
     ],
 )

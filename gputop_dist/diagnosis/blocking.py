@@ -114,7 +114,7 @@ class _Finder:
             grip = min(grip, Grip.LOOSE) if group.on_stream else grip
             op = UNNAMED_OP if call.op == "wait" else call.op
             return Block(op, since, grip, site, group, view.ledger.issued[group])
-        if call.op == "wait" and (sample.sight == "stacks" or _has_sent(view)):
+        if _may_await_transfer(view, call):
             return Block("wait", since, min(grip, Grip.LOOSE), site, transfers=(("recv", None),))
         if call.guessed and sample.sight != "stacks":
             return None
@@ -170,8 +170,14 @@ def _joins(main: Thread | None) -> bool:
     return any(f.function == "join" and f.file.endswith("/threading.py") for f in frames)
 
 
-def _has_sent(view: RankView) -> bool:
-    return any(group.p2p_count or group.backend != "gloo" for group in view.sample.groups)
+def _may_await_transfer(view: RankView, call: Call) -> bool:
+    """gloo's sends and recvs leave no entry, so a wait with nothing pending may be for one."""
+    groups = view.sample.groups
+    if call.op == "wait":
+        return view.sample.sight == "stacks" or any(
+            group.p2p_count or group.backend != "gloo" for group in groups
+        )
+    return call.guessed and call.op == UNNAMED_OP and any(group.p2p_count for group in groups)
 
 
 def _head(view: RankView, call: Call | None) -> Collective:

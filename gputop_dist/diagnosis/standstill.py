@@ -20,6 +20,8 @@ def standstill(scene: Scene) -> Fault | None:
     since = max(view.activity.moved_at for view in views)
     # Those that wait for their GPUs may be waiting for the others, in a CUDA graph.
     stuck = [view for view in views if causes[view.rank].name != "device"] or views
+    # So may those in a wait of torch's that no group accounts for, such as an RPC's.
+    stuck = [view for view in stuck if not (view.main and view.main.call)] or stuck
     stuck = [view for view in stuck if causes[view.rank].name != "poll"] or stuck
     cause = causes[stuck[0].rank]
     doubt = "ranks that are out of sight may be working" if scene.unseen else ""
@@ -32,7 +34,7 @@ def standstill(scene: Scene) -> Fault | None:
     elif cause.name in ("stopped", "debugger", "loader"):
         doubt = ""
     ranks = tuple(view.rank for view in stuck)
-    alike = [view.rank for view in stuck if causes[view.rank].state == cause.state]
+    alike = [r for r in ranks if (causes[r].state, causes[r].site) == (cause.state, cause.site)]
     state = f"{named(alike, 'is', 'are')} {cause.state}{at(cause.site)}"
     evidence, steps = hardware_evidence(scene, stuck, with_traps=True)
     patience = cause.patience

@@ -31,7 +31,7 @@ _DDP_COLLECTIVES = (
     "_sync_params_and_buffers",
     "_distributed_broadcast_coalesced",
 )
-_WAIT = re.compile(r"\.wait\(\s*\)")
+_WAIT = re.compile(r"\.wait\(")
 _INTEGER = re.compile(r"\d{1,7}")
 _INTEGERS = re.compile(r"[\[(]\d{1,7}(, \d{1,7})*,?[\])]")
 
@@ -70,7 +70,7 @@ def call_in(raw: Sequence[RawFrame], innermost: Frame | None, kernel_wait: str) 
     if innermost.file.endswith(_NATIVE_COLLECTIVES):
         return Call(UNNAMED_OP, guessed=True)
     # Work.wait has no Python frame, unlike the waits of threading and multiprocessing.
-    is_work = _WAIT.search(innermost.text) and innermost.function not in ("wait", "join", "get")
+    is_work = _WAIT.search(innermost.text) and owner(innermost.file) is not Owner.STDLIB
     return Call("wait", guessed=True) if is_work else None
 
 

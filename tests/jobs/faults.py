@@ -179,6 +179,42 @@ def two_faults(rank):
         reduce(group=pair)
 
 
+def pipeline(rank):
+    from torch.distributed import pipelining
+
+    stage = pipelining.PipelineStage(torch.nn.Linear(4, 4), rank, 3, torch.device("cpu"))
+    schedule = pipelining.ScheduleGPipe(stage, 3, torch.nn.MSELoss())
+    for is_fault in steps(rank, guilty=1):
+        if is_fault:
+            threading.Event().wait()  # pipeline
+        schedule.step(*[torch.ones(3, 4)] * (rank == 0), target=torch.ones(3, 4))
+
+
+def posted(rank):
+    def wait(work):
+        work.wait(timedelta(minutes=9))
+
+    pair = dist.new_group([1, 2])
+    for is_fault in steps(rank, guilty=0):
+        if is_fault:
+            threading.Event().wait()  # posted
+        if rank == 1:
+            wait(dist.irecv(torch.ones(1), src=0))
+        if rank == 0:
+            dist.send(torch.ones(1), dst=1)
+        else:
+            reduce(group=pair)
+
+
+def promise(rank):
+    """Rank 0 waits for a future that no process group knows of, as with RPC."""
+    reduce()
+    say()
+    if rank == 0:
+        torch.futures.Future().wait()
+    threading.Event().wait()  # promise
+
+
 def early_irecv(rank):
     """Rank 1 posts a receive and computes, as it may. Rank 0 waits for it."""
     reduce()
