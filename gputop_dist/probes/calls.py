@@ -31,7 +31,7 @@ _DDP_COLLECTIVES = (
     "_sync_params_and_buffers",
     "_distributed_broadcast_coalesced",
 )
-_WAIT = re.compile(r"\.wait\(")
+_WAIT = re.compile(r"\.wait\((\s*\)|\w*time)", re.IGNORECASE)
 _INTEGER = re.compile(r"\d{1,7}")
 _INTEGERS = re.compile(r"[\[(]\d{1,7}(, \d{1,7})*,?[\])]")
 
