@@ -13,9 +13,10 @@ from tests.support import images
 from tests.support.jobs import PYTHON, Workplace, marked_line, torchrun
 from tests.support.reading import SMALL_RING, check_history, dumped_fields, reader_of, truth_in
 
-# Where NCCL's backends keep their count of collectives, from each release's headers.
+# Where NCCL's backends keep their count of collectives, from each release's headers or code.
 NCCL_COUNTER = {4: 992, 5: 992, 6: 984, 7: 1152, 8: 992, 9: 1000, 10: 1000, 11: 1000, 12: 1040}
-NCCL_COUNTER |= {14: 1048, 15: 1048}
+NCCL_COUNTER |= {13: 1040, 14: 1048, 15: 1048}
+NCCL2_COUNTER = {15: 312, 16: 352}
 
 
 @pytest.fixture(scope="module")
@@ -73,16 +74,15 @@ def test_gloo_ring_of_a_stripped_build(gloo_rank, build):
 
 
 def test_nccl_ring(work, build):
-    if build[0] < 4 or not build[1]:
-        pytest.skip("needs a CUDA build of torch 2.4 or later: run `make matrix`")
+    if build[0] not in NCCL_COUNTER or not build[1]:
+        pytest.skip("only CUDA builds of torch 2.4 to 2.15 have this backend: run `make matrix`")
     shim = Path(__file__).parent / "native/nccl_shim.cpp"
     work.start([PYTHON, "recorder.py", "nccl", shim], SMALL_RING)
     pid = int(work.hear())
     check_ring(pid, truth_in(work), "nccl")
     memory, library = ProcessMemory(pid), read_image(pid).libraries["cuda"]
     getter = elf.exported(memory, library.base, layouts.NCCL_SEQ_GETTER)
-    offset = member_offset(memory, getter)
-    assert offset == NCCL_COUNTER.get(build[0], offset or "some offset")
+    assert member_offset(memory, getter) == NCCL_COUNTER[build[0]]
 
 
 def test_nccl2_ring(work, build):
@@ -94,7 +94,7 @@ def test_nccl2_ring(work, build):
     getter = library_symbols(pid, "cuda", read_image(pid).libraries["cuda"])[
         layouts.NCCL2_SEQ_GETTER
     ]
-    assert member_offset(ProcessMemory(pid), getter) == 312 or build[0] > 15
+    assert member_offset(ProcessMemory(pid), getter) == NCCL2_COUNTER[build[0]]
 
 
 def test_no_wrong_entry_at_full_speed(work, build):

@@ -68,7 +68,7 @@ class RingLayout(NamedTuple):
 
 # fmt: off
 RING_LAYOUTS = (
-    RingLayout("2.10-2.15", 512, False, True, 16, 88, 144, 176, 184, 192, 224, 240, 8, 288, 384, 504, 160),  # noqa: E501
+    RingLayout("2.10-2.16", 512, False, True, 16, 88, 144, 176, 184, 192, 224, 240, 8, 288, 384, 504, 160),  # noqa: E501
     RingLayout("2.8-2.9", 504, False, False, 8, 80, 136, 168, 176, 184, 216, 232, 8, 280, 376, 496, 96),  # noqa: E501
     RingLayout("2.7", 464, False, False, 8, 80, 136, 168, 176, 184, 216, 232, 8, 280, 376, 456, 96),
     RingLayout("2.6", 392, True, False, 8, 32, 64, 96, 104, 112, 144, 160, 8, 208, 304, 384, 96),
