@@ -17,7 +17,7 @@ from gputop_dist.model.wording import duration
 _MOST_RANKS = 1024
 _WINDOW_SECONDS = 30.0
 _LEAST_KEPT, _MOST_KEPT = 100, 20_000
-_REVIEW_SECONDS = 2.0
+_REVIEW_SECONDS = 3.0
 # Jitter alone can give one rank 60% of the waiting.
 _LEAST_GATHERINGS, _LEAST_SECONDS, _LEAST_TIMES_LAST = 30, 5.0, 10
 _STRAGGLERS_PART, _STRAGGLERS_COST = 0.8, 0.2

@@ -1,6 +1,7 @@
 """Process groups and the calls that ranks make in them."""
 
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -159,7 +160,8 @@ def _lane(operation: Operation) -> int | str | None:
 
 def recent(entries: Iterable[Collective], depth: int) -> tuple[Collective, ...]:
     """The newest `depth` entries in order of issue, and older ones that may still be pending."""
-    ordered = sorted(entries, key=lambda entry: (entry.created, entry.id))
+    ordered = sorted(entries, key=attrgetter("id"))
+    ordered.sort(key=attrgetter("created"))  # Two stable sorts cost less than one by a pair.
     older = [entry for entry in ordered[:-depth] if not entry.retired]
     if older:
         finished = {

@@ -26,10 +26,15 @@ _LibraryMismatch = getattr(pynvml, "NVMLLibraryMismatchError", pynvml.NVMLError)
 _XID_EVENTS = 0x8
 _P2P_READ = 0
 _MOST_NVLINKS = 36
+_unsent: list[str] = []
 
 
 def send(**message: object) -> None:
-    print(json.dumps(message), flush=True)
+    # Another message follows a reading at once, and each write wakes the monitor.
+    _unsent.append(json.dumps(message) + "\n")
+    if message["type"] != "reading":
+        print(end="".join(_unsent), flush=True)
+        _unsent.clear()
 
 
 class Device:

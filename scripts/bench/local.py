@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -19,7 +20,7 @@ from tests.support.jobs import Workplace, torchrun
 BIN = Path(sys.executable).parent
 TOOL = BIN / "gputop-dist"
 _SETTLE_SECONDS, _WATCH_SECONDS = 5, 20
-_REPEATS = 5
+_REPEATS, _COST_ROUNDS = 5, 3
 _ROUNDS, _ROUND_SECONDS = 10, 2.0
 
 
@@ -68,7 +69,15 @@ def running(ranks: int = 8, rate: float = 20, groups: int = 1) -> Iterator[Job]:
         yield Job(work, ranks, rate, groups)
 
 
-def cost(process: psutil.Process) -> str:
+class Cost(NamedTuple):
+    cpu_share: float
+    memory: int
+
+    def __str__(self) -> str:
+        return f"{self.cpu_share:.1%} of a core, {self.memory / 1e6:.0f} MB"
+
+
+def cost(process: psutil.Process) -> Cost:
     """CPU and resident memory, with those of its children, living or ended."""
 
     def family() -> list[psutil.Process]:
@@ -79,7 +88,7 @@ def cost(process: psutil.Process) -> str:
     time.sleep(_WATCH_SECONDS)
     used = sum(sum(member.cpu_times()[:4]) for member in family()) - before
     memory = sum(member.memory_info().rss for member in family())
-    return f"{100 * used / _WATCH_SECONDS:.1f}% of a core, {memory / 1e6:.0f} MB"
+    return Cost(used / _WATCH_SECONDS, memory)
 
 
 def seconds_for(*commands: Sequence[object]) -> str:
@@ -94,22 +103,30 @@ def seconds_for(*commands: Sequence[object]) -> str:
     return f"{statistics.median(times):.2f} s"
 
 
-def screens(job: Job) -> None:
-    nvitop = [*job.with_gpus, BIN / "nvitop", "--interval", 1]
-    for name, command, last_row in (
-        ("gputop-dist", job.attach(), r"^ +7 .*running"),
-        ("nvitop", nvitop, rf"\b{job.ranks[-1]}\b"),
-    ):
-        times = []
-        for repeat in range(_REPEATS):
+def beside_nvitop(job: Job) -> None:
+    """They take turns, so that a slow spell of the machine falls on all of them."""
+    screens = {
+        "gputop-dist": (job.attach(), r"^ +7 .*running"),
+        "nvitop": ([*job.with_gpus, BIN / "nvitop", "--interval", 1], rf"\b{job.ranks[-1]}\b"),
+    }
+    times: dict[str, list[float]] = {name: [] for name in screens}
+    costs: dict[str, list[Cost]] = {name: [] for name in ("headless", *screens)}
+    for repeat in range(_REPEATS):
+        for name, (command, last_row) in screens.items():
             start = time.perf_counter()
             with job.screen(command) as terminal:
                 terminal.wait_for(last_row)
-                times.append(time.perf_counter() - start)
-                if repeat == 0:
+                times[name].append(time.perf_counter() - start)
+                if repeat < _COST_ROUNDS:
                     (program,) = psutil.Process(terminal.shell_pid).children()
-                    print(f"{name} with its screen: {cost(program)}")
-        print(f"{name}, first screen with all ranks: {statistics.median(times):.2f} s")
+                    costs[name].append(cost(program))
+        if repeat < _COST_ROUNDS:
+            with job.headless() as monitor:
+                costs["headless"].append(cost(monitor))
+    for name, found in costs.items():
+        print(f"8 ranks at 20 collectives a second, {name}: {statistics.median_low(found)}")
+    for name, seconds in times.items():
+        print(f"{name}, first screen with all ranks: {statistics.median(seconds):.2f} s")
 
 
 def old_hang(job: Job) -> None:
@@ -148,15 +165,13 @@ def effect_on_throughput() -> None:
 def main() -> None:
     with running() as job:
         recording = job.work.folder / "recording"
-        with job.headless() as monitor:
-            print("8 ranks at 20 collectives a second, headless:", cost(monitor))
         with job.headless("--record", recording):
             time.sleep(_SETTLE_SECONDS)
             before = recording.stat().st_size
             time.sleep(_WATCH_SECONDS)
             hourly = (recording.stat().st_size - before) * 3600 / _WATCH_SECONDS
             print(f"Recording: {hourly / 1e6:.1f} MB an hour")
-        screens(job)
+        beside_nvitop(job)
         old_hang(job)
     for ranks, rate, groups in ((2, 20, 1), (20, 20, 1), (2, 200, 1), (2, 20, 10)):
         with running(ranks, rate, groups) as job, job.headless() as monitor:
