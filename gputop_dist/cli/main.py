@@ -12,7 +12,7 @@ from typing import NoReturn
 from gputop_dist.cli.arguments import parse
 from gputop_dist.errors import UserError
 
-COLLECTOR_THRESHOLDS = 50_000, 20, 100
+COLLECTOR_THRESHOLDS = 50_000, 1, 200
 _ERROR, _INTERRUPTED = 1, 130
 
 

@@ -1,7 +1,8 @@
 """Which rows the rank table has: filtered, sorted, and folded when there are many."""
 
-from collections.abc import Callable, Collection, Hashable
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Hashable, Sequence
+
+from msgspec import Struct
 
 from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.verdict import RankStatus
@@ -22,10 +23,10 @@ SORTS: dict[str, Callable[[RankSample, RankStatus], float | str]] = {
 }
 
 
-class Row(NamedTuple):
+class Row(Struct, frozen=True, gc=False):
     key: Hashable
     """Stays the same from one view to the next."""
-    samples: list[RankSample]
+    samples: Sequence[RankSample]
 
 
 def rows_of(
@@ -47,7 +48,7 @@ def rows_of(
     if not (len(samples) > MOST_UNFOLDED if fold is None else fold):
         if len(samples) > MOST_UNFOLDED:
             samples.sort(key=lambda sample: sample.rank not in suspects)
-        return [Row(sample.rank, [sample]) for sample in samples]
+        return [Row(sample.rank, (sample,)) for sample in samples]
     by_host = len(view.snapshot.hosts) <= _MOST_HOST_ROWS
     singled_out = suspects if len(suspects) <= _MOST_SUSPECT_ROWS else ()
     folds: dict[Hashable, list[RankSample]] = {}
@@ -61,7 +62,7 @@ def rows_of(
     for name, members in sorted(folds.items(), key=lambda item: item[1][0].rank not in suspects):
         rows.append(Row(name, members))
         if name in opened and len(members) > 1:
-            rows += [Row(sample.rank, [sample]) for sample in members]
+            rows += [Row(sample.rank, (sample,)) for sample in members]
     return rows
 
 
