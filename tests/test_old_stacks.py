@@ -1,13 +1,17 @@
 """A running rank's stack is taken rarely, and an old one is no evidence."""
 
 import dataclasses
+import os
 
 from msgspec.structs import replace
 
 from gputop_dist.diagnosis.detector import Detector
 from gputop_dist.model.code import Frame
-from gputop_dist.model.snapshot import Exit
+from gputop_dist.model.collectives import Group
+from gputop_dist.model.snapshot import Exit, RankSample
 from gputop_dist.model.stacks import Stack, Thread
+from gputop_dist.probes.process import Process
+from gputop_dist.sources.local.rank_stacks import RankStacks
 from tests.support.programs import parallel_job
 from tests.support.simulation import START, Simulation
 
@@ -37,3 +41,13 @@ def test_a_straggler_is_not_placed_by_a_stack_from_its_start_up():
     assert [(f.kind, f.ranks, "seen at" in f.summary) for f in findings] == [
         ("straggler", (1,), False)
     ]
+
+
+def test_the_stack_from_start_up_is_replaced_once_the_job_trains():
+    stacks, due = RankStacks(Process.open(os.getpid())), []
+    stacks.errand.close()
+    stacks.own.tried_at = START
+    for issued in (0, 3, 30, 60):
+        group = Group("0", "default_pg", "gloo", 2, (0, 1), issued)
+        due.append(stacks.are_due(RankSample(0, "", START, groups=(group,)), START + 1))
+    assert due == [False, False, True, False]

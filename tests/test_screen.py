@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from gputop_dist.model.hardware import Gpu, GpuUse
 from gputop_dist.model.snapshot import Exit
 from gputop_dist.monitor.history import History
+from gputop_dist.report.document import dump
 from gputop_dist.report.spans import as_text
 from gputop_dist.tui.app import MonitorApp, Sampled
 from tests.support.programs import inject, parallel_job
@@ -174,3 +175,24 @@ def test_no_key_at_any_size_raises_and_ascii_is_ascii(tmp_path, monkeypatch):
                 assert "".join(drawn).isascii()
 
     drive(view, (80, 24), script, ascii_only=True)
+
+
+def test_the_last_call_of_a_dead_rank_is_not_shown_as_finished():
+    def table(edit):
+        return as_text(dump(views("lock", edit=edit, backend="gloo")[-1])).partition("==")[0]
+
+    assert "✓" in table(with_gpus) and "✓" not in table(with_a_death)
+
+
+def test_a_numbered_thread_and_a_stack_without_frames():
+    def edit(snapshot):
+        sample = snapshot.ranks[0]
+        if sample.stack is None:
+            return snapshot
+        main = sample.stack.main
+        threads = replace(main, frames=()), replace(main, name="Thread-12 (load)", is_main=False)
+        sample = replace(sample, stacks=(replace(sample.stack, threads=threads),))
+        return replace(snapshot, ranks=(sample,))
+
+    text = as_text(dump(views("lock", edit=edit)[-1]))
+    assert re.search(r"^no Python frame.* 0\nThread \(load\)  taken", text, re.MULTILINE), text

@@ -36,7 +36,7 @@ _LOCK = Cause(
     "Find who holds it in that rank's other threads; a lock that is held at a fork stays held.",
 )
 _QUEUE = Cause("lock", "waiting on a queue", "Check whether the other end of the queue has died.")
-_THREAD = Cause("lock", "waiting for a thread", "The first site is where that thread is stuck.")
+_THREAD = Cause("lock", "waiting for a thread", "Look at what that thread waits for in its turn.")
 _BY_KERNEL_WAIT = {
     "disk": Cause("io", "in uninterruptible sleep", _IO_STEP, Patience.SLOW, restless=True),
     "file": Cause("io", "blocked in file I/O", _IO_STEP, Patience.SLOW, restless=True),

@@ -13,7 +13,7 @@ from gputop_dist.report.spans import Line, cell_width, fit_line, line_width
 
 _MOST_STACKS = 100
 _MAIN, _TORN = "Main thread", "Main thread, running, so perhaps torn"
-_NUMBER = re.compile(r"-\d+")
+_NUMBERING = re.compile(r"^Thread-\d+ ?|-\d+")
 
 
 class Folded(NamedTuple):
@@ -92,7 +92,7 @@ def _sections(samples: Sequence[RankSample], unfold: bool) -> dict[str, _Section
                         telling[key] = unfold or any(map(is_users, thread.frames))
                     if not telling[key] and not (thread.is_main and stack.is_worker):
                         continue
-                    title = f"Thread {_NUMBER.sub('', thread.name)}"
+                    title = f"Thread {_NUMBERING.sub('', thread.name)}".rstrip()
                     if stack.is_worker:
                         title = f"Worker {stack.name}" + ("" if thread.is_main else f", {title}")
                 section = sections.get(title) or sections.setdefault(title, _Section())
@@ -121,7 +121,7 @@ def _tree(section: _Section, suspects: frozenset[int], unfold: bool) -> _Node:
     root = _Node()
     for frames, ranks in stacks[:_MOST_STACKS]:
         node = root
-        for step in _steps(frames, unfold):
+        for step in _steps(frames, unfold) if frames else [Folded("", 0)]:
             node = node.children.get(step) or node.children.setdefault(step, _Node())
             node.ranks += ranks
     return root
@@ -150,6 +150,8 @@ def _branches(node: _Node, indent: str, suspects: frozenset[int]) -> Iterator[tu
 
 
 def _step_text(step: Step) -> Line:
+    if isinstance(step, Folded) and not step.length:
+        return [("no Python frame, as while the interpreter shuts down", "dim")]
     if isinstance(step, Folded):
         return [(f"… {step.entry} ({step.length} library frame{'s' * (step.length > 1)})", "dim")]
     own = is_users(step)

@@ -152,7 +152,8 @@ def _call_cells(view: View, sample: RankSample, status: RankStatus) -> dict[str,
     age = (duration(until - call.since), style) if call.since else _DASH
     cells = {
         "SEQ": (seq, style),
-        "COLLECTIVE": (op if call.pending else f"{op} ✓", style),
+        # gloo also retires a call that fails, as a dead rank's last one may have.
+        "COLLECTIVE": (op if call.pending or sample.exit else f"{op} ✓", style),
         "FOR": age,
     }
     if len(sample.groups) > 1 and call.group is not None:

@@ -16,6 +16,7 @@ _SHORTEST_STALL, _LONGEST_STALL = 0.9, 6.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.4, 15.0
 _WORKERS_AFTER = 1.5
 _MOST_WORKERS = 64
+_START_UP_CALLS = 10
 _py_spy_slots = threading.Semaphore(max(2, min(8, (os.cpu_count() or 1) // 4)))
 
 
@@ -26,15 +27,17 @@ class RankStacks:
         self._workers: dict[Process, StackFollower] = {}
         self._workers_at = 0.0
         self._ran_at = 0.0
+        self._has_started = False
 
     def current(self) -> tuple[Stack, ...]:
         followers = (self.own, *self._workers.values())
         return tuple(follower.stack for follower in followers if follower.stack)
 
     def are_due(self, sample: RankSample, now: float) -> bool:
-        """At the first look, at the start of a stall, and ever more rarely while it lasts."""
-        tried_at = self.own.tried_at
-        if not tried_at:
+        """At first, after start-up, when a stall begins, and ever more rarely while it lasts."""
+        tried_at, had_started = self.own.tried_at, self._has_started
+        self._has_started |= sum(g.issued or 0 for g in sample.groups) > _START_UP_CALLS
+        if not tried_at or self._has_started != had_started:
             return True
         if sample.effort and not _is_idle(sample, 0.05) and sample.process_state == "alive":
             self._ran_at = now + _SHORTEST_PAUSE
