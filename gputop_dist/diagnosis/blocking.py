@@ -53,8 +53,24 @@ class _Finder:
         self._lowest: dict[JobGroup, int] = {}
 
     def block_of(self, view: RankView) -> Block | None:
-        if not view.stands_still or view.blind or view.is_stopped or view.sample.exit:
+        sample = view.sample
+        if not view.stands_still or view.blind or sample.process_state == "stopped" or sample.exit:
             return None
+        block = self._held_by(view)
+        return None if block and view.is_stopped and not self._waits_anyway(block) else block
+
+    def _waits_anyway(self, block: Block) -> bool:
+        """Whether the call could not finish even if the debugger let go of its rank."""
+        group, seq = block.group, block.seq
+        if group is None or seq is None:
+            peers = (self._scene.ranks.get(peer) for _, peer in block.transfers if peer is not None)
+            return any(p and p.main and not (p.main.call or p.ledger.pending) for p in peers)
+        members = filter(None, map(self._scene.ranks.get, group.members))
+        entries = filter(None, (view.ledger.entry_at(group, seq) for view in members))
+        ops = {family(entry.operation.op) for entry in entries}
+        return len(ops) > 1 or self._lowest_issued(group) < seq
+
+    def _held_by(self, view: RankView) -> Block | None:
         thread = _calling_thread(view)
         call = thread.call if thread else None
         ledger = view.ledger

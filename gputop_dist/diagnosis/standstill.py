@@ -21,7 +21,7 @@ def standstill(scene: Scene) -> Fault | None:
     # Those that wait for their GPUs may be waiting for the others, in a CUDA graph.
     stuck = [view for view in views if causes[view.rank].name != "device"] or views
     # So may those in a wait of torch's that no group accounts for, such as an RPC's.
-    stuck = [view for view in stuck if not (view.main and view.main.call)] or stuck
+    stuck = [v for v in stuck if v.is_stopped or not (v.main and v.main.call)] or stuck
     stuck = [view for view in stuck if causes[view.rank].name != "poll"] or stuck
     cause = causes[stuck[0].rank]
     doubt = "ranks that are out of sight may be working" if scene.unseen else ""

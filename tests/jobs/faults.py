@@ -206,6 +206,16 @@ def posted(rank):
             reduce(group=pair)
 
 
+def relay(rank):
+    for is_fault in steps(rank, guilty=0):
+        if is_fault:
+            threading.Event().wait()
+        if rank > 0:
+            dist.recv(torch.ones(1), src=rank - 1)
+        if rank < 2:
+            dist.send(torch.ones(1), dst=rank + 1)
+
+
 def promise(rank):
     """Rank 0 waits for a future that no process group knows of, as with RPC."""
     reduce()

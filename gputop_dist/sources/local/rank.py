@@ -83,13 +83,16 @@ class RankProbe:
         sight = self.sample.sight
         if sight in ("none", "stacks"):
             sight = "stacks" if stacks else "none"
+        state = _PROCESS_STATES.get(stat.state, "alive")
+        if state == "traced" and (usage.effort is None or usage.effort.wakeups):
+            state = "alive"  # A profiler lets go again. A debugger holds it from look to look.
         claim = process.claim
         self.sample = replace(
             self.sample,
             rank=self.seat.rank,
             rank_inferred=self.seat.inferred,
             local_rank=claim.local_rank if claim else None,
-            process_state=_PROCESS_STATES.get(stat.state, "alive"),
+            process_state=state,
             cpu_percent=usage.cpu_percent,
             memory=stat.rss,
             workers_memory=usage.workers_memory,

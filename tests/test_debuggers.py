@@ -1,0 +1,90 @@
+"""People point gdb and py-spy at a job that they are watching, and these stop its ranks."""
+
+import contextlib
+import ctypes
+import itertools
+import os
+import signal
+import threading
+
+import pytest
+
+from tests.support.jobs import PYTHON
+from tests.support.tool import first, first_alarm, gist, watching
+
+_SEIZE, _INTERRUPT, _DETACH, _ALL_CHILDREN = 0x4206, 0x4207, 17, 0x40000000
+
+
+@contextlib.contextmanager
+def held(pid):
+    ptrace = ctypes.CDLL(None).ptrace
+    if ptrace(_SEIZE, pid, None, None):
+        pytest.skip("ptrace is not allowed here")
+    ptrace(_INTERRUPT, pid, None, None)
+    os.waitpid(pid, _ALL_CHILDREN)
+    try:
+        yield
+    finally:
+        ptrace(_DETACH, pid, None, None)
+
+
+def start(work, scenario, ranks):
+    job = work.start([PYTHON, "faults.py", scenario, ranks])
+    work.hear()
+    return job.pid
+
+
+def test_a_rank_that_a_debugger_holds_is_absent(work):
+    with watching(start(work, "healthy", 2), hang_after=None) as reports:
+        pid = next(reports)["ranks"][1]["pid"]
+        with held(pid):
+            report = first_alarm(reports)
+    assert gist(report) == ("hung", "absent", [1])
+    assert "held by a debugger" in report["verdict"]["summary"]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "ranks", "innocent", "wanted"),
+    [
+        ("chain", 3, 1, ("hung", "absent", [2])),
+        ("leave_early", 2, 1, ("hung", "mismatch", [0])),
+        ("relay", 3, 1, ("hung", "absent", [0])),
+        ("compute", 3, 0, ("waiting", "busy", [1])),
+    ],
+)
+def test_looking_at_a_rank_that_waits_does_not_make_it_guilty(
+    work, scenario, ranks, innocent, wanted
+):
+    with watching(start(work, scenario, ranks)) as reports:
+        report = first(reports, lambda report: gist(report) == wanted)
+        with held(report["ranks"][innocent]["pid"]):
+            first(reports, lambda report: report["ranks"][innocent]["process_state"] == "traced")
+            assert [gist(report) for report in itertools.islice(reports, 5)] == [wanted] * 5
+
+
+def test_a_profiler_that_keeps_pausing_a_rank_is_no_debugger(work):
+    done = threading.Event()
+
+    def profile(pid):
+        while not done.is_set():
+            with held(pid):
+                done.wait(0.02)
+
+    with watching(start(work, "handle", 2), hang_after=None) as reports:
+        pid = first(reports, lambda report: len(report["ranks"]) == 2)["ranks"][1]["pid"]
+        profiler = threading.Thread(target=profile, args=(pid,))
+        profiler.start()
+        try:
+            statuses = {report["verdict"]["status"] for report in itertools.islice(reports, 12)}
+        finally:
+            done.set()
+            profiler.join()
+    assert "hung" not in statuses
+
+
+def test_a_job_that_is_stopped_as_a_whole_singles_out_no_rank(work):
+    with watching(start(work, "compute", 3), hang_after=None) as reports:
+        for rank in first(reports, lambda report: report["waits"])["ranks"]:
+            os.kill(rank["pid"], signal.SIGSTOP)
+        report = first(reports, lambda report: report["verdict"]["kind"] == "no_progress")
+    assert gist(report) == ("hung", "no_progress", [0, 1, 2])
