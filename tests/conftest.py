@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.gpus import FakeGpus
-from tests.support.jobs import Workplace
+from tests.support.jobs import PYTHON, Workplace
 
 
 @pytest.fixture
@@ -20,6 +20,24 @@ def shared_work(tmp_path_factory):
     place = Workplace(tmp_path_factory.mktemp("job"))
     yield place
     place.close()
+
+
+@pytest.fixture(scope="module")
+def forker(shared_work):
+    """Importing torch takes longer than most hangs do."""
+    return shared_work.start([PYTHON, "forker.py"], stdout=subprocess.PIPE, text=True)
+
+
+@pytest.fixture
+def start(work, forker):
+    """Starts a scenario of faults.py, and returns its pid once it has given its signal."""
+
+    def start_scenario(scenario, ranks, variables=None):
+        pid = work.fork(forker, ["faults.py", scenario, str(ranks)], variables)
+        work.hear()
+        return pid
+
+    return start_scenario
 
 
 @pytest.fixture(scope="session")

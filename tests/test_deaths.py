@@ -36,8 +36,8 @@ def test_the_first_rank_to_go_is_named_and_not_the_bystanders(work, scenario, co
         assert words in report["verdict"]["summary"]
     survivor, dead = reports[-1]["ranks"]
     assert (survivor["state"], dead["state"]) == ("exited", "exited")
-    # torchrun may end a rank that is still printing its exception.
-    assert dead["exit"]["code"] in (code, -15 if code == 1 else code)
+    # After an exception, torchrun may end the rank first, or gloo may abort it as it shuts down.
+    assert dead["exit"]["code"] in ((1, -15, -6) if code == 1 else (code,))
     assert dead["collective"]["op"] == "all_reduce" and dead["host_memory_bytes"] > 0
 
 

@@ -9,7 +9,6 @@ import threading
 
 import pytest
 
-from tests.support.jobs import PYTHON
 from tests.support.tool import first, first_alarm, gist, watching
 
 _SEIZE, _INTERRUPT, _DETACH, _ALL_CHILDREN = 0x4206, 0x4207, 17, 0x40000000
@@ -28,14 +27,8 @@ def held(pid):
         ptrace(_DETACH, pid, None, None)
 
 
-def start(work, scenario, ranks):
-    job = work.start([PYTHON, "faults.py", scenario, ranks])
-    work.hear()
-    return job.pid
-
-
-def test_a_rank_that_a_debugger_holds_is_absent(work):
-    with watching(start(work, "healthy", 2), hang_after=None) as reports:
+def test_a_rank_that_a_debugger_holds_is_absent(start):
+    with watching(start("healthy", 2), hang_after=None) as reports:
         pid = next(reports)["ranks"][1]["pid"]
         with held(pid):
             report = first_alarm(reports)
@@ -53,16 +46,16 @@ def test_a_rank_that_a_debugger_holds_is_absent(work):
     ],
 )
 def test_looking_at_a_rank_that_waits_does_not_make_it_guilty(
-    work, scenario, ranks, innocent, wanted
+    start, scenario, ranks, innocent, wanted
 ):
-    with watching(start(work, scenario, ranks)) as reports:
+    with watching(start(scenario, ranks)) as reports:
         report = first(reports, lambda report: gist(report) == wanted)
         with held(report["ranks"][innocent]["pid"]):
             first(reports, lambda report: report["ranks"][innocent]["process_state"] == "traced")
             assert [gist(report) for report in itertools.islice(reports, 5)] == [wanted] * 5
 
 
-def test_a_profiler_that_keeps_pausing_a_rank_is_no_debugger(work):
+def test_a_profiler_that_keeps_pausing_a_rank_is_no_debugger(start):
     done = threading.Event()
 
     def profile(pid):
@@ -70,7 +63,7 @@ def test_a_profiler_that_keeps_pausing_a_rank_is_no_debugger(work):
             with held(pid):
                 done.wait(0.02)
 
-    with watching(start(work, "handle", 2), hang_after=None) as reports:
+    with watching(start("handle", 2), hang_after=None) as reports:
         pid = first(reports, lambda report: len(report["ranks"]) == 2)["ranks"][1]["pid"]
         profiler = threading.Thread(target=profile, args=(pid,))
         profiler.start()
@@ -82,8 +75,8 @@ def test_a_profiler_that_keeps_pausing_a_rank_is_no_debugger(work):
     assert "hung" not in statuses
 
 
-def test_a_job_that_is_stopped_as_a_whole_singles_out_no_rank(work):
-    with watching(start(work, "compute", 3), hang_after=None) as reports:
+def test_a_job_that_is_stopped_as_a_whole_singles_out_no_rank(start):
+    with watching(start("compute", 3), hang_after=None) as reports:
         for rank in first(reports, lambda report: report["waits"])["ranks"]:
             os.kill(rank["pid"], signal.SIGSTOP)
         report = first(reports, lambda report: report["verdict"]["kind"] == "no_progress")

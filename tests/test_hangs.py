@@ -8,12 +8,6 @@ from tests.support.jobs import PYTHON, free_port, marked_line, torchrun
 from tests.support.tool import cited, first, first_alarm, gist, once, watching
 
 
-def start(work, scenario, ranks, variables=None):
-    job = work.start([PYTHON, "faults.py", scenario, ranks], variables)
-    work.hear()
-    return job.pid
-
-
 @pytest.mark.parametrize(
     ("scenario", "mark", "words"),
     [
@@ -26,10 +20,10 @@ def start(work, scenario, ranks, variables=None):
         ("loader", "loader", "loader worker that is blocked on a lock"),
     ],
 )
-def test_an_absent_rank_is_named_with_its_line_and_its_reason(work, scenario, mark, words):
+def test_an_absent_rank_is_named_with_its_line_and_its_reason(start, scenario, mark, words):
     # A stopped rank and a debugger need no lowered threshold.
     hang_after = None if scenario in ("debug", "stop") else 1.5
-    with watching(start(work, scenario, 2), hang_after=hang_after) as reports:
+    with watching(start(scenario, 2), hang_after=hang_after) as reports:
         report = first_alarm(reports)
     assert gist(report) == ("hung", "absent", [1])
     assert cited(report)[0] == marked_line("faults.py", mark)
@@ -54,8 +48,8 @@ def test_an_absent_rank_is_named_with_its_line_and_its_reason(work, scenario, ma
         ("new_group", 3, "startup", [2], "new_group"),
     ],
 )
-def test_the_first_alarm_names_the_culprit(work, scenario, ranks, kind, guilty, mark):
-    with watching(start(work, scenario, ranks)) as reports:
+def test_the_first_alarm_names_the_culprit(start, scenario, ranks, kind, guilty, mark):
+    with watching(start(scenario, ranks)) as reports:
         report = first_alarm(reports)
     assert gist(report) == ("hung", kind, guilty), report["verdict"]
     assert marked_line("faults.py", mark) in cited(report)
@@ -68,8 +62,8 @@ def test_the_first_alarm_names_the_culprit(work, scenario, ranks, kind, guilty, 
     ("scenario", "wanted"),
     [("chain", ("hung", "absent", [2])), ("skip", ("hung", "mismatch", [2]))],
 )
-def test_counters_and_stacks_carry_the_verdict_with_the_recorder_off(work, scenario, wanted):
-    with watching(start(work, scenario, 3, {"TORCH_FR_BUFFER_SIZE": "0"})) as reports:
+def test_counters_and_stacks_carry_the_verdict_with_the_recorder_off(start, scenario, wanted):
+    with watching(start(scenario, 3, {"TORCH_FR_BUFFER_SIZE": "0"})) as reports:
         report = first_alarm(reports)
     assert gist(report) == wanted
     assert marked_line("faults.py", scenario) in cited(report)
@@ -79,8 +73,8 @@ def test_counters_and_stacks_carry_the_verdict_with_the_recorder_off(work, scena
 @pytest.mark.parametrize(
     ("scenario", "words"), [("early_irecv", "computing"), ("compile_in_child", "child process")]
 )
-def test_real_work_is_never_an_alarm(work, scenario, words):
-    with watching(start(work, scenario, 2), hang_after=1) as reports:
+def test_real_work_is_never_an_alarm(start, scenario, words):
+    with watching(start(scenario, 2), hang_after=1) as reports:
         first(reports, lambda report: report["verdict"]["status"] in ("waiting", "hung"))
         later = list(itertools.islice(reports, 8))
     assert [gist(report) for report in later] == [("waiting", "busy", [1])] * 8
@@ -91,8 +85,8 @@ def test_real_work_is_never_an_alarm(work, scenario, words):
     )
 
 
-def test_a_verdict_clears_when_the_job_moves_again(work):
-    with watching(start(work, "recover", 2)) as reports:
+def test_a_verdict_clears_when_the_job_moves_again(work, start):
+    with watching(start("recover", 2)) as reports:
         assert gist(first_alarm(reports)) == ("hung", "absent", [1])
         work.tell()
         cleared = first(reports, lambda report: report["verdict"]["status"] != "hung")
@@ -142,8 +136,8 @@ def test_a_link_that_goes_down_blames_nobody(work, namespaces):
         ("heavy", 2, "communication_bound", []),
     ],
 )
-def test_why_a_job_is_slow(work, scenario, ranks, kind, named):
-    with watching(start(work, scenario, ranks), hang_after=None) as reports:
+def test_why_a_job_is_slow(start, scenario, ranks, kind, named):
+    with watching(start(scenario, ranks), hang_after=None) as reports:
         report = first(reports, lambda report: report["findings"])
         if named:
             place = f"faults.py:{marked_line('faults.py', 'pace')}"

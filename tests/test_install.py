@@ -19,8 +19,9 @@ def test_an_installed_wheel_finds_its_py_spy_and_its_styles(work, tmp_path):
     quiet = {"check": True, "capture_output": True}
     pip = [sys.executable, "-m", "pip"]
     subprocess.run([*pip, "wheel", "--no-deps", f"--wheel-dir={tmp_path}", ROOT], **quiet)
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], **quiet)
-    subprocess.run([tmp_path / "env/bin/pip", "install", *tmp_path.glob("*.whl")], **quiet)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], **quiet)
+    install = [*pip, f"--python={tmp_path / 'env'}", "install", "--no-compile"]
+    subprocess.run([*install, *tmp_path.glob("*.whl")], **quiet)
     job = work.start([PYTHON, "faults.py", "stop", 2])
     work.hear()
     command = ["env", "PATH=/usr/bin:/bin", tmp_path / "env/bin/gputop-dist", "attach", job.pid]

@@ -1,6 +1,7 @@
 """Starts real jobs, waits for their signal, and ends every process that they made."""
 
 import contextlib
+import json
 import os
 import select
 import shutil
@@ -65,6 +66,7 @@ class Workplace:
         self._said, self._told = (os.open(folder / name, os.O_RDWR) for name in ("said", "told"))
         self._heard = b""
         self._started = []
+        self._forked = []
         self.log = folder / "log"
         self.environment = os.environ | {
             "GLOO_SOCKET_IFNAME": "lo",
@@ -87,6 +89,14 @@ class Workplace:
         self._started.append(process)
         return process
 
+    def fork(self, forker, arguments, variables=None):
+        """Runs a script in a fork of `forker.py`, and returns its pid."""
+        environment = self.environment | (variables or {})
+        request = {"folder": str(self.folder), "environment": environment, "arguments": arguments}
+        print(json.dumps(request), file=forker.stdin, flush=True)
+        self._forked.append(psutil.Process(int(forker.stdout.readline())))
+        return self._forked[-1].pid
+
     def hear(self):
         """The next line that a job has said."""
         for _ in range(4 * _PATIENCE):
@@ -104,7 +114,7 @@ class Workplace:
 
     def _processes(self):
         """Also those whose parents have died, which still carry our variable."""
-        found = []
+        found = [process for process in self._forked if process.is_running()]
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
                 if process.environ().get("TEST_WORKPLACE") == str(self.folder):
@@ -112,7 +122,7 @@ class Workplace:
         return found + [process for process in self._started if process.poll() is None]
 
     def close(self):
-        for process in self._started:
+        for process in self._started + self._forked:
             end_tree(process)
         end_all(self._processes())
         for process in self._started:
