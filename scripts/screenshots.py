@@ -1,7 +1,6 @@
 """Regenerates screenshots/ from real jobs. Needs tmux, rsvg-convert and the DejaVu fonts."""
 
 import contextlib
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -11,9 +10,9 @@ import psutil
 
 from scripts.terminal import DARK, LIGHT, Terminal
 from tests.support.gpus import GIB, FakeGpus
+from tests.support.tool import TOOL
 
 FOLDER = Path(__file__).resolve().parent.parent / "screenshots"
-TOOL = Path(sys.executable).with_name("gputop-dist")
 # The scenario, the terminal's size, what to wait for, the keys to press, and the picture's name.
 SHOTS = (
     ("mismatch", 110, 30, r"HUNG \d\ds", "", "hang"),

@@ -16,9 +16,9 @@ import psutil
 from scripts.terminal import Terminal
 from tests.support.gpus import GIB, FakeGpus
 from tests.support.jobs import Workplace, torchrun
+from tests.support.tool import TOOL
 
 BIN = Path(sys.executable).parent
-TOOL = BIN / "gputop-dist"
 _SETTLE_SECONDS, _WATCH_SECONDS = 5, 20
 _REPEATS, _COST_ROUNDS = 5, 3
 _ROUNDS, _ROUND_SECONDS = 10, 2.0
