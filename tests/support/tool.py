@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -36,11 +37,24 @@ def refusal(*arguments, status=1, **options):
     return line
 
 
+def _kept_recording():
+    """With GPUTOP_DIST_TEST_CAPTURE set to a folder, each watched job is recorded there."""
+    folder = os.environ.get("GPUTOP_DIST_TEST_CAPTURE")
+    if not folder:
+        return []
+    test = os.environ["PYTEST_CURRENT_TEST"].rpartition("::test_")[2].rpartition(" ")[0]
+    path = Path(folder, re.sub(r"[^\w.]+", "-", test).strip("-") + ".gputop")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    return ["--record", path]
+
+
 @contextlib.contextmanager
 def watching(*arguments, variables=None, prefix=(), hang_after=1.5):
     """The reports of `attach --json`, as they come."""
     command = [*prefix, TOOL, "attach", *map(str, arguments), "--json", "--interval=0.3"]
     command += [f"--hang-after={hang_after}"] if hang_after else []
+    command += [] if "--record" in arguments else _kept_recording()
     environment = os.environ | (variables or {})
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
         try:

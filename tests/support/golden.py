@@ -1,0 +1,33 @@
+"""Recordings of real jobs, each beside the verdicts that it has to replay to."""
+
+import contextlib
+import json
+from pathlib import Path
+
+from gputop_dist.monitor.replay import Replay
+from gputop_dist.report.json_report import json_line
+from gputop_dist.sources.recording.reader import Recording
+
+FOLDER = Path(__file__).parent.parent / "data/golden"
+
+
+def verdict_changes(path):
+    """A line for each sample at which the verdict or the warnings change."""
+    lines, before = [], None
+    with contextlib.closing(Recording(path)) as recording:
+        for index, view in Replay(recording, None).all_views():
+            pinned = _pinned(json.loads(json_line(view)))
+            if pinned != before:
+                lines.append(json.dumps({"sample": index, **pinned}))
+            before = pinned
+    return lines
+
+
+def _pinned(report):
+    """Sentences are free to change."""
+    verdict = report["verdict"]
+    return {
+        **{field: verdict[field] for field in ("status", "kind", "ranks")},
+        "sites": [f"{Path(site['file']).name}:{site['line']}" for site in verdict["sites"]],
+        "findings": [[finding["kind"], finding["ranks"]] for finding in report["findings"]],
+    }

@@ -1,0 +1,46 @@
+"""Recordings of real jobs keep their verdicts. `scripts/golden.py` says how they may change."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support.golden import FOLDER, verdict_changes
+from tests.support.tool import once
+
+SENTENCES = {"summary", "evidence", "next_steps", "reason", "remedy"}
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.gputop")), ids=lambda path: path.stem)
+def test_a_recording_replays_to_its_pinned_verdicts(path):
+    assert verdict_changes(path) == path.with_suffix(".jsonl").read_text().splitlines()
+
+
+def test_every_status_and_kind_is_pinned():
+    texts = map(Path.read_text, FOLDER.glob("*.jsonl"))
+    verdicts = [json.loads(line) for text in texts for line in text.splitlines()]
+    statuses = {"starting", "healthy", "waiting", "hung", "failed", "finished", "unknown"}
+    hangs = {"absent", "mismatch", "cycle", "transport", "startup", "no_progress"}
+    assert {verdict["status"] for verdict in verdicts} == statuses
+    assert {verdict["kind"] for verdict in verdicts} >= {*hangs, "busy", "died", "timeout"}
+
+
+def as_known_to(old, new):
+    """The part of a new report that a client of the old one reads."""
+    if isinstance(old, dict):
+        return {
+            name: value
+            if name in SENTENCES and type(new[name]) is type(value)
+            else as_known_to(value, new[name])
+            for name, value in old.items()
+        }
+    if isinstance(old, list):
+        return [as_known_to(*pair) for pair in zip(old, new, strict=True)]
+    return new
+
+
+def test_a_json_client_of_the_first_release_reads_the_same_values(data):
+    """format-1.json is what that release printed for format-1.gputop. It must never be changed."""
+    released = json.loads((data / "format-1.json").read_text())
+    status, report = once("replay", data / "format-1.gputop")
+    assert (status, as_known_to(released, report)) == (3, released)
