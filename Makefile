@@ -1,31 +1,65 @@
 # Each target does its own set-up in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-# Installed first and by itself, so that no other package picks a larger build of it.
 TORCH := torch==2.13.0
+# PyPI's build of this is for CUDA, and takes 5.4 GB. So it is kept outside the checkout.
+CUDA_TORCH := 2.14.1
+NCCL_VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gputop-dist/torch-$(CUDA_TORCH)
+CAPTURES ?= captures
 
-.PHONY: demo test lint bench matrix screenshots
+.PHONY: demo test-quick test test-nccl test-gpu gpu-wheels rehearse-gpu lint bench matrix screenshots
 
-.venv/demo-ready: pyproject.toml
+.venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
+
+.venv/dev-ready: pyproject.toml | .venv/pyvenv.cfg
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+# torch comes first and by itself, so that no other package picks a larger build of it.
+.venv/demo-ready: pyproject.toml | .venv/pyvenv.cfg
 	$(BIN)/pip install --quiet $(TORCH)
 	$(BIN)/pip install --quiet --editable '.[demo]'
 	touch $@
 
-.venv/dev-ready: .venv/demo-ready
-	$(BIN)/pip install --quiet --editable '.[dev]'
+.venv/launchers-ready: .venv/dev-ready .venv/demo-ready
+	$(BIN)/pip install --quiet --editable '.[launchers]'
 	touch $@
 
-.venv/tools-ready: .venv/dev-ready
+.venv/tools-ready: .venv/launchers-ready
 	$(BIN)/pip install --quiet nvitop pystack uv
+	touch $@
+
+$(NCCL_VENV)/ready:
+	$(PYTHON) -m venv $(NCCL_VENV)
+	$(NCCL_VENV)/bin/pip install --quiet torch==$(CUDA_TORCH) numpy
 	touch $@
 
 # Exit statuses 3 and 4 are the verdicts that the demo is there to show.
 demo: .venv/demo-ready
 	$(BIN)/gputop-dist demo $(SCENARIO) || test $$? -gt 2
 
-test: .venv/dev-ready
+test-quick: .venv/dev-ready
+	$(BIN)/pytest tests/unit tests/simulated
+
+test: .venv/launchers-ready
 	$(BIN)/pytest
+
+test-nccl: .venv/dev-ready $(NCCL_VENV)/ready
+	GPUTOP_DIST_TEST_PYTHON=$(NCCL_VENV)/bin/python $(BIN)/pytest tests/gpu
+
+test-gpu:
+	$(PYTHON) -m scripts.gpu_run $(CAPTURES)
+
+# For a GPU machine that has no network.
+GPU_PYTHON ?= 3.12
+gpu-wheels: .venv/dev-ready
+	rm -rf wheels
+	$(BIN)/pip download --quiet --dest wheels --only-binary :all: --python-version $(GPU_PYTHON) \
+		. hatchling pytest pytest-timeout
+
+rehearse-gpu: .venv/tools-ready gpu-wheels
+	$(BIN)/python -m scripts.gpu_rehearsal
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .
@@ -41,5 +75,5 @@ bench: .venv/tools-ready
 matrix: .venv/tools-ready
 	$(BIN)/python -m scripts.matrix
 
-screenshots: .venv/dev-ready
+screenshots: .venv/launchers-ready
 	$(BIN)/python -m scripts.screenshots

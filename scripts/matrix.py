@@ -2,7 +2,7 @@
 
     python -m scripts.matrix [--capture] [TORCH:PYTHON...]
 
-Each environment is a CUDA build of several gigabytes, kept under ~/.cache/gputop-dist-matrix.
+Each environment is a CUDA build of several gigabytes, kept under ~/.cache/gputop-dist/matrix.
 `--capture` also rewrites the memory images in tests/data. With rows given, only those are run, and
 the table keeps its other rows.
 """
@@ -15,8 +15,10 @@ import tempfile
 from pathlib import Path
 from xml.etree import ElementTree
 
+from tests.support import images
+from tests.support.environments import CACHE
+
 ROOT = Path(__file__).resolve().parent.parent
-CACHE = Path.home() / ".cache/gputop-dist-matrix"
 UV = str(Path(sys.executable).with_name("uv"))
 RELEASES = (
     *("2.0.1", "2.4.1", "2.5.1", "2.6.0", "2.7.1", "2.8.0", "2.9.1", "2.10.0"),
@@ -28,49 +30,64 @@ ROWS = (
     *("2.8.0:3.9", "2.9.1:3.10", "2.9.1:3.12", "2.9.1:3.13", "2.9.1:3.14"),
 )
 COLUMNS = {
-    "Verdict and stacks (gloo)": ("test_launcher[torchrun]", "live"),
-    "gloo counters": ("test_gloo_groups", "live"),
-    "gloo ring and call sites": ("test_gloo_ring", "live"),
-    "NCCL ring and counter": ("test_nccl_ring", "layout only"),
-    "nccl2 ring and counter": ("test_nccl2_ring", "layout only"),
+    "Verdict and stacks (gloo)": (("test_launcher[",), "live"),
+    "gloo counters": (("test_gloo_groups",), "live"),
+    "gloo ring and call sites": (("test_gloo_ring", "test_no_wrong_entry"), "live"),
+    "NCCL ring and counters": (("test_nccl_ring",), "stand-ins"),
+    "NCCL verdicts": (("gpu.test_verdicts", "gpu.test_simulator", "gpu.test_nvml"), "stand-ins"),
 }
+_READER_TESTS = (
+    "tests/live/test_recorder.py",
+    "tests/live/test_launchers.py::test_launcher[torchrun]",
+    "tests/gpu/test_recorder.py",
+)
 _MARK = "<!-- make matrix -->\n"
 
 
 def environment(release: str, python: str) -> Path:
-    folder = CACHE / f"torch-{release}-py{python}"
+    folder = CACHE / f"matrix/torch-{release}-py{python}"
     if not (folder / "bin/python").exists():
-        subprocess.run([UV, "venv", "--quiet", f"--python={python}", folder], check=True)
+        subprocess.run([UV, "venv", "--quiet", "--seed", f"--python={python}", folder], check=True)
     if not list(folder.glob(f"lib/*/site-packages/torch-{release}*")):
         numpy = "numpy<2" if python in ("3.9", "3.10", "3.11") else "numpy"
-        install = [UV, "pip", "install", "--quiet", f"--python={folder}"]
+        install = [UV, "pip", "install", "--quiet", "--compile-bytecode", f"--python={folder}"]
         subprocess.run([*install, f"torch=={release}", numpy], check=True)
     return folder / "bin/python"
 
 
+def _tests_of(release: str) -> list[str]:
+    """From 2.11, which records by default, a release gets all that `make test-nccl` runs."""
+    is_recent = tuple(map(int, release.split(".")[:2])) >= (2, 11)
+    return [*_READER_TESTS[:2], "tests/gpu"] if is_recent else list(_READER_TESTS)
+
+
+def _cell(cases: list[ElementTree.Element], names: tuple[str, ...], passed: str) -> str:
+    own = [c for c in cases if any(n in c.attrib["classname"] + c.attrib["name"] for n in names)]
+    if any(child.tag in ("failure", "error") for case in own for child in case):
+        return "**fails**"
+    return passed if any(case.find("skipped") is None for case in own) else "-"
+
+
 def run_row(release: str, python: str, capture: bool) -> list[str]:
-    variables = {"GPUTOP_DIST_TEST_PYTHON": str(environment(release, python))}
-    if capture:
-        variables["GPUTOP_DIST_TEST_CAPTURE"] = str(ROOT / "tests/data/images")
     with tempfile.TemporaryDirectory() as folder:
-        tests = ["tests/test_recorder.py", "tests/test_launchers.py::test_launcher[torchrun]"]
+        variables = {
+            "GPUTOP_DIST_TEST_PYTHON": str(environment(release, python)),
+            "GPUTOP_DIST_TEST_CAPTURE": folder,
+        }
         command = [sys.executable, "-m", "pytest", "-q", "-rf", "--tb=short", "--timeout=90"]
-        command += [f"--junitxml={folder}/results", *tests]
-        subprocess.run(command, cwd=ROOT, env=os.environ | variables, check=False)
+        command += [f"--junitxml={folder}/results", *_tests_of(release)]
+        status = subprocess.call(command, cwd=ROOT, env=os.environ | variables)
+        if status not in (0, 1):
+            sys.exit(f"The tests could not be run on torch {release}.")
         cases = list(ElementTree.parse(f"{folder}/results").iter("testcase"))
-    cells = []
-    for prefix, passed in COLUMNS.values():
-        names = (prefix, "test_no_wrong_entry") if prefix == "test_gloo_ring" else (prefix,)
-        own = [case for case in cases if case.attrib["name"].startswith(names)]
-        outcomes = {child.tag for case in own for child in case}
-        failed = not own or outcomes & {"failure", "error"}
-        cells.append("**fails**" if failed else "-" if "skipped" in outcomes else passed)
-    return cells
+        for image in Path(folder).glob("*.image") if capture and status == 0 else ():
+            shutil.copy(image, images.FOLDER)
+    return [_cell(cases, names, passed) for names, passed in COLUMNS.values()]
 
 
 def main() -> int:
-    if not shutil.which("c++") or not shutil.which("nm"):
-        sys.exit("The NCCL check needs c++ and nm.")
+    if not shutil.which("g++"):
+        sys.exit("The stand-ins for CUDA and NCCL need g++.")
     given = [word for word in sys.argv[1:] if word != "--capture"]
     page = ROOT / "docs/support.md"
     before, old, after = page.read_text().split(_MARK)

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from scripts.terminal import DARK, LIGHT, Terminal
-from tests.support.gpus import GIB, FakeGpus
+from tests.support.gpus import GIB, StandInGpus
 from tests.support.tool import TOOL
 
 FOLDER = Path(__file__).resolve().parent.parent / "screenshots"
@@ -36,7 +36,7 @@ def demo(
 
 
 def with_test_gpus(folder: Path) -> None:
-    gpus = FakeGpus(FakeGpus.build(folder), folder / "gpus")
+    gpus = StandInGpus(folder / "gpus")
     gpus.set({}, {}, {}, {})
     variables = (f"{name}={value}" for name, value in gpus.variables.items())
     with demo(folder, "cycle", 160, 30, *variables) as terminal:
@@ -47,7 +47,7 @@ def with_test_gpus(folder: Path) -> None:
         terminal.wait_for(r"HUNG [5-9]")
         terminal.press("4")
         terminal.wait_for("GPU power")
-        title = "A real CPU job. The GPU figures come from the test NVML library."
+        title = "A real CPU job. The GPU figures come from a stand-in for NVML."
         terminal.save_picture(FOLDER / "gpus.png", title)
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.gpus import FakeGpus
+from tests.support.gpus import StandInGpus
 from tests.support.jobs import PYTHON, Workplace
 
 
@@ -40,14 +40,9 @@ def start(work, forker):
     return start_scenario
 
 
-@pytest.fixture(scope="session")
-def nvml_library(tmp_path_factory):
-    return FakeGpus.build(tmp_path_factory.mktemp("nvml"))
-
-
 @pytest.fixture
-def gpus(nvml_library, tmp_path):
-    return FakeGpus(nvml_library, tmp_path / "gpus")
+def gpus(tmp_path):
+    return StandInGpus(tmp_path / "gpus")
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import psutil
 
 from scripts.terminal import Terminal
-from tests.support.gpus import GIB, FakeGpus
+from tests.support.gpus import GIB, StandInGpus
 from tests.support.jobs import Workplace, torchrun
 from tests.support.tool import TOOL
 
@@ -34,7 +34,7 @@ class Job:
         while self.steps() < 40:
             time.sleep(0.1)
         self.ranks = [child.pid for child in self.launcher.children()]
-        gpus = FakeGpus(FakeGpus.build(work.folder), work.folder / "gpus")
+        gpus = StandInGpus(work.folder / "gpus")
         gpus.set(*({"pids": {pid: 17 * GIB}} for pid in self.ranks))
         self.with_gpus = ["env", *(f"{name}={value}" for name, value in gpus.variables.items())]
 

@@ -1,14 +1,12 @@
 """Fills a flight recorder, and writes down what torch itself says is in it: recorder.py MODE."""
 
-import ctypes
 import itertools
-import json
 import os
 import pickle
-import subprocess
 import sys
 import threading
 
+import gpu
 import torch
 import torch.distributed as dist
 from signals import say
@@ -17,16 +15,16 @@ c10d = torch._C._distributed_c10d
 DTYPES = (torch.float32, torch.int64, torch.float16, torch.uint8)
 
 
-def größe(step):
-    return torch.ones([1 + step % 5] * (1 + step % 7), dtype=DTYPES[step % 4])
+def größe(step, device):
+    return torch.ones([1 + step % 5] * (1 + step % 7), dtype=DTYPES[step % 4], device=device)
 
 
-def call(step, group):
+def call(step, group, device):
     if step % 3 == 0:
-        dist.all_reduce(größe(step), group=group)
+        dist.all_reduce(größe(step, device), group=group)
     elif step % 3 == 1:
         dist.broadcast(
-            größe(step),
+            größe(step, device),
             src=0,
             group=group,
         )
@@ -41,26 +39,40 @@ def publish(dump, **more):
     threading.Event().wait()
 
 
-def settled_gloo_dump():
-    """gloo's thread retires an entry a moment after its call has returned."""
+def settled(take_dump):
+    """A backend's thread retires an entry a moment after its call has finished."""
     while True:
-        dump = pickle.loads(c10d._dump_fr_trace())
+        dump = take_dump()
         if all(entry["retired"] for entry in dump["entries"]):
             return dump
 
 
-def gloo():
-    dist.init_process_group("gloo")
+def make_calls(device):
+    """Returns the default group, and those that rank 0 is in. Only that rank returns."""
     rank = dist.get_rank()
     groups = [None, dist.new_group([0]), dist.new_group([0, 1]), dist.new_group([1])]
     for step in range(150):
         if step % 4 != 1 or rank == 0:
-            call(step, groups[step % 4 % 3])
-    (dist.send if rank == 0 else dist.recv)(torch.ones(1), 1 - rank)
+            call(step, groups[step % 4 % 3], device)
+    (dist.send if rank == 0 else dist.recv)(torch.ones(1, device=device), 1 - rank)
     dist.barrier()
-    if rank == 0:
-        publish(settled_gloo_dump() if hasattr(c10d, "_dump_fr_trace") else None)
-    threading.Event().wait()
+    if rank != 0:
+        threading.Event().wait()
+    return [dist.group.WORLD, *groups[1:3]]
+
+
+def gloo():
+    dist.init_process_group("gloo")
+    make_calls("cpu")
+    records = hasattr(c10d, "_dump_fr_trace")
+    publish(settled(lambda: pickle.loads(c10d._dump_fr_trace())) if records else None)
+
+
+def nccl():
+    gpu.join()
+    groups = make_calls("cuda")
+    dump = gpu.flight_recorder_dump
+    publish(settled(dump), counts=[group._get_sequence_number_for_group() for group in groups])
 
 
 def full_speed():
@@ -73,77 +85,6 @@ def full_speed():
             exec(compile(source, f"/src/made{step % 11}.py", "exec"))
         else:
             dist.broadcast(torch.ones(1 + step % 97), src=0)  # broadcast
-
-
-def nccl():
-    """Through the recorder's own functions, as no NCCL group can be made without a GPU."""
-    library = os.path.join(os.path.dirname(torch.__file__), "lib", "libtorch_cuda.so")
-    with open("/proc/self/maps") as maps:
-        base = int(next(line for line in maps if "libtorch_cuda.so" in line).split("-")[0], 16)
-    symbols = [
-        line.split() for line in subprocess.check_output(["nm", library], text=True).splitlines()
-    ]
-    ours = ("_ZN4c10d15NCCLTraceBuffer", "_ZN4c10d14FlightRecorder")
-    methods = {
-        s[2]: base + int(s[0], 16) for s in symbols if s[-1].startswith(ours) and s[1] in "tTW"
-    }
-
-    def method(part, end=""):
-        names = [
-            name for name in methods if part in name and name.endswith(end) and "." not in name
-        ]
-        return (ctypes.c_void_p(methods[names[0]]), names[0]) if names else (None, "")
-
-    abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}"
-    subprocess.check_call(
-        ["c++", "-std=c++17", abi, "-shared", "-fPIC", "-o", "shim.so", sys.argv[2]]
-    )
-    shim = ctypes.PyDLL("./shim.so")
-    (get, _), (record, signature) = method("3getEv"), method("6recordE")
-    retire, _ = method("9retire_idE", "optionalImEb")
-    size = ctypes.c_size_t
-    for step in range(150):
-        tensor, is_p2p = größe(step), step % 5 == 0
-        name = (
-            b"nccl:send 0->1"
-            if is_p2p
-            else (b"nccl:all_reduce", b"nccl:_all_gather_base")[step % 2]
-        )
-        numbers = size(step % 3), size(step + 1), size(step // 5)
-        pointer = ctypes.c_void_p(tensor._cdata)
-        entry = shim.record(get, record, "chrono" in signature, *numbers, name, pointer, is_p2p)
-        if retire and step < 145:
-            shim.retire(get, retire, size(entry))
-    publish(pickle.loads(c10d._dump_nccl_trace()))
-
-
-def nccl2():
-    """A Python backend with nccl2's name gets the real hook, and the real registry of recorders."""
-
-    def done(*tensors):
-        future = torch.futures.Future()
-        future.set_result(list(tensors))
-        return c10d._create_work_from_future(future)
-
-    class Named(c10d.Backend):
-        def getBackendName(self):
-            return "nccl2"
-
-        def allreduce(self, tensors, options=None):
-            return done(*tensors)
-
-        broadcast = allreduce
-
-        def barrier(self, options=None):
-            return done()
-
-    dist.Backend.register_backend(
-        "named", lambda _, rank, size, __: Named(rank, size), devices=["cpu"]
-    )
-    dist.init_process_group("named", rank=0, world_size=1)
-    for step in range(150):
-        call(step, None)
-    publish(json.loads(c10d._dump_fr_trace_json(backend="nccl2")))
 
 
 globals()[sys.argv[1]]()

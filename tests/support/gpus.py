@@ -1,42 +1,33 @@
-"""Drives the test libnvidia-ml.so.1, which stands below the real pynvml binding."""
+"""The GPUs of the stand-ins, whose NVML lies below the real pynvml binding."""
 
-import subprocess
-from pathlib import Path
+import os
 
+from tests.stand_ins.build import cuda_library, nvml_library
+
+ON_REAL_GPU = bool(os.environ.get("GPUTOP_DIST_TEST_REAL_GPU"))
 NOT_SUPPORTED, LOST, BLOCKS = -3, -15, -1000
 GIB = 1 << 30
-_SOURCE = Path(__file__).parent.parent / "native" / "nvml.c"
-_USUAL = {
-    "used": 18 * GIB,
-    "total": 24 * GIB,
-    "utilization": 97,
-    "power": 281_000,
-    "limit": 350_000,
-    "temperature": 64,
-    "reasons": 0,
-    "ecc": 0,
-    "width": 16,
-    "max_width": 16,
-    "p2p": 0,
-}
+_AT_WORK = {"used": 18 * GIB, "utilization": 97, "power": 281_000}
 
 
-class FakeGpus:
-    @staticmethod
-    def build(folder):
-        library = folder / "libnvidia-ml.so.1"
-        subprocess.run(["cc", "-shared", "-fPIC", "-o", library, _SOURCE], check=True)
-        return folder
+class StandInGpus:
+    def __init__(self, folder):
+        folder.mkdir()
+        self._file = folder / "overrides"
+        self.variables = {
+            "LD_LIBRARY_PATH": str(nvml_library().parent),
+            "STAND_IN_FOLDER": str(folder),
+        }
+        """For a monitor."""
 
-    def __init__(self, library_folder, state_file):
-        self._file = state_file
-        self.variables = {"LD_LIBRARY_PATH": str(library_folder), "TEST_NVML": str(state_file)}
+    def job_variables(self, python):
+        return self.variables | {"LD_PRELOAD": str(cuda_library(python))}
 
     def set(self, *devices, **shared):
-        """Each device is a dict of figures, where a negative one is that NVML error."""
+        """For jobs on the CPU. Each device is a dict of figures; a negative one is that error."""
         lines = [f"0 count {len(devices)}"]
         for index, device in enumerate(devices):
-            figures = _USUAL | shared | device
+            figures = _AT_WORK | shared | device
             for at, (pid, memory) in enumerate(figures.pop("pids", {}).items()):
                 figures |= {
                     f"pid{at}": pid,

@@ -2,14 +2,16 @@
 
 import bisect
 import lzma
-import os
 import re
+from pathlib import Path
 
 import msgspec
 
 from gputop_dist.probes.c10d.image import Library, TorchImage, library_symbols, read_image
 from gputop_dist.probes.c10d.memory import BadRead, ProcessMemory
 from gputop_dist.probes.c10d.reader import C10dReader
+
+FOLDER = Path(__file__).parent.parent / "data/images"
 
 
 class Image(msgspec.Struct):
@@ -70,6 +72,5 @@ def capture(pid, entries, folder, name):
         pieces[-1][1].append(byte)
     bases = {role: library.base for role, library in torch.libraries.items()}
     image = Image(bases, torch.python_minor, symbols, pieces, entries)
-    os.makedirs(folder, exist_ok=True)
     path = folder / f"{name}-python3.{torch.python_minor}.image"
     path.write_bytes(lzma.compress(msgspec.msgpack.encode(image)))

@@ -12,10 +12,17 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.environments import torch_release
+
 JOBS = Path(__file__).parent.parent / "jobs"
 PYTHON = os.environ.get("GPUTOP_DIST_TEST_PYTHON", sys.executable)
 """The Python that runs the jobs. `make matrix` points it at other releases of torch."""
 _PATIENCE = 120
+
+
+def nccl_backend():
+    """What a job gets when it asks for "nccl"."""
+    return "nccl2" if torch_release(PYTHON) >= (2, 15) else "nccl"
 
 
 def free_port():
@@ -70,6 +77,7 @@ class Workplace:
         self.log = folder / "log"
         self.environment = os.environ | {
             "GLOO_SOCKET_IFNAME": "lo",
+            "NCCL_SOCKET_IFNAME": "lo",
             "MASTER_ADDR": "127.0.0.1",
             "MASTER_PORT": str(free_port()),
             "OMP_NUM_THREADS": "1",

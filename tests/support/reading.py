@@ -5,11 +5,13 @@ import pickle
 from gputop_dist.probes.c10d.image import library_symbols, read_image
 from gputop_dist.probes.c10d.memory import ProcessMemory
 from gputop_dist.probes.c10d.reader import C10dReader
+from tests.support import images
+from tests.support.tool import capture_folder
 
 RING_SIZE = 64
 SMALL_RING = dict.fromkeys(("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"), str(RING_SIZE))
 _DTYPES = {"Float": "float32", "Long": "int64", "Half": "float16", "Byte": "uint8"}
-_OPS = {"_all_gather_base": "all_gather_into_tensor"}
+_OPS = {"all_reduce_barrier": "barrier", "_all_gather_base": "all_gather_into_tensor"}
 
 
 def reader_of(pid, memory=None, stripped=False):
@@ -67,3 +69,11 @@ def check_history(history, wanted):
     assert len(wanted) == RING_SIZE
     found = [fields_of(entry) for entry in history]
     assert [{name: row[name] for name in wanted[0]} for row in found] == wanted[1:]
+
+
+def check_ring(pid, truth, backend):
+    wanted = [dumped_fields(entry) for entry in truth["dump"]["entries"]]
+    if folder := capture_folder():
+        release = ".".join(truth["version"].split(".")[:2])
+        images.capture(pid, wanted, folder, f"torch{release}-{backend}")
+    check_history(reader_of(pid).read().history, wanted)

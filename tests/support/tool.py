@@ -37,14 +37,20 @@ def refusal(*arguments, status=1, **options):
     return line
 
 
+def capture_folder():
+    """Where to keep a recording of each watched job, and memory images, if that is asked for."""
+    name = os.environ.get("GPUTOP_DIST_TEST_CAPTURE")
+    if name:
+        os.makedirs(name, exist_ok=True)
+    return Path(name) if name else None
+
+
 def _kept_recording():
-    """With GPUTOP_DIST_TEST_CAPTURE set to a folder, each watched job is recorded there."""
-    folder = os.environ.get("GPUTOP_DIST_TEST_CAPTURE")
+    folder = capture_folder()
     if not folder:
         return []
     test = os.environ["PYTEST_CURRENT_TEST"].rpartition("::test_")[2].rpartition(" ")[0]
     path = Path(folder, re.sub(r"[^\w.]+", "-", test).strip("-") + ".gputop")
-    path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)
     return ["--record", path]
 
@@ -73,6 +79,16 @@ def first(reports, wanted):
 
 def first_alarm(reports):
     return first(reports, lambda report: report["verdict"]["status"] in ALARMS)
+
+
+def within(reports, seconds):
+    """Those of the next `seconds`, for a test in which no report marks the end."""
+    began = None
+    for report in reports:
+        began = began or report["time"]
+        yield report
+        if report["time"] - began > seconds:
+            return
 
 
 def gist(report):

@@ -10,7 +10,7 @@ import pytest
 from scripts.terminal import Terminal
 from tests.support.jobs import PYTHON, marked_line
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 def test_an_installed_wheel_finds_its_py_spy_and_its_styles(work, tmp_path):

@@ -2,11 +2,11 @@
 
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.support.environments import site_packages
 from tests.support.jobs import PYTHON, free_port, marked_line, torchrun
 from tests.support.tool import cited, first_alarm, gist, once, refusal, tool, watching
 
@@ -82,8 +82,7 @@ def test_two_jobs_stay_apart(work, namespaces):
 
 @pytest.mark.parametrize("privileged", [True, False])
 def test_a_job_in_a_container_whose_library_was_replaced(work, namespaces, privileged):
-    ask = "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
-    libraries = Path(subprocess.check_output([PYTHON, "-c", ask], text=True).strip(), "lib")
+    libraries = site_packages(PYTHON) / "torch/lib"
     for name in ("upper", "scratch", "private"):
         (work.folder / name).mkdir()
     # An overlay of the job's own, so that nothing outside it is touched.

@@ -11,10 +11,9 @@ from gputop_dist.errors import UserError
 from gputop_dist.monitor.replay import Still
 from gputop_dist.sources.dumps import read_dumps
 from tests.support.damage import damaged
-from tests.support.jobs import PYTHON, marked_line
 from tests.support.programs import inject, parallel_job
 from tests.support.simulation import Simulation
-from tests.support.tool import cited, gist, once, refusal
+from tests.support.tool import gist, once, refusal
 
 
 def dump_of(sample, only_unfinished):
@@ -79,17 +78,6 @@ def test_one_file_of_many_blames_nobody(tmp_path):
     write_dumps(tmp_path, [("lock", 5)])
     status, report = once("replay", tmp_path / "trace_0")
     assert (status, gist(report)) == (5, ("unknown", None, []))
-
-
-def test_real_dumps_of_gloo(work):
-    work.start([PYTHON, "faults.py", "dumped", 3])
-    work.hear()
-    work.tell(3)
-    assert [work.hear() for _ in range(3)] == ["dumped"] * 3
-    for pattern in ("pickle_?", "json_?"):
-        status, report = once("replay", *work.folder.glob(pattern))
-        assert (status, gist(report)) == (3, ("hung", "mismatch", [2]))
-        assert cited(report)[:1] == [marked_line("faults.py", "dumped")] * (pattern == "pickle_?")
 
 
 class Payload:

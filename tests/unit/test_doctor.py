@@ -1,4 +1,4 @@
-"""`doctor`, on sysfs trees and the test NVML library, and the advice on permissions."""
+"""`doctor`, on sysfs trees and the stand-in for NVML, and the advice on permissions."""
 
 import json
 import struct

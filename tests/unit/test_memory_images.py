@@ -3,18 +3,18 @@
 import contextlib
 import os
 import random
-from pathlib import Path
 
 import pytest
 
 from gputop_dist.probes.c10d import elf, layouts
 from gputop_dist.probes.c10d.memory import BadRead
+from tests.stand_ins.build import nvml_library
 from tests.support import images
 from tests.support.damage import damaged
 from tests.support.reading import check_history, fields_of
 
-PATHS = sorted((Path(__file__).parent / "data/images").glob("*.image"))
-NEWEST = Path(__file__).parent / "data/images/torch2.14-gloo-python3.11.image"
+PATHS = sorted((images.FOLDER).glob("*.image"))
+NEWEST = images.FOLDER / "torch2.14-gloo-python3.11.image"
 
 
 @pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
@@ -61,9 +61,9 @@ def test_an_unknown_layout_falls_back_to_the_counters_and_says_so(monkeypatch):
     assert (state.sight, state.unknown_layout, state.groups[0].issued) == ("counters", True, 76)
 
 
-def test_a_damaged_library_never_raises(nvml_library, tmp_path):
-    whole, rng = (nvml_library / "libnvidia-ml.so.1").read_bytes(), random.Random(6)
-    name, outcomes = b"index_of", set()
+def test_a_damaged_library_never_raises(tmp_path):
+    whole, rng = nvml_library().read_bytes(), random.Random(6)
+    name, outcomes = b"nvmlShutdown", set()
     for round_number in range(600):
         head, middle, tail = whole[:64], whole[64:-4096], whole[-4096:]
         parts = (

@@ -19,7 +19,7 @@ from gputop_dist.tui.app import MonitorApp, Sampled
 from tests.support.programs import inject, parallel_job
 from tests.support.simulation import Simulation
 
-SNAPSHOTS = Path(__file__).parent / "data/screens"
+SNAPSHOTS = Path(__file__).parent.parent / "data/screens"
 
 
 @pytest.fixture(autouse=True)

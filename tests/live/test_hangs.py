@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from tests.support.jobs import PYTHON, free_port, marked_line, torchrun
-from tests.support.tool import cited, first, first_alarm, gist, once, watching
+from tests.support.tool import cited, first, first_alarm, gist, once, tool, watching
 
 
 @pytest.mark.parametrize(
@@ -149,3 +149,25 @@ def test_why_a_job_is_slow(start, scenario, ranks, kind, named):
         (kind, named)
     ]
     assert report["job"]["steps_per_second"] > 0
+
+
+def test_real_dumps_of_gloo(work):
+    work.start([PYTHON, "faults.py", "dumped", 3])
+    work.hear()
+    work.tell(3)
+    assert [work.hear() for _ in range(3)] == ["dumped"] * 3
+    for pattern in ("pickle_?", "json_?"):
+        status, report = once("replay", *work.folder.glob(pattern))
+        assert (status, gist(report)) == (3, ("hung", "mismatch", [2]))
+        assert cited(report)[:1] == [marked_line("faults.py", "dumped")] * (pattern == "pickle_?")
+
+
+def test_a_job_s_names_are_shown_as_text(work):
+    name = "tr [bold]ain \x1b[2J 訓練.py"
+    (work.folder / "threads.py").rename(work.folder / name)
+    job = work.start([PYTHON, name])
+    work.hear()
+    with watching(job.pid) as reports:
+        assert first_alarm(reports)["job"]["script"] == name
+    text = tool("dump", job.pid, variables={"LC_ALL": "C.UTF-8"}).stdout
+    assert "tr [bold]ain \\x1b[2J 訓練.py:" in text and "\x1b" not in text

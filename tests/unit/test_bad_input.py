@@ -7,8 +7,7 @@ import pytest
 
 from gputop_dist.errors import UserError
 from gputop_dist.sources.remote.transport import Ssh
-from tests.support.jobs import PYTHON
-from tests.support.tool import first_alarm, refusal, tool, watching
+from tests.support.tool import refusal
 
 
 @pytest.mark.parametrize(
@@ -63,17 +62,6 @@ def test_host_ranges_and_files(tmp_path):
     assert sorted(Ssh("node[08-10],me@gpu7").hosts()) == ["me@gpu7", "node08", "node09", "node10"]
     (tmp_path / "hosts").write_text("# rack 1\na slots=8\n\nb[1-2]\n")
     assert Ssh(str(tmp_path / "hosts")).hosts() == ["a", "b1", "b2"]
-
-
-def test_a_job_s_names_are_shown_as_text(work):
-    name = "tr [bold]ain \x1b[2J 訓練.py"
-    (work.folder / "threads.py").rename(work.folder / name)
-    job = work.start([PYTHON, name])
-    work.hear()
-    with watching(job.pid) as reports:
-        assert first_alarm(reports)["job"]["script"] == name
-    text = tool("dump", job.pid, variables={"LC_ALL": "C.UTF-8"}).stdout
-    assert "tr [bold]ain \\x1b[2J 訓練.py:" in text and "\x1b" not in text
 
 
 def test_the_monitor_starts_without_torch_or_the_screen():

@@ -1,0 +1,78 @@
+"""The GPU's figures, while a job uses it."""
+
+import csv
+import subprocess
+
+import pytest
+
+from tests.support.expected import require, still_wrong
+from tests.support.gpus import GIB, ON_REAL_GPU
+from tests.support.tool import capture_folder, first, first_alarm, within
+
+MIB = 1 << 20
+needs_nvidia_smi = pytest.mark.skipif(not ON_REAL_GPU, reason="`make test-gpu` runs this")
+
+
+def gpu_of(report):
+    return next(iter(report["ranks"][0]["gpus"]), {})
+
+
+def nvidia_smi(query, *fields):
+    command = ["nvidia-smi", f"--query-{query}={','.join(fields)}", "--format=csv,noheader,nounits"]
+    text = subprocess.check_output(command, text=True, timeout=30)
+    if folder := capture_folder():
+        with (folder / "nvidia-smi.txt").open("a") as file:
+            print("$", *command, f"\n{text}", file=file)
+    return list(csv.reader(text.splitlines(), skipinitialspace=True))
+
+
+@pytest.fixture
+def resting(machine):
+    """The reports on one rank that holds a GiB of a GPU that rests, and the first such report."""
+    with machine.watching(machine.fork("nccl_faults.py", "holding", 1)) as reports:
+        yield reports, first(reports, lambda r: gpu_of(r).get("utilization_percent") == 0)
+
+
+def test_the_figures_follow_the_job(machine, resting):
+    reports, before = resting
+    machine.work.tell()
+    after = first(reports, lambda report: gpu_of(report)["utilization_percent"] > 90)
+    assert GIB < gpu_of(after)["memory_used_bytes"] < 4 * GIB
+    assert any(gpu_of(r)["power_watts"] > gpu_of(before)["power_watts"] for r in within(reports, 5))
+
+
+@pytest.mark.stand_ins_only
+def test_a_gpu_that_waits_for_a_peer_is_busy_at_low_power(machine):
+    with machine.watching(machine.fork("nccl_faults.py", "blocked_ddp", 2)) as reports:
+        first_alarm(reports)
+        waiting, blocked = (rank["gpus"] for rank in next(reports)["ranks"])
+    figures = "index", "inferred", "utilization_percent", "power_watts"
+    assert [[gpu[name] for name in figures] for gpu in (*waiting, *blocked)] == [
+        [0, False, 100, 90],
+        [1, False, 0, 30],
+    ]
+
+
+@needs_nvidia_smi
+def test_the_figures_are_those_of_nvidia_smi(resting):
+    rank, ours = resting[1]["ranks"][0], gpu_of(resting[1])
+    fields = "uuid", "name", "memory.total", "enforced.power.limit", "power.draw", "temperature.gpu"
+    uuid, name, total, limit, power, temperature = nvidia_smi("gpu", *fields)[ours["index"]]
+    listed = {int(pid): used for pid, used in nvidia_smi("compute-apps", "pid", "used_memory")}
+    assert (ours["uuid"], ours["name"]) == (uuid, name)
+    assert ours["memory_total_bytes"] / MIB == pytest.approx(float(total), abs=1)
+    assert ours["power_limit_watts"] == pytest.approx(float(limit), abs=1)
+    assert ours["power_watts"] == pytest.approx(float(power), abs=0.15 * float(limit))
+    assert ours["temperature_celsius"] == pytest.approx(float(temperature), abs=5)
+    # In a container the driver may list the host's pids, or none.
+    assert ours["inferred"] == (rank["pid"] not in listed)
+    if listed.get(rank["pid"], "").isdecimal():
+        assert ours["process_memory_bytes"] / MIB == pytest.approx(int(listed[rank["pid"]]), abs=8)
+
+
+@needs_nvidia_smi
+@still_wrong("NVML's first memory call counts the driver's reserve as used", strict=False)
+def test_the_memory_in_use_is_that_of_nvidia_smi(resting):
+    ours = gpu_of(resting[1])
+    (used,) = nvidia_smi("gpu", "memory.used")[ours["index"]]
+    require(abs(ours["memory_used_bytes"] / MIB - float(used)) < 16, (ours, used))

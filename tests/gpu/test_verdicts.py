@@ -1,0 +1,189 @@
+"""Jobs on NCCL that train, hang and die. Rank 1 is the culprit wherever there is one."""
+
+import pytest
+
+from tests.support.expected import require, still_wrong
+from tests.support.gpus import ON_REAL_GPU
+from tests.support.jobs import assert_all_end, marked_line, nccl_backend
+from tests.support.tool import ALARMS, cited, first, first_alarm, gist, once, within
+
+SCRIPT = "nccl_faults.py"
+ON_NCCL2 = nccl_backend() == "nccl2"
+BLOCKING = {"TORCH_NCCL_BLOCKING_WAIT": "1"}
+NO_RECORDER = {"TORCH_NCCL_TRACE_BUFFER_SIZE": "0"}
+TIMING = {"TORCH_NCCL_ENABLE_TIMING": "1"}
+STAND_INS = pytest.mark.stand_ins_only
+
+
+def wrong(reason, when=True):
+    """What hardware makes of these is not known, so there they may also pass."""
+    return still_wrong(reason, when, strict=not ON_REAL_GPU)
+
+
+def outcome(request, reports):
+    """The first alarm. A hang that is known to be missed is given up on after a while."""
+    if any(mark.args[0] for mark in request.node.iter_markers("xfail")):
+        reports = within(reports, 7)
+    for report in reports:
+        if report["verdict"]["status"] in ALARMS:
+            break
+    return report
+
+
+def check(report, wanted, mark=None):
+    require(gist(report) == wanted, report["verdict"])
+    require(mark is None or marked_line(SCRIPT, mark) in cited(report), report["verdict"])
+
+
+def test_a_blocked_rank_of_a_torchrun_job_is_named_with_its_line(machine):
+    pid = machine.torchrun(2, SCRIPT, "blocked_ddp")
+    with machine.watching(pid) as reports:
+        report = first_alarm(reports)
+    status, late = once("attach", pid, "--hang-after=1", variables=machine.monitor_variables)
+    for found in (report, late):
+        assert gist(found) == ("hung", "absent", [1])
+        assert cited(found)[0] == marked_line(SCRIPT, "block")
+    waiter = late["ranks"][0]
+    assert (status, waiter["groups"][0]["backend"]) == (3, nccl_backend())
+    # DDP's all_reduce comes from autograd's thread, and the CPU has gone on to the loss.
+    call = {"op": "all_reduce", "pending": True, "site_inferred": True}
+    assert waiter["collective"].items() >= call.items()
+    assert waiter["location"]["line"] == marked_line(SCRIPT, "result")
+
+
+@pytest.mark.parametrize("model", ["ddp", "fsdp2", "mesh"])
+def test_a_job_that_trains_is_healthy(machine, model):
+    with machine.watching(machine.fork(SCRIPT, f"healthy_{model}", 2)) as reports:
+        seen = list(within(reports, 3))
+    assert {report["verdict"]["status"] for report in seen} == {"healthy"}
+    before, after = (
+        [rank["collective"]["seq"] for rank in r["ranks"]] for r in (seen[0], seen[-1])
+    )
+    assert len(after) == 2 and min(after) > max(before)
+
+
+def hang(scenario, ranks, kind, guilty, mark=None, variables=None, marks=()):
+    name = "-".join([scenario, *(name.removeprefix("TORCH_NCCL_") for name in variables or ())])
+    wanted = "hung", kind, guilty
+    return pytest.param(scenario, ranks, variables, wanted, mark, id=name.lower(), marks=marks)
+
+
+HANGS = [
+    hang("blocked_fsdp2", 2, "absent", [1], "block"),
+    hang("blocked_mesh", 2, "absent", [1], "block"),
+    hang("blocked_ddp", 2, "absent", [1], "block", NO_RECORDER),
+    hang("stop", 2, "absent", [1], "stop"),
+    hang("skipped_metric", 3, "mismatch", [1], "skipped_metric"),
+    hang("extra_barrier", 3, "mismatch", [1], "extra_barrier"),
+    hang("wrong_size", 3, "mismatch", [1], "wrong_size"),
+    hang("group_order", 2, "cycle", [1], "group_order"),
+    hang("both_receive", 2, "cycle", [1], "both_receive"),
+    hang("stick_collectives", 2, "device", [1], marks=STAND_INS),
+    hang("cut_links", 2, "transport", [], marks=STAND_INS),
+    hang("all_block", 2, "no_progress", [0, 1], "block"),
+    hang("hidden_gpu_wait", 2, "absent", [1], "hidden_gpu_wait",
+         marks=wrong("a wait for the GPU is told by its source line, and reads as computing")),
+    hang("on_a_thread", 2, "absent", [1], "block",
+         marks=wrong("only the main thread is seen to wait")),
+    hang("graph", 2, "no_progress", [1], "block",
+         marks=wrong("a spin behind a graph's all_reduce reads as work")),
+    hang("skipped_group", 2, "startup", [1], "block",
+         marks=wrong("a spin in NCCL's set-up reads as work")),
+    hang("extra_barrier", 3, "mismatch", [1], "extra_barrier", BLOCKING,
+         marks=wrong("blocking wait is taken to hold the CPU")),
+    hang("stick_gpu", 2, "device", [1], None, TIMING,
+         marks=wrong("whose kernel never started is not read")),
+    hang("cut_links", 2, "transport", [], None, NO_RECORDER,
+         marks=[STAND_INS, wrong("the backend's status is not read without the recorder")]),
+    hang("coalesced", 2, "transport", [],
+         marks=[STAND_INS, wrong("coalesced collectives are taken for sends and recvs")]),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("scenario", "ranks", "variables", "wanted", "mark"), HANGS)
+def test_hang(request, machine, scenario, ranks, variables, wanted, mark):
+    with machine.watching(machine.fork(SCRIPT, scenario, ranks, variables=variables)) as reports:
+        check(outcome(request, reports), wanted, mark)
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "late_to_init",
+        pytest.param("late_to_eager_init", marks=wrong("a spin in NCCL's set-up reads as work")),
+    ],
+)
+def test_a_rank_that_never_joins(request, machine, scenario):
+    # Under torchrun, as only its environment numbers a rank that has no group yet.
+    with machine.watching(machine.torchrun(2, SCRIPT, scenario)) as reports:
+        first(reports, lambda r: r["ranks"][0]["phase"] in ("process group", "first collective"))
+        report = outcome(request, reports)
+    # Without a device, ProcessGroupNCCL first waits for its peers in a collective.
+    is_lazy = scenario == "late_to_init" and not ON_NCCL2
+    check(report, ("hung", "absent" if is_lazy else "startup", [1]), "block")
+
+
+@wrong("the batches are not compared, and the whole ring is blamed")
+def test_a_batch_that_lacks_a_send(request, machine):
+    with machine.watching(machine.fork(SCRIPT, "unpaired_batch", 3)) as reports:
+        status, _, ranks = gist(outcome(request, reports))
+    require(status == "hung" and ranks in ([1], [1, 2]), (status, ranks))
+
+
+@wrong("a rank that has gone is called out of sight")
+def test_a_rank_that_left_before_the_attach(request, machine):
+    pid = machine.torchrun(2, SCRIPT, "leave")
+    assert_all_end([int(machine.heard)])
+    with machine.watching(pid) as reports:
+        check(outcome(request, reports), ("hung", "absent", [1]))
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        pytest.param(lambda machine: machine.fork(SCRIPT, "compute", 2), id="on_the_cpu"),
+        pytest.param(
+            lambda machine: machine.torchrun(2, "nccl_evaluation.py"),
+            id="on_the_gpu",
+            marks=wrong("a loop at module level is not seen to advance"),
+        ),
+    ],
+)
+def test_a_rank_that_works_alone_is_no_alarm(machine, start):
+    with machine.watching(start(machine)) as reports:
+        first(reports, lambda report: report["verdict"]["status"] != "healthy")
+        seen = {str(gist(report)) for report in within(reports, 4)}
+    require(seen == {str(("waiting", "busy", [1]))}, seen)
+
+
+def test_a_killed_rank_is_named(machine):
+    with machine.watching(machine.fork(SCRIPT, "get_killed", 2), hang_after=None) as reports:
+        next(reports)
+        machine.work.tell()
+        report = first_alarm(reports)
+    assert (gist(report), report["ranks"][1]["exit"]["code"]) == (("failed", "died", [1]), -9)
+
+
+def test_the_watchdogs_timeout_keeps_the_culprit_of_the_hang(machine):
+    no_long_dump = {"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "200"}
+    with machine.watching(machine.fork(SCRIPT, "timeout", 2, variables=no_long_dump)) as reports:
+        next(reports)
+        machine.work.tell()
+        report = first(reports, lambda report: report["verdict"]["status"] == "failed")
+    check(report, ("failed", "timeout", [1]), "block")
+
+
+@wrong("each bucket of gradients counts as a step")
+def test_the_rate_of_steps(machine):
+    with machine.watching(machine.fork(SCRIPT, "even_pace", 2)) as reports:
+        rate = first(reports, lambda r: r["job"]["steps_per_second"])["job"]["steps_per_second"]
+    times = [float(line) for line in (machine.work.folder / "step_times").read_text().split()][-10:]
+    true_rate = (len(times) - 1) / (times[-1] - times[0])
+    require(rate == pytest.approx(true_rate, rel=0.4), (rate, true_rate))
+
+
+@wrong("all ranks enqueue at the same time, and the entries' durations are not compared")
+def test_a_slow_gpu_is_a_straggler(machine):
+    with machine.watching(machine.fork(SCRIPT, "slow_gpu", 2, variables=TIMING)) as reports:
+        found = [(f["kind"], f["ranks"]) for r in within(reports, 10) for f in r["findings"]]
+    require(("straggler", [1]) in found, found)

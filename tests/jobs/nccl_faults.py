@@ -1,0 +1,280 @@
+"""Jobs on NCCL that go wrong, or only look as if they did: nccl_faults.py SCENARIO [RANKS]."""
+
+import itertools
+import os
+import signal
+import sys
+import threading
+import time
+from datetime import timedelta
+
+import gpu
+import torch
+import torch.distributed as dist
+from signals import listen, say
+
+FAULT_STEP = 15
+GUILTY = 1
+
+
+def steps(rank):
+    """Whether this rank goes wrong, step by step."""
+    for step in itertools.count():
+        is_fault = (rank, step) == (GUILTY, FAULT_STEP)
+        if is_fault:
+            say(os.getpid())
+        yield is_fault
+
+
+def layers():
+    return torch.nn.Sequential(*(torch.nn.Linear(16, 16) for _ in range(4))).cuda()
+
+
+def ddp(**options):
+    return torch.nn.parallel.DistributedDataParallel(layers(), **options)
+
+
+def fsdp2():
+    from torch.distributed.fsdp import fully_shard
+
+    model = layers()
+    for layer in model:
+        fully_shard(layer)
+    return fully_shard(model)
+
+
+def mesh():
+    """Tensor parallelism, in a mesh that has a dimension for data too."""
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.tensor import parallel
+
+    shape = 1, dist.get_world_size()
+    devices = init_device_mesh("cuda", shape, mesh_dim_names=("data", "tensor"))
+    plan = {
+        str(at): (parallel.ColwiseParallel, parallel.RowwiseParallel)[at % 2]() for at in range(4)
+    }
+    return parallel.parallelize_module(layers(), devices["tensor"], plan)
+
+
+def loss_of(model):
+    return model(gpu.ones([2, 16])).sum()
+
+
+def train(model):
+    loss = loss_of(model)
+    loss.backward()
+    return loss.item()  # result
+
+
+def training(make_model, fault):
+    def scenario(rank):
+        model = make_model()
+        for is_fault in steps(rank):
+            if is_fault:
+                fault()
+            gpu.kernel(0.02)
+            train(model)
+
+    return scenario
+
+
+def block():
+    threading.Event().wait()  # block
+
+
+def stop():
+    os.kill(os.getpid(), signal.SIGSTOP)  # stop
+
+
+def compute():
+    while True:
+        sum(range(10**6))  # compute
+
+
+def extra_barrier():
+    dist.barrier()  # extra_barrier
+
+
+def stick_gpu():
+    gpu.kernel(gpu.STUCK_SECONDS)
+
+
+def get_killed():
+    listen()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def leave():
+    os._exit(0)
+
+
+def skipped_metric(rank):
+    model, hits = ddp(), gpu.ones()
+    for is_fault in steps(rank):
+        loss_of(model).backward()
+        if not is_fault:
+            dist.all_reduce(hits)  # skipped_metric
+        hits[0].item()
+
+
+def wrong_size(rank):
+    for is_fault in steps(rank):
+        values = gpu.ones(4 << 20 if is_fault else 4)
+        dist.all_reduce(values)  # wrong_size
+        values[0].item()
+
+
+def group_order(rank):
+    groups, values = [dist.new_group(), dist.new_group()], gpu.ones()
+    for is_fault in steps(rank):
+        for group in reversed(groups) if is_fault else groups:
+            dist.all_reduce(values, group=group)  # group_order
+        values[0].item()
+
+
+def both_receive(rank):
+    values = gpu.ones(1 << 20)
+    for is_fault in steps(rank):
+        for transfer in (dist.recv, dist.send) if rank == 0 or is_fault else (dist.send, dist.recv):
+            transfer(values, 1 - rank)  # both_receive
+        values[0].item()
+
+
+def all_block(rank):
+    train(ddp())
+    say()
+    block()
+
+
+def skipped_group(rank):
+    """A group with a device is made at once, so its members wait for each other."""
+    dist.barrier()
+    if rank == GUILTY:
+        say()
+        block()
+    dist.new_group([0, 1], device_id=gpu.ones().device)  # skipped_group
+
+
+def holding(rank):
+    """Its GPU rests, and computes once the test says so."""
+    _held = torch.empty(1 << 30, dtype=torch.uint8, device="cuda")
+    say()
+    listen()
+    gpu.kernel(20)
+    block()
+
+
+def timeout(rank):
+    group, values = dist.new_group(timeout=timedelta(seconds=6)), gpu.ones()
+    dist.barrier(group)
+    if rank == GUILTY:
+        say()
+        listen()
+    dist.barrier()
+    for is_fault in steps(rank):
+        if is_fault:
+            block()
+        dist.all_reduce(values, group=group)
+        values[0].item()
+
+
+def hidden_gpu_wait(rank):
+    model = ddp()
+    for is_fault in steps(rank):
+        if is_fault:
+            stick_gpu()
+        loss = loss_of(model)
+        if loss < 0:  # hidden_gpu_wait
+            pass
+        loss.backward()
+
+
+def on_a_thread(rank):
+    def run():
+        torch.cuda.set_device(device)
+        training(ddp, block)(rank)
+
+    device = torch.cuda.current_device()
+    threading.Thread(target=run).start()
+    while True:
+        time.sleep(0.2)
+
+
+def graph(rank):
+    values, step = gpu.ones(), torch.cuda.CUDAGraph()
+    for _ in range(FAULT_STEP):
+        dist.all_reduce(values)
+    torch.cuda.synchronize()
+    dist.group.WORLD._wait_for_pending_works()
+    with torch.cuda.graph(step):
+        dist.all_reduce(values)
+    for is_fault in steps(rank):
+        if is_fault:
+            block()
+        step.replay()
+        if values[0]:
+            pass
+
+
+def unpaired_batch(rank):
+    sent, received, count = gpu.ones(1 << 20), gpu.ones(1 << 20), dist.get_world_size()
+    dist.barrier()
+    for is_fault in steps(rank):
+        batch = [dist.P2POp(dist.irecv, received, (rank - 1) % count)]
+        batch += [] if is_fault else [dist.P2POp(dist.isend, sent, (rank + 1) % count)]
+        for work in dist.batch_isend_irecv(batch):
+            work.wait()
+        dist.all_reduce(sent)
+        sent[0].item()
+
+
+def coalesced(rank):
+    values = [gpu.ones(2), gpu.ones(3)]
+    dist.barrier()
+    for is_fault in steps(rank):
+        if is_fault:
+            gpu.cut_links()
+        with dist._coalescing_manager(device=values[0].device):
+            for tensor in values:
+                dist.all_reduce(tensor)
+        values[0][0].item()
+
+
+def paced(seconds_of):
+    """Each of its steps has four buckets of gradients."""
+
+    def scenario(rank):
+        model = ddp(bucket_cap_mb=0.001)
+        for _ in steps(rank):
+            gpu.kernel(seconds_of(rank))
+            train(model)
+            if rank == 0:
+                with open("step_times", "a") as file:
+                    print(time.time(), file=file)
+
+    return scenario
+
+
+MODELS = ddp, fsdp2, mesh
+FAULTS = stop, compute, extra_barrier, stick_gpu, get_killed, leave
+SCENARIOS = globals() | {
+    **{f"healthy_{model.__name__}": training(model, lambda: None) for model in MODELS},
+    **{f"blocked_{model.__name__}": training(model, block) for model in MODELS},
+    **{f.__name__: training(ddp, f) for f in (*FAULTS, gpu.cut_links, gpu.stick_collectives)},
+    **dict.fromkeys(("late_to_init", "late_to_eager_init"), training(ddp, block)),
+    "even_pace": paced(lambda rank: 0.1),
+    "slow_gpu": paced(lambda rank: 0.12 if rank == GUILTY else 0.02),
+}
+
+
+def main():
+    name = sys.argv[1]
+    if name.startswith("late_to_") and int(os.environ["RANK"]) == GUILTY:
+        say()
+        block()
+    rank = gpu.join(eager=name in ("late_to_eager_init", "skipped_group"))
+    SCENARIOS[name](rank)
+
+
+if __name__ == "__main__":
+    gpu.fork_ranks(int(sys.argv[2]), main) if sys.argv[2:] else main()

@@ -1,0 +1,220 @@
+// NVML, whose figures follow what jobs do on the CUDA stand-in. A test may override any of them, in
+// lines of "GPU NAME VALUE" in the file `overrides`. A negative value is returned as that error.
+#include <dirent.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "usage.h"
+
+namespace {
+
+enum Result { kSuccess = 0, kNotSupported = 3, kTooSmall = 7, kTimeout = 10 };
+constexpr long long kNeverReturns = -1000, kUnsupported = -kNotSupported;
+constexpr int kMostProcesses = 64, kMostGpus = 64;
+constexpr int kIdleMilliwatts = 30'000, kSpinningMilliwatts = 90'000, kComputingMilliwatts = 300'000;
+
+struct Process { unsigned pid; uint64_t memory; unsigned instance = -1U, compute_instance = -1U; };
+struct Memory { uint64_t total, free, used; };
+struct Rates { unsigned gpu, memory; };
+struct Pci { char old_bus_id[16]; unsigned domain, bus, device, id, subsystem; char bus_id[32]; };
+struct Event { void *device; uint64_t type, data; unsigned instance, compute_instance; };
+
+// A handle is the GPU's index plus one, as null is no handle.
+using Device = void *;
+int index_of(Device device) { return reinterpret_cast<intptr_t>(device) - 1; }
+Device device_at(int index) { return reinterpret_cast<Device>(intptr_t{index + 1}); }
+
+FILE *open_shared(const char *name) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%s", shared_folder(), name);
+    return fopen(path, "re");
+}
+
+long long figure(int gpu, const char *wanted, long long unless_overridden) {
+    long long found = unless_overridden, value;
+    if (FILE *file = open_shared("overrides")) {
+        char name[32];
+        for (int index; fscanf(file, "%d %31s %lld", &index, name, &value) == 3;)
+            if (index == gpu && strcmp(name, wanted) == 0) found = value;
+        fclose(file);
+    }
+    while (found == kNeverReturns) pause();
+    return found;
+}
+
+template <class Number>
+int answer(Number *out, Device device, const char *name, long long unless_overridden) {
+    long long value = figure(index_of(device), name, unless_overridden);
+    if (value < 0) return -value;
+    *out = value;
+    return kSuccess;
+}
+
+// What all living processes do on one GPU.
+struct Load {
+    Process processes[kMostProcesses];
+    unsigned process_count = 0;
+    uint64_t memory = 0;
+    Activity ticks[Usage::kTicks] = {};
+
+    explicit Load(Device device) {
+        DIR *folder = opendir(shared_folder());
+        while (dirent *entry = folder ? readdir(folder) : nullptr) {
+            int gpu, pid;
+            bool is_usage = sscanf(entry->d_name, "gpu%d.%d", &gpu, &pid) == 2;
+            if (is_usage && gpu == index_of(device) && kill(pid, 0) == 0) add(pid, entry->d_name);
+        }
+        if (folder) closedir(folder);
+    }
+
+    void add(unsigned pid, const char *name) {
+        Usage usage;
+        FILE *file = open_shared(name);
+        bool is_whole = file && fread(&usage, sizeof usage, 1, file) == 1;
+        if (file) fclose(file);
+        if (!is_whole || process_count == kMostProcesses) return;
+        processes[process_count++] = {pid, usage.memory};
+        memory += usage.memory;
+        int64_t now = Usage::tick();
+        for (int ago = 0; ago < Usage::kTicks; ago++)
+            if (usage.at(now - ago) > ticks[ago]) ticks[ago] = usage.at(now - ago);
+    }
+
+    int percent(Activity activity) const {
+        int count = 0;
+        for (Activity tick : ticks) count += tick == activity;
+        return 100 * count / Usage::kTicks;
+    }
+};
+
+// A test lists processes as pid0 and memory0, pid1 and memory1, and so on.
+void add_listed_processes(Load &load, int gpu) {
+    for (int at = 0; load.process_count < kMostProcesses; at++) {
+        char name[32];
+        snprintf(name, sizeof name, "pid%d", at);
+        long long pid = figure(gpu, name, kUnsupported);
+        if (pid < 0) return;
+        snprintf(name, sizeof name, "memory%d", at);
+        long long memory = figure(gpu, name, kUnsupported);
+        load.processes[load.process_count++] = {unsigned(pid), memory < 0 ? UINT64_MAX : uint64_t(memory)};
+    }
+}
+
+}  // namespace
+
+extern "C" {
+
+int nvmlInitWithFlags(unsigned) { return -figure(0, "init", kSuccess); }
+int nvmlInit_v2() { return nvmlInitWithFlags(0); }
+int nvmlInit() { return nvmlInitWithFlags(0); }
+int nvmlShutdown() { return kSuccess; }
+const char *nvmlErrorString(int) { return "an error of the NVML stand-in"; }
+
+int nvmlSystemGetDriverVersion(char *out, unsigned size) {
+    snprintf(out, size, "0.0");
+    return kSuccess;
+}
+
+int nvmlDeviceGetCount_v2(unsigned *out) { return answer(out, device_at(0), "count", gpu_count()); }
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device *out) {
+    *out = device_at(index);
+    return kSuccess;
+}
+
+int nvmlDeviceGetIndex(Device device, unsigned *out) {
+    *out = index_of(device);
+    return kSuccess;
+}
+
+int nvmlDeviceGetName(Device, char *out, unsigned size) {
+    snprintf(out, size, "%s", kGpuName);
+    return kSuccess;
+}
+
+int nvmlDeviceGetUUID(Device device, char *out, unsigned size) {
+    snprintf(out, size, "GPU-%08d-test", index_of(device));
+    return kSuccess;
+}
+
+int nvmlDeviceGetPciInfo_v3(Device device, Pci *out) {
+    snprintf(out->bus_id, sizeof out->bus_id, "00000000:%02X:00.0", kFirstPciBus + index_of(device));
+    return kSuccess;
+}
+
+int nvmlDeviceGetMemoryInfo(Device device, Memory *out) {
+    if (int error = answer(&out->total, device, "total", kGpuMemory)) return error;
+    if (int error = answer(&out->used, device, "used", Load(device).memory)) return error;
+    out->free = out->total - out->used;
+    return kSuccess;
+}
+
+// Any kernel counts as utilization, but only one that computes touches memory.
+int nvmlDeviceGetUtilizationRates(Device device, Rates *out) {
+    Load load(device);
+    out->memory = load.percent(Activity::Computing) / 2;
+    return answer(&out->gpu, device, "utilization", 100 - load.percent(Activity::Idle));
+}
+
+int nvmlDeviceGetPowerUsage(Device device, unsigned *out) {
+    Load load(device);
+    int weighted = kIdleMilliwatts * load.percent(Activity::Idle) +
+                   kSpinningMilliwatts * load.percent(Activity::Spinning) +
+                   kComputingMilliwatts * load.percent(Activity::Computing);
+    return answer(out, device, "power", weighted / 100);
+}
+
+int nvmlDeviceGetEnforcedPowerLimit(Device device, unsigned *out) { return answer(out, device, "limit", 350'000); }
+int nvmlDeviceGetPowerManagementLimit(Device device, unsigned *out) { return answer(out, device, "limit", 350'000); }
+int nvmlDeviceGetTemperature(Device device, int, unsigned *out) { return answer(out, device, "temperature", 64); }
+int nvmlDeviceGetCurrentClocksEventReasons(Device device, uint64_t *out) { return answer(out, device, "reasons", 0); }
+int nvmlDeviceGetTotalEccErrors(Device device, int, int, uint64_t *out) { return answer(out, device, "ecc", 0); }
+int nvmlDeviceGetCurrPcieLinkWidth(Device device, unsigned *out) { return answer(out, device, "width", 16); }
+int nvmlDeviceGetMaxPcieLinkWidth(Device device, unsigned *out) { return answer(out, device, "max_width", 16); }
+int nvmlDeviceGetP2PStatus(Device device, Device, int, unsigned *out) { return answer(out, device, "p2p", 0); }
+
+int nvmlDeviceGetNvLinkState(Device device, unsigned link, unsigned *is_up) {
+    unsigned links_up;
+    if (int error = link < 4 ? answer(&links_up, device, "nvlinks", kUnsupported) : kNotSupported) return error;
+    *is_up = link < links_up;
+    return kSuccess;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(Device device, unsigned *count, Process *out) {
+    Load load(device);
+    add_listed_processes(load, index_of(device));
+    bool fits = load.process_count <= *count;
+    *count = load.process_count;
+    for (unsigned at = 0; fits && at < *count; at++) out[at] = load.processes[at];
+    return fits ? kSuccess : kTooSmall;
+}
+
+int nvmlDeviceGetGraphicsRunningProcesses_v3(Device, unsigned *count, Process *) {
+    *count = 0;
+    return kSuccess;
+}
+
+int nvmlEventSetCreate(void **set) {
+    *set = device_at(0);
+    return kSuccess;
+}
+
+int nvmlDeviceRegisterEvents(Device, uint64_t, void *) { return kSuccess; }
+
+// Each Xid that a test sets is reported once.
+int nvmlEventSetWait_v2(void *, Event *out, unsigned) {
+    constexpr uint64_t xid_event = 8;
+    static long long reported[kMostGpus];
+    for (int gpu = 0, count = figure(0, "count", gpu_count()); gpu < count && gpu < kMostGpus; gpu++) {
+        long long xid = figure(gpu, "xid", 0);
+        if (xid == reported[gpu]) continue;
+        reported[gpu] = xid;
+        *out = {device_at(gpu), xid_event, uint64_t(xid)};
+        return kSuccess;
+    }
+    return kTimeout;
+}
+
+}  // extern "C"
