@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from gputop_dist.cli.output import ReaderGone, has_terminal, is_ascii, write_lines
 from gputop_dist.errors import UserError
-from gputop_dist.probes.nvml import Nvml
+from gputop_dist.probes.gpu.nvml import Nvml
 from gputop_dist.sources.source import Source
 
 

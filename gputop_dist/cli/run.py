@@ -10,7 +10,7 @@ from pathlib import Path
 from gputop_dist.cli.output import changes, is_ascii, say, wants_screen
 from gputop_dist.cli.watching import extras_for, monitor_of, show
 from gputop_dist.monitor.live import Monitor
-from gputop_dist.probes.nvml import Nvml
+from gputop_dist.probes.gpu.nvml import Nvml
 from gputop_dist.report.spans import as_text
 from gputop_dist.sources.launch.job import Launch
 from gputop_dist.sources.launch.output import LogTail

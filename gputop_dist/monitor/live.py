@@ -14,8 +14,8 @@ from gputop_dist.model.snapshot import Unavailable
 from gputop_dist.model.view import View
 from gputop_dist.monitor.budget import CpuBudget
 from gputop_dist.monitor.history import History
-from gputop_dist.sources.errand import Errand
 from gputop_dist.sources.source import Source
+from gputop_dist.sources.task_thread import TaskThread
 
 if TYPE_CHECKING:
     from gputop_dist.monitor.hang_hook import HangHook
@@ -44,12 +44,12 @@ class Monitor:
         self._wakings: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._stopped = False
         self._requested = False
-        self._early: Errand | None = None
+        self._early: TaskThread | None = None
         self._ready: list[View] = []
 
     def start_early(self) -> None:
         """Take the first sample now, while the screen is being loaded."""
-        self._early = Errand("first sample")
+        self._early = TaskThread("first sample")
         self._early.start(lambda: self._ready.append(self._next_view()))
 
     def request_stacks(self, native: bool = False) -> None:

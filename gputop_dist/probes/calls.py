@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gputop_dist.model.code import Frame, Owner, owner
 from gputop_dist.model.collectives import in_backward, in_c10d, op_name
 from gputop_dist.model.stacks import UNNAMED_OP, Call
-from gputop_dist.probes.pyspy import RawFrame
+from gputop_dist.probes.cpython.pyspy import RawFrame
 
 _OPS = {
     name: name

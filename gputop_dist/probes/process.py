@@ -7,11 +7,11 @@ from functools import partial
 
 import psutil
 
-from gputop_dist.probes import launchers, procfs
-from gputop_dist.probes.c10d.image import TorchImage, library_symbols, read_image
-from gputop_dist.probes.c10d.memory import BadRead, ProcessMemory
-from gputop_dist.probes.c10d.reader import C10dReader, C10dState
-from gputop_dist.probes.source_lines import SourceLines
+from gputop_dist.probes.cpython.source_lines import SourceLines
+from gputop_dist.probes.linux import launchers, procfs
+from gputop_dist.probes.memory.reading import BadRead, ProcessMemory
+from gputop_dist.probes.torch.image import TorchImage, library_symbols, read_image
+from gputop_dist.probes.torch.reader import C10dReader, C10dState
 
 _LOADER_WORKER = "pt_data_worker"
 
@@ -130,7 +130,7 @@ class Process:
             self.memory_denied = isinstance(error, PermissionError)
             return None
         self.memory_denied = False
-        symbols = partial(_symbols, self.pid, image)
+        symbols = partial(library_symbols, self.pid, image)
         self._reader = C10dReader(self._memory, image, symbols, self.source_lines.annotate)
         return self._reader
 
@@ -138,7 +138,3 @@ class Process:
         if self._memory:
             self._memory.close()
         self._memory = self._reader = None
-
-
-def _symbols(pid: int, image: TorchImage, role: str) -> dict[bytes, int] | None:
-    return library_symbols(pid, role, image.libraries[role])

@@ -12,8 +12,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from gputop_dist.errors import UserError
-from gputop_dist.probes import procfs
-from gputop_dist.probes.job_files import open_regular
+from gputop_dist.probes.linux import procfs
+from gputop_dist.probes.linux.job_files import open_regular
 
 _LARGEST_FILE = 512 << 20
 _REMEDY = "give a gputop-dist recording or PyTorch's own dumps, and leave this file out"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gputop_dist.probes.host_memory import HostMemory
+from gputop_dist.probes.linux.host_memory import HostMemory
 from tests.support.jobs import PYTHON, marked_line, torchrun
 from tests.support.tool import TOOL, cited, first, first_alarm, gist, watching
 

@@ -45,7 +45,7 @@ def test_a_straggler_is_not_placed_by_a_stack_from_its_start_up():
 
 def test_the_stack_from_start_up_is_replaced_once_the_job_trains():
     stacks, due = RankStacks(Process.open(os.getpid())), []
-    stacks.errand.close()
+    stacks.thread.close()
     stacks.own.tried_at = START
     for issued in (0, 3, 30, 60):
         group = Group("0", "default_pg", "gloo", 2, (0, 1), issued)

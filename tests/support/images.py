@@ -7,9 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from gputop_dist.probes.c10d.image import Library, TorchImage, library_symbols, read_image
-from gputop_dist.probes.c10d.memory import BadRead, ProcessMemory
-from gputop_dist.probes.c10d.reader import C10dReader
+from gputop_dist.probes.memory.libraries import Library
+from gputop_dist.probes.memory.reading import BadRead, ProcessMemory
+from gputop_dist.probes.torch.image import TorchImage, library_symbols, read_image
+from gputop_dist.probes.torch.reader import C10dReader
 
 FOLDER = Path(__file__).parent.parent / "data/images"
 
@@ -63,7 +64,7 @@ def _without_prefix(data):
 
 def capture(pid, entries, folder, name):
     memory, torch = _Noting(pid), read_image(pid)
-    symbols = {role: library_symbols(pid, role, lib) for role, lib in torch.libraries.items()}
+    symbols = {role: library_symbols(pid, torch, role) for role in torch.libraries}
     C10dReader(memory, torch, symbols.get).read()
     pieces = []
     for address, byte in sorted(memory.seen.items()):

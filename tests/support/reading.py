@@ -2,9 +2,9 @@
 
 import pickle
 
-from gputop_dist.probes.c10d.image import library_symbols, read_image
-from gputop_dist.probes.c10d.memory import ProcessMemory
-from gputop_dist.probes.c10d.reader import C10dReader
+from gputop_dist.probes.memory.reading import ProcessMemory
+from gputop_dist.probes.torch.image import library_symbols, read_image
+from gputop_dist.probes.torch.reader import C10dReader
 from tests.support import images
 from tests.support.tool import capture_folder
 
@@ -18,7 +18,7 @@ def reader_of(pid, memory=None, stripped=False):
     image = read_image(pid)
 
     def symbols(role):
-        return None if stripped else library_symbols(pid, role, image.libraries[role])
+        return None if stripped else library_symbols(pid, image, role)
 
     return C10dReader(memory or ProcessMemory(pid), image, symbols)
 
@@ -60,6 +60,9 @@ def dumped_fields(entry):
     }
     if "frames" in entry:
         own = [frame for frame in entry["frames"] if frame["filename"].endswith("recorder.py")]
+        # Before torch 2.6 a barrier is recorded as the all_reduce that it is made of.
+        if any(frame["name"] == "barrier" for frame in entry["frames"]):
+            fields["name"] = f"{backend}:barrier"
         fields["path"] = [["recorder.py", frame["line"], frame["name"]] for frame in own]
     return fields
 

@@ -6,9 +6,9 @@ import struct
 import pytest
 
 from gputop_dist.model.hardware import Gpu
-from gputop_dist.probes.gpu_owners import visible_devices
-from gputop_dist.probes.kernel_log import KernelLog
-from gputop_dist.probes.permissions import restriction
+from gputop_dist.probes.gpu.owners import visible_devices
+from gputop_dist.probes.linux.kernel_log import KernelLog
+from gputop_dist.probes.linux.permissions import restriction
 from tests.support.tool import TOOL, tool
 
 

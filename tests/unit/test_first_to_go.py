@@ -7,7 +7,7 @@ import pytest
 
 from gputop_dist.diagnosis.detector import Detector
 from gputop_dist.model.snapshot import Exit, Job, RankSample, Snapshot
-from gputop_dist.probes.last_words import exception_in
+from gputop_dist.probes.linux.last_words import exception_in
 
 LOST = "RuntimeError: Connection closed by peer [127.0.0.1]:1"
 TIMEOUT = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)"
@@ -51,7 +51,7 @@ def test_an_exception_belongs_only_to_the_process_that_raised_it():
 def test_a_reused_pid_is_another_process(namespaces):
     script = """if True:
         import subprocess
-        from gputop_dist.probes import procfs
+        from gputop_dist.probes.linux import procfs
         from gputop_dist.probes.process import Process
 
         def start():

@@ -6,8 +6,9 @@ import random
 
 import pytest
 
-from gputop_dist.probes.c10d import elf, layouts
-from gputop_dist.probes.c10d.memory import BadRead
+from gputop_dist.probes.memory import elf
+from gputop_dist.probes.memory.reading import BadRead
+from gputop_dist.probes.torch import layouts
 from tests.stand_ins.build import nvml_library
 from tests.support import images
 from tests.support.damage import damaged

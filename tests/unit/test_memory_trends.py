@@ -7,7 +7,7 @@ import pytest
 from gputop_dist.diagnosis.detector import Detector
 from gputop_dist.model.hardware import Gpu, GpuUse, Host
 from gputop_dist.model.snapshot import Effort, Job, RankSample, Snapshot
-from gputop_dist.probes.host_memory import HostMemory, MemoryUse
+from gputop_dist.probes.linux.host_memory import HostMemory, MemoryUse
 
 LIMIT = 100 << 30
 

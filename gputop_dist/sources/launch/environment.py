@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from gputop_dist.probes import permissions
-from gputop_dist.probes.launchers import ELASTIC, is_python_name, launcher_of
+from gputop_dist.probes.linux import permissions
+from gputop_dist.probes.linux.launchers import ELASTIC, is_python_name, launcher_of
 
 _RECORDER_SIZES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 _STARTUP = os.path.join(os.path.dirname(__file__), "startup")

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gputop_dist.errors import UserError
-from gputop_dist.probes import procfs
+from gputop_dist.probes.linux import procfs
 from gputop_dist.sources.launch.environment import job_environment, needs_permit
 from gputop_dist.sources.launch.output import Relay, is_lasting
 

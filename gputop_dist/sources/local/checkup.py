@@ -6,11 +6,13 @@ import subprocess
 
 from gputop_dist.errors import Denied
 from gputop_dist.model.snapshot import Snapshot
-from gputop_dist.probes import permissions, pyspy, traps
-from gputop_dist.probes.c10d.image import read_image, torch_version
-from gputop_dist.probes.host_memory import HostMemory, shared_memory
-from gputop_dist.probes.nvml import Nvml
-from gputop_dist.probes.traps import Check
+from gputop_dist.probes.cpython import pyspy
+from gputop_dist.probes.gpu import traps
+from gputop_dist.probes.gpu.nvml import Nvml
+from gputop_dist.probes.gpu.traps import Check
+from gputop_dist.probes.linux import permissions
+from gputop_dist.probes.linux.host_memory import HostMemory, shared_memory
+from gputop_dist.probes.torch.image import read_image, torch_version
 from gputop_dist.sources.local.discovery import Processes, find_job
 from gputop_dist.sources.local.host import hardware_root
 from gputop_dist.sources.local.job import LocalJob

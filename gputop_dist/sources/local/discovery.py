@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gputop_dist.errors import Denied, UserError
-from gputop_dist.probes import launchers, permissions, procfs
+from gputop_dist.probes.linux import launchers, permissions, procfs
 from gputop_dist.probes.process import Process
 
 _YOUNG_SECONDS = 10.0

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gputop_dist.model.snapshot import Unavailable
 from gputop_dist.model.wording import named
-from gputop_dist.probes import permissions
+from gputop_dist.probes.linux import permissions
 from gputop_dist.sources.local.rank import RankProbe
 
 _RECORDER_REMEDY = (
@@ -20,7 +20,7 @@ def gaps(probes: Sequence[RankProbe], job_pid: int) -> list[Unavailable]:
     if denied := [p for p in live if p.process.memory_denied or p.process.denied]:
         found.append(permissions.restriction(denied[0].process.pid, job_pid))
     readable = [probe for probe in live if probe not in denied and probe.process.image]
-    if stuck := [probe.sample.rank for probe in readable if probe.errand.busy]:
+    if stuck := [probe.sample.rank for probe in readable if probe.thread.busy]:
         reason = f"reading the memory of {named(stuck)} does not return"
         found.append(Unavailable("memory", reason, "look for blocked tasks in `dmesg`"))
     if any(probe.sample.sight in ("none", "stacks") and probe.sample.looks for probe in readable):

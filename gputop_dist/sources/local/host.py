@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from gputop_dist.model.hardware import Gpu, Host, Trap
 from gputop_dist.model.snapshot import RankSample, Unavailable
-from gputop_dist.probes import procfs, traps
-from gputop_dist.probes.gpu_owners import gpus_of
-from gputop_dist.probes.host_memory import HostMemory, shared_memory
-from gputop_dist.probes.kernel_log import KernelLog
-from gputop_dist.probes.nvml import Nvml, Reading
+from gputop_dist.probes.gpu import traps
+from gputop_dist.probes.gpu.nvml import Nvml, Reading
+from gputop_dist.probes.gpu.owners import gpus_of
+from gputop_dist.probes.linux import procfs
+from gputop_dist.probes.linux.host_memory import HostMemory, shared_memory
+from gputop_dist.probes.linux.kernel_log import KernelLog
 from gputop_dist.probes.process import Process
 from gputop_dist.sources.local.rank import RankProbe
 

@@ -8,16 +8,16 @@ from functools import partial
 from msgspec.structs import replace
 
 from gputop_dist.model.snapshot import Job, RankSample, Snapshot
-from gputop_dist.probes import launchers
-from gputop_dist.probes.exits import ExitWatcher
-from gputop_dist.probes.nvml import Nvml
-from gputop_dist.probes.stacks import StackFollower
-from gputop_dist.sources.errand import Errand, Task, run_all, start_all, wait_all
+from gputop_dist.probes.cpython.stacks import StackFollower
+from gputop_dist.probes.gpu.nvml import Nvml
+from gputop_dist.probes.linux import launchers
+from gputop_dist.probes.linux.exits import ExitWatcher
 from gputop_dist.sources.local.discovery import Processes, Target
 from gputop_dist.sources.local.gaps import gaps
 from gputop_dist.sources.local.host import HostProbe
 from gputop_dist.sources.local.rank import RankProbe
-from gputop_dist.sources.local.roster import Roster, Seat
+from gputop_dist.sources.local.roster import RankProcess, Roster
+from gputop_dist.sources.task_thread import Task, TaskThread, run_all, start_all, wait_all
 
 _DEADLINE = 0.7
 _PATIENT_DEADLINE = 4.0
@@ -39,9 +39,9 @@ class LocalJob:
         self._exits = ExitWatcher()
         self._exits.watch(target.root)
         self._probes: list[RankProbe] = []
-        self._chores = Errand("roster")
-        self._seats: list[Seat] | None = None
-        self._seated_at = self._rotated_at = 0.0
+        self._roster_thread = TaskThread("roster")
+        self._listed: list[RankProcess] | None = None
+        self._listed_at = self._rotated_at = 0.0
         self._launcher_stack: StackFollower | None = None
         self._attempt = 0
         self._sampled = False
@@ -80,13 +80,13 @@ class LocalJob:
         self._note_deaths()
         if self._exits.exit_of(self._root):
             # The parent of spawned ranks prints their exception, as the last thing that it does.
-            run_all(((probe.errand, probe.read_last_words) for probe in self._probes), _DEADLINE)
+            run_all(((probe.thread, probe.read_last_words) for probe in self._probes), _DEADLINE)
         return self._snapshot()
 
     def close(self) -> None:
         for probe in self._probes:
             probe.close()
-        self._chores.close()
+        self._roster_thread.close()
         self._exits.close()
         self._host.close()
         self._processes.close()
@@ -95,7 +95,7 @@ class LocalJob:
         return [probe for probe in self._probes if not probe.sample.exit]
 
     def _on_ranks(self, task: Callable[[RankProbe], None], deadline: float) -> None:
-        run_all(((probe.errand, partial(task, probe)) for probe in self._live()), deadline)
+        run_all(((probe.thread, partial(task, probe)) for probe in self._live()), deadline)
 
     def _workers(self, probe: RankProbe) -> list[int]:
         ranks = frozenset(other.process.pid for other in self._probes)
@@ -107,41 +107,43 @@ class LocalJob:
         probe.read_resources(workers)
 
     def _update_roster(self, deadline: float) -> None:
-        run_all([(self._chores, self._find_seats)], deadline)
-        seats, self._seats = self._seats, None
-        if seats is None:
+        run_all([(self._roster_thread, self._list_ranks)], deadline)
+        members, self._listed = self._listed, None
+        if members is None:
             return
         known = {probe.process: probe for probe in self._probes}
         dead = [probe for probe in self._probes if probe.sample.exit]
-        # One that has died since the check above has no seat, and is yet to be reported.
+        # One that has died since the check above is not listed, and is yet to be reported.
         dying = [p for p in self._live() if not p.process.is_alive()]
-        seats = [seat for seat in seats if seat.process.is_alive()]
-        if {seat.rank for seat in seats} & {probe.sample.rank for probe in dying}:
+        members = [member for member in members if member.process.is_alive()]
+        if {member.rank for member in members} & {probe.sample.rank for probe in dying}:
             return
-        if {seat.rank for seat in seats} & {probe.sample.rank for probe in dead}:
+        if {member.rank for member in members} & {probe.sample.rank for probe in dead}:
             self._attempt += 1
             dead = []
-        probes = [known.get(seat.process) or RankProbe(seat, self._host.name) for seat in seats]
-        for probe, seat in zip(probes, seats, strict=True):
-            probe.seat = seat
+        probes = [
+            known.get(member.process) or RankProbe(member, self._host.name) for member in members
+        ]
+        for probe, member in zip(probes, members, strict=True):
+            probe.member = member
             self._exits.watch(probe.process)
         probes += dead + [probe for probe in dying if probe not in probes]
         for probe in set(self._probes) - set(probes):
             if probe.process is not self._root:
                 self._exits.forget(probe.process)
             probe.close()
-        self._probes = sorted(probes, key=lambda probe: probe.seat.rank)
+        self._probes = sorted(probes, key=lambda probe: probe.member.rank)
 
-    def _find_seats(self) -> None:
+    def _list_ranks(self) -> None:
         self._processes.refresh()
         now = time.monotonic()
-        if self._is_complete() and now - self._seated_at < _ROSTER_SECONDS:
+        if self._is_complete() and now - self._listed_at < _ROSTER_SECONDS:
             return
         dead = [probe.process for probe in self._probes if probe.sample.exit]
-        seats = self._roster.seats([probe.process for probe in self._live()], dead)
-        self._seats, self._seated_at = seats, now
+        members = self._roster.ranks([probe.process for probe in self._live()], dead)
+        self._listed, self._listed_at = members, now
         launcher = self._roster.launcher
-        if seats or dead or launcher.launcher not in launchers.ELASTIC:
+        if members or dead or launcher.launcher not in launchers.ELASTIC:
             self._launcher_stack = None
             return
         follower = self._launcher_stack = self._launcher_stack or StackFollower(launcher)
@@ -150,7 +152,9 @@ class LocalJob:
 
     def _is_complete(self) -> bool:
         """Whether every rank that is expected here is known for certain, and alive."""
-        if not self._probes or not all(p.seat.certain and not p.sample.exit for p in self._probes):
+        if not self._probes or not all(
+            p.member.certain and not p.sample.exit for p in self._probes
+        ):
             return False
         claim = self._probes[0].process.claim
         expected = (claim.local_world_size if claim else None) or self._world_size()
@@ -161,7 +165,7 @@ class LocalJob:
         ready = [
             probe
             for probe in self._live()
-            if not probe.stacks.errand.busy
+            if not probe.stacks.thread.busy
             and not (probe.process.memory_denied or probe.process.denied)
         ]
         due = [probe for probe in ready if requested or probe.stacks.are_due(probe.sample, now)]
@@ -188,7 +192,7 @@ class LocalJob:
                 continue
             twice = bool(requested) or (first and stalled)
             take = partial(probe.stacks.take, workers, twice, requested == "native")
-            tasks.append((probe.stacks.errand, take))
+            tasks.append((probe.stacks.thread, take))
         return tasks
 
     def _note_deaths(self) -> bool:
@@ -202,7 +206,7 @@ class LocalJob:
             if exit.code in (-signal.SIGKILL, None):
                 exit = replace(exit, oom_killed=self._host.oom_killed(probe.process.pid))
             probe.mark_exited(exit)
-        run_all(((probe.errand, probe.read_last_words) for probe, _ in ended), _DEADLINE)
+        run_all(((probe.thread, probe.read_last_words) for probe, _ in ended), _DEADLINE)
         return True
 
     def _world_size(self) -> int | None:
@@ -213,7 +217,7 @@ class LocalJob:
         if not sizes:
             claims = [probe.process.claim for probe in self._probes]
             sizes = [claim.world_size for claim in claims if claim and claim.world_size]
-        return max([*sizes, *(probe.seat.rank + 1 for probe in self._probes)], default=None)
+        return max([*sizes, *(probe.member.rank + 1 for probe in self._probes)], default=None)
 
     def _snapshot(self) -> Snapshot:
         self._host.refresh_gpus()

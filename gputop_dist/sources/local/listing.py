@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gputop_dist.model.wording import duration
-from gputop_dist.probes import launchers
+from gputop_dist.probes.linux import launchers
 from gputop_dist.probes.process import Process
 from gputop_dist.sources.local.discovery import Processes, Target, find_jobs
 from gputop_dist.sources.local.roster import Roster
@@ -38,7 +38,7 @@ def list_jobs(processes: Processes) -> list[Listing]:
 
 def _listing(processes: Processes, target: Target) -> Listing:
     roster = Roster(processes, target)
-    members = [seat.process for seat in roster.seats((), ())]
+    members = [rank.process for rank in roster.ranks((), ())]
     root = target.root
     script = launchers.script_of(root.command) or next(
         (launchers.script_of(member.command) for member in members), ""

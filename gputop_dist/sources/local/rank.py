@@ -6,22 +6,22 @@ import time
 from msgspec.structs import replace
 
 from gputop_dist.model.snapshot import Exit, RankSample
-from gputop_dist.probes import procfs
-from gputop_dist.probes.c10d.reader import C10dState
-from gputop_dist.probes.effort import EffortMeter
-from gputop_dist.probes.last_words import LastWords
-from gputop_dist.sources.errand import Errand
+from gputop_dist.probes.linux import procfs
+from gputop_dist.probes.linux.effort import EffortMeter
+from gputop_dist.probes.linux.last_words import LastWords
+from gputop_dist.probes.torch.reader import C10dState
 from gputop_dist.sources.local.rank_stacks import RankStacks
-from gputop_dist.sources.local.roster import Seat
+from gputop_dist.sources.local.roster import RankProcess
+from gputop_dist.sources.task_thread import TaskThread
 
 _PROCESS_STATES = {"D": "disk", "T": "stopped", "t": "traced"}
 
 
 class RankProbe:
-    def __init__(self, seat: Seat, host: str) -> None:
-        self.seat = seat
-        self.process = process = seat.process
-        self.errand = Errand(f"rank {seat.rank}")
+    def __init__(self, member: RankProcess, host: str) -> None:
+        self.member = member
+        self.process = process = member.process
+        self.thread = TaskThread(f"rank {member.rank}")
         self.stacks = RankStacks(process)
         self._last_words = LastWords(process)
         self.pids = procfs.namespace_pids(process.pid)
@@ -29,7 +29,7 @@ class RankProbe:
         self._meter = EffortMeter(process.pid)
         self._progress: object = None
         now = time.time()
-        self.sample = RankSample(seat.rank, host, now, pid=process.pid, still_since=now, looks=0)
+        self.sample = RankSample(member.rank, host, now, pid=process.pid, still_since=now, looks=0)
 
     def read_collectives(self) -> None:
         """One look at the counters and the ring. A failed one leaves the last, with its age."""
@@ -89,8 +89,8 @@ class RankProbe:
         claim = process.claim
         self.sample = replace(
             self.sample,
-            rank=self.seat.rank,
-            rank_inferred=self.seat.inferred,
+            rank=self.member.rank,
+            rank_inferred=self.member.inferred,
             local_rank=claim.local_rank if claim else None,
             process_state=state,
             cpu_percent=usage.cpu_percent,
@@ -131,6 +131,6 @@ class RankProbe:
             self.sample = replace(self.sample, exit=replace(exit, exception=text))
 
     def close(self) -> None:
-        self.errand.close()
-        self.stacks.errand.close()
+        self.thread.close()
+        self.stacks.thread.close()
         self._last_words.close()

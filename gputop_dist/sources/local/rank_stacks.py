@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.stacks import Stack
+from gputop_dist.probes.cpython.stacks import StackFollower
 from gputop_dist.probes.process import Process
-from gputop_dist.probes.stacks import StackFollower
-from gputop_dist.sources.errand import Errand
+from gputop_dist.sources.task_thread import TaskThread
 
 _SHORTEST_STALL, _LONGEST_STALL = 0.9, 6.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.4, 15.0
@@ -23,7 +23,7 @@ _py_spy_slots = threading.Semaphore(max(2, min(8, (os.cpu_count() or 1) // 4)))
 class RankStacks:
     def __init__(self, process: Process) -> None:
         self.own = StackFollower(process)
-        self.errand = Errand(f"stacks {process.pid}")
+        self.thread = TaskThread(f"stacks {process.pid}")
         self._workers: dict[Process, StackFollower] = {}
         self._workers_at = 0.0
         self._ran_at = 0.0

@@ -5,15 +5,15 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
+from gputop_dist.probes.cpython.stacks import StackFollower
 from gputop_dist.probes.process import Process
-from gputop_dist.probes.stacks import StackFollower
 from gputop_dist.sources.local.discovery import Processes, Target, network_of
 
 _STACK_PAUSE = 2.0
 _MOST_STACK_LOOKS = 20
 
 
-class Seat(NamedTuple):
+class RankProcess(NamedTuple):
     rank: int
     process: Process
     certain: bool
@@ -31,7 +31,7 @@ class Roster:
         self.style = "python" if target.root.is_python else target.root.name
         """The launcher's name, or how the ranks were started where there is none."""
 
-    def seats(self, current: Collection[Process], dead: Collection[Process]) -> list[Seat]:
+    def ranks(self, current: Collection[Process], dead: Collection[Process]) -> list[RankProcess]:
         """The ranks now. `current` stay in view even if their launcher has gone."""
         family = self._family(current, dead)
         for process in family:
@@ -42,9 +42,9 @@ class Roster:
         pythons = [p for p in family if p.is_python and not p.launcher and not p.is_loader_worker]
         # What a dead rank leaves behind, such as its wrapper, is no new rank.
         pythons = [p for p in pythons if p in current or not self._outlived(p, dead)]
-        seats = self._numbered(self._of_one_job(pythons))
-        seats += self._unnumbered(pythons, seats, launcher)
-        return sorted(seats, key=lambda seat: seat.rank)
+        members = self._numbered(self._of_one_job(pythons))
+        members += self._unnumbered(pythons, members, launcher)
+        return sorted(members, key=lambda member: member.rank)
 
     def _leads(self, process: Process) -> bool:
         """A launcher's child looks like a launcher between its fork and its exec."""
@@ -74,8 +74,8 @@ class Roster:
         first = next((p.rendezvous for p in pythons if p.claim and p.rendezvous), None)
         return [p for p in pythons if not (p.claim and p.rendezvous) or p.rendezvous == first]
 
-    def _numbered(self, pythons: list[Process]) -> list[Seat]:
-        best: dict[int, Seat] = {}
+    def _numbered(self, pythons: list[Process]) -> list[RankProcess]:
+        best: dict[int, RankProcess] = {}
         for process in pythons:
             state = process.c10d(with_history=False)
             own = state.rank if state else None
@@ -83,55 +83,55 @@ class Roster:
             if rank is None:
                 continue
             # A forked worker has a copy of its rank's registry, so the topmost of equals wins.
-            seat = Seat(rank, process, certain=own is not None)
-            if rank not in best or _merit(seat) > _merit(best[rank]):
-                best[rank] = seat
-        seats = list(best.values())
-        return [s for s in seats if s.certain or not any(self._inherits(s, o) for o in seats)]
+            member = RankProcess(rank, process, certain=own is not None)
+            if rank not in best or _merit(member) > _merit(best[rank]):
+                best[rank] = member
+        members = list(best.values())
+        return [s for s in members if s.certain or not any(self._inherits(s, o) for o in members)]
 
-    def _inherits(self, seat: Seat, other: Seat) -> bool:
-        """Whether `seat` has its number only because it is above or below the real rank."""
-        if seat is other or seat.process.claim != other.process.claim:
+    def _inherits(self, member: RankProcess, other: RankProcess) -> bool:
+        """Whether `member` has its number only because it is above or below the real rank."""
+        if member is other or member.process.claim != other.process.claim:
             return False
         above = self._processes.table.ancestors
-        return other.process.pid in above(seat.process.pid) or (
-            seat.process.pid in above(other.process.pid)
+        return other.process.pid in above(member.process.pid) or (
+            member.process.pid in above(other.process.pid)
         )
 
     def _unnumbered(
-        self, pythons: list[Process], seats: list[Seat], launcher: Process | None
-    ) -> list[Seat]:
+        self, pythons: list[Process], members: list[RankProcess], launcher: Process | None
+    ) -> list[RankProcess]:
         """Ranks that neither a registry nor an environment names."""
         table = self._processes.table
-        seated = {seat.process.pid for seat in seats}
+        numbered = {member.process.pid for member in members}
         loose = [
             process
             for process in pythons
-            if process.pid not in seated and seated.isdisjoint(table.ancestors(process.pid))
+            if process.pid not in numbered and numbered.isdisjoint(table.ancestors(process.pid))
         ]
-        taken = {seat.rank for seat in seats}
-        if any(seat.process.claim and seat.process.claim.lightning for seat in seats):
+        taken = {member.rank for member in members}
+        if any(member.process.claim and member.process.claim.lightning for member in members):
             self.style = "lightning"
-            parents = {table.parent(pid) for pid in seated}
+            parents = {table.parent(pid) for pid in numbered}
             first = [p for p in loose if p.pid in parents and 0 not in taken and 1 in taken]
-            return [Seat(0, process, certain=False) for process in first[:1]]
+            return [RankProcess(0, process, certain=False) for process in first[:1]]
         wishes = {p: wish for p in loose if (wish := self._rank_in_stack(p)) is not None}
         if launcher:
             # Their titles were changed, or their environments cannot be read.
             children = [p for p in loose if table.parent(p.pid) == launcher.pid and not p.claim]
             wishes = {p: wishes.get(p, at) for at, p in enumerate(children) if _hides(p)} | wishes
-        elif wishes or any(not seat.process.claim for seat in seats if len(seats) > 1):
+        elif wishes or any(not member.process.claim for member in members if len(members) > 1):
             self.style = "spawn"
-        if not wishes and not seats and not launcher:
+        if not wishes and not members and not launcher:
             alone = [p for p in loose if p.has_torch() or p is self._target.root]
-            return [Seat(0, process, certain=False) for process in alone[:1]]
+            return [RankProcess(0, process, certain=False) for process in alone[:1]]
         extra = []
         for process, wish in wishes.items():
             if wishes.keys().isdisjoint(self._processes.all(table.ancestors(process.pid))):
                 free = (rank for rank in itertools.chain([wish], itertools.count()))
                 rank = next(rank for rank in free if rank not in taken)
                 taken.add(rank)
-                extra.append(Seat(rank, process, certain=False, inferred=True))
+                extra.append(RankProcess(rank, process, certain=False, inferred=True))
         return extra
 
     def _rank_in_stack(self, process: Process) -> int | None:
@@ -149,8 +149,8 @@ class Roster:
         return follower.spawn_index
 
 
-def _merit(seat: Seat) -> tuple[bool, bool]:
-    return seat.certain, seat.process.has_torch()
+def _merit(member: RankProcess) -> tuple[bool, bool]:
+    return member.certain, member.process.has_torch()
 
 
 def _hides(process: Process) -> bool:

@@ -9,7 +9,7 @@ import msgspec
 
 from gputop_dist.errors import UserError
 from gputop_dist.model.snapshot import Snapshot
-from gputop_dist.probes.job_files import open_regular
+from gputop_dist.probes.linux.job_files import open_regular
 from gputop_dist.sources.recording import records
 from gputop_dist.sources.recording.records import Place
 from gputop_dist.sources.wire.decoder import BadMessage, Decoder

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from gputop_dist.errors import UserError
 from gputop_dist.model.snapshot import RankSample, Snapshot
-from gputop_dist.probes.nvml import Nvml
+from gputop_dist.probes.gpu.nvml import Nvml
 from gputop_dist.sources.local.discovery import Processes, find_job
 from gputop_dist.sources.local.job import LocalJob
 from gputop_dist.sources.local.listing import list_jobs

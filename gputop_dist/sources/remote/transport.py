@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from gputop_dist.errors import UserError
-from gputop_dist.probes import permissions
+from gputop_dist.probes.linux import permissions
 
 _HOST = re.compile(r"(?:[\w][\w.-]*@)?[A-Za-z0-9_][A-Za-z0-9_.:-]*", re.ASCII)
 _MOST_HOSTS = 20_000

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 
-from gputop_dist.probes.c10d.memory import BadRead, Memory, c_string, is_pointer, word, words
+from gputop_dist.probes.memory.reading import BadRead, Memory, c_string, is_pointer, word, words
 
 MAP_NODE_VALUE = 32
 _LONGEST_STRING = 4096

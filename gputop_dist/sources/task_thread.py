@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 
 _TURN_SECONDS = 0.05
 
-Task = tuple["Errand", Callable[[], None]]
+Task = tuple["TaskThread", Callable[[], None]]
 
 
-class Errand:
+class TaskThread:
     """A thread that runs one task at a time. While a task is stuck, later ones are declined."""
 
     def __init__(self, name: str) -> None:
@@ -51,22 +51,22 @@ class Errand:
                 self._idle.set()
 
 
-def start_all(tasks: Iterable[Task], turn_seconds: float = 0.0) -> list[Errand]:
+def start_all(tasks: Iterable[Task], turn_seconds: float = 0.0) -> list[TaskThread]:
     """Each gets `turn_seconds` to itself: threads that fight for the interpreter cost double."""
     started = []
-    for errand, task in tasks:
-        if not errand.busy:
-            errand.start(task)
-            started.append(errand)
-            if turn_seconds and not errand.wait(turn_seconds):
+    for thread, task in tasks:
+        if not thread.busy:
+            thread.start(task)
+            started.append(thread)
+            if turn_seconds and not thread.wait(turn_seconds):
                 turn_seconds /= 2
     return started
 
 
-def wait_all(errands: Iterable[Errand], seconds: float) -> None:
+def wait_all(threads: Iterable[TaskThread], seconds: float) -> None:
     deadline = time.monotonic() + seconds
-    for errand in errands:
-        errand.wait(deadline - time.monotonic())
+    for thread in threads:
+        thread.wait(deadline - time.monotonic())
 
 
 def run_all(tasks: Iterable[Task], seconds: float) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from gputop_dist.model.snapshot import Effort
-from gputop_dist.probes import procfs, threads
+from gputop_dist.probes.linux import procfs, threads
 
 
 class _Totals(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from gputop_dist.model.hardware import Gpu, GpuUse
-from gputop_dist.probes.nvml import Reading
+from gputop_dist.probes.gpu.nvml import Reading
 
 
 def gpus_of(

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from gputop_dist.probes.c10d import elf
-from gputop_dist.probes.c10d.containers import hash_nodes, map_nodes, string_at
-from gputop_dist.probes.c10d.memory import BadRead, Memory, is_pointer, word
-from gputop_dist.probes.c10d.registry import uses_cow_strings
-from gputop_dist.probes.c10d.ring import read_header
+from gputop_dist.probes.memory import elf
+from gputop_dist.probes.memory.containers import hash_nodes, map_nodes, string_at
+from gputop_dist.probes.memory.reading import BadRead, Memory, is_pointer, word
+from gputop_dist.probes.torch.registry import uses_cow_strings
+from gputop_dist.probes.torch.ring import read_header
 
 
 def named_recorders(memory: Memory, table: int) -> list[int]:

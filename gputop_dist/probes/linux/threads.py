@@ -4,7 +4,7 @@ import os
 import platform
 from typing import NamedTuple
 
-from gputop_dist.probes import procfs
+from gputop_dist.probes.linux import procfs
 
 _ON_DESCRIPTOR = "descriptor"
 _SELECT = "select"

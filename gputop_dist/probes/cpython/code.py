@@ -1,79 +1,66 @@
-"""Turns the recorder's (code object, instruction) pairs into frames, for CPython 3.8 to 3.14."""
+"""Code objects in another process's memory, for CPython 3.8 to 3.14."""
 
 import struct
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
 
-from gputop_dist.model.code import Frame, Owner, owner
-from gputop_dist.model.collectives import in_c10d
-from gputop_dist.probes.c10d.containers import vector_bytes
-from gputop_dist.probes.c10d.layouts import TRACEBACK_FRAMES
-from gputop_dist.probes.c10d.memory import BadRead, Memory, word, words
+from msgspec import Struct
+from msgspec.structs import replace
 
-_DEEPEST_STACK = 4096
+from gputop_dist.probes.memory.reading import BadRead, Memory, word, words
+
 _LONGEST_NAME = 4096
 _LONGEST_TABLE = 4 << 20
-_PY_FRAME = struct.Struct("<Qi4x")
 
 
-class CodeLayout(NamedTuple):
+class CodeLayout(Struct, frozen=True, kw_only=True):
+    """Offsets in Include/cpython/code.h and unicodeobject.h."""
+
     first_line: int
     filename: int
-    """The name follows it."""
+    name: int
     line_table: int
     ascii_text: int
     """Where a compact ASCII string's text starts. Other compact strings' starts later."""
     wide_text: int
 
 
-def code_layout(minor: int) -> CodeLayout:
-    if minor <= 10:
-        return CodeLayout(40, 104, 120, 48, 72)
-    if minor == 11:
-        return CodeLayout(72, 112, 136, 48, 72)
-    return CodeLayout(68, 112, 136, 40, 56)
+_UP_TO_310 = CodeLayout(
+    first_line=40, filename=104, name=112, line_table=120, ascii_text=48, wide_text=72
+)
+_IN_311 = replace(_UP_TO_310, first_line=72, filename=112, name=120, line_table=136)
+_FROM_312 = replace(_IN_311, first_line=68, ascii_text=40, wide_text=56)
 
 
-class Tracebacks:
-    """Resolves the tracebacks of one sample. A freed code object's address is soon reused."""
+class CodeObjects:
+    """For one look only, as a freed code object's address is soon reused."""
 
     def __init__(self, memory: Memory, minor: int) -> None:
         self._memory = memory
         self._minor = minor
-        self._layout = code_layout(minor)
+        self._layout = _UP_TO_310 if minor <= 10 else _IN_311 if minor == 11 else _FROM_312
+        self._headers: dict[int, bytes] = {}
         self._strings: dict[int, str] = {}
-        self._frames: dict[tuple[int, int], Frame] = {}
 
-    def raw(self, traceback: int) -> tuple[tuple[int, int], ...]:
-        """Code addresses and instruction offsets, innermost first."""
-        if not traceback:
-            return ()
-        begin, end = words(self._memory, traceback + TRACEBACK_FRAMES, 2)
-        data = vector_bytes(self._memory, begin, end, _PY_FRAME.size, _DEEPEST_STACK)
-        return tuple(_PY_FRAME.iter_unpack(data))
+    def file(self, code: int) -> str:
+        return self._string(self._field(code, self._layout.filename))
 
-    def resolve(self, raw: tuple[tuple[int, int], ...]) -> list[Frame]:
-        for pair in raw:
-            if pair not in self._frames:
-                self._frames[pair] = self._frame(*pair)
-        return [self._frames[pair] for pair in raw]
+    def function(self, code: int) -> str:
+        return self._string(self._field(code, self._layout.name))
 
-    def _frame(self, code: int, offset: int) -> Frame:
-        layout = self._layout
-        header = self._memory.read(code, layout.line_table + 8)
-        file_at, name_at = struct.unpack_from("<QQ", header, layout.filename)
-        file = self._string(file_at)
-        if owner(file) is Owner.TORCH:
-            # Never cited, so the line is not worth its reads.
-            return Frame(file, 0, self._string(name_at) if in_c10d(file) else "")
-        (first_line,) = struct.unpack_from("<i", header, layout.first_line)
-        (table_at,) = struct.unpack_from("<Q", header, layout.line_table)
+    def line(self, code: int, offset: int) -> int:
+        """That of the instruction at byte `offset`."""
+        table_at = self._field(code, self._layout.line_table)
         length = word(self._memory, table_at + 16)
         if length > _LONGEST_TABLE:
             raise BadRead(f"a line table of {length} bytes")
-        table = self._memory.read(table_at + 32, length)
-        return Frame(file, line_at(self._minor, table, first_line, offset), self._string(name_at))
+        first_line = self._field(code, self._layout.first_line, "<i")
+        return line_at(self._minor, self._memory.read(table_at + 32, length), first_line, offset)
+
+    def _field(self, code: int, offset: int, form: str = "<Q") -> int:
+        if code not in self._headers:
+            self._headers[code] = self._memory.read(code, self._layout.line_table + 8)
+        return int(struct.unpack_from(form, self._headers[code], offset)[0])
 
     def _string(self, address: int) -> str:
         if address not in self._strings:

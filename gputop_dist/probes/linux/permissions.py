@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from gputop_dist.model.snapshot import Unavailable
-from gputop_dist.probes import procfs
+from gputop_dist.probes.linux import procfs
 
 _CAP_SYS_PTRACE = 19
 

@@ -9,7 +9,7 @@ import threading
 import time
 
 from gputop_dist.model.snapshot import Exit
-from gputop_dist.probes import procfs
+from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.process import Process
 
 _PIDFD_GET_INFO = 0xC040FF0B

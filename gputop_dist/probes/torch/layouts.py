@@ -3,7 +3,10 @@
 The release ranges are a record, never a test: a layout is accepted by its invariants.
 """
 
-from typing import NamedTuple
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gputop_dist.probes.memory.containers import string_size
 
 REGISTRY = b"_ZN4c10dL16process_registryE"
 CPU_RECORDER = b"_ZZN4c10d14FlightRecorderIN3c105EventEE3getEvE8instance"
@@ -44,8 +47,8 @@ DTYPES = (
 )
 
 
-class RingLayout(NamedTuple):
-    """Offsets in a recorder's Entry, whose id is at 0, and in the recorder itself."""
+class RingLayout(Struct, frozen=True, kw_only=True):
+    """Offsets in a recorder's Entry, whose id is at 0 (c10d/FlightRecorder.hpp)."""
 
     releases: str
     size: int
@@ -64,15 +67,43 @@ class RingLayout(NamedTuple):
     sizes: int
     retired: int
     recorder_status: int | None
+    """In the recorder itself."""
+
+    @property
+    def group_name(self) -> int:
+        # A std::tuple lies in reverse: the description comes first, then the name.
+        return self.group_id + 8 + string_size(self.cow_strings)
+
+    @property
+    def profiling_name(self) -> int:
+        """After the collective's, the transfer's and the operation's number."""
+        return self.seq + 24
+
+    @property
+    def duration(self) -> int:
+        return self.is_p2p + 4
 
 
-# fmt: off
-RING_LAYOUTS = (
-    RingLayout("2.10-2.16", 512, False, True, 16, 88, 144, 176, 184, 192, 224, 240, 8, 288, 384, 504, 160),  # noqa: E501
-    RingLayout("2.8-2.9", 504, False, False, 8, 80, 136, 168, 176, 184, 216, 232, 8, 280, 376, 496, 96),  # noqa: E501
-    RingLayout("2.7", 464, False, False, 8, 80, 136, 168, 176, 184, 216, 232, 8, 280, 376, 456, 96),
-    RingLayout("2.6", 392, True, False, 8, 32, 64, 96, 104, 112, 144, 160, 8, 208, 304, 384, 96),
-    RingLayout("2.5", 360, True, False, 8, 32, 64, 96, 104, 112, 144, 160, 4, 192, 272, 352, 96),
-    RingLayout("2.4", 352, True, False, 8, 32, 64, 96, None, 104, 136, 152, 4, 184, 264, 344, None),
-)
-# fmt: on
+# Each release's layout is given by what moved since the one before.
+_2_4 = RingLayout(
+    releases="2.4", size=352, cow_strings=True, has_epoch=False, group_id=8, seq=32, traceback=64,
+    created=96, timeout=None, is_p2p=104, completed=136, input_dims=152, dim_size=4,
+    input_dtypes=184, sizes=264, retired=344, recorder_status=None,
+)  # fmt: skip
+_2_5 = replace(
+    _2_4, releases="2.5", size=360, timeout=104, is_p2p=112, completed=144, input_dims=160,
+    input_dtypes=192, sizes=272, retired=352, recorder_status=96,
+)  # fmt: skip
+_2_6 = replace(_2_5, releases="2.6", size=392, dim_size=8, input_dtypes=208, sizes=304, retired=384)
+_2_7 = replace(
+    _2_6, releases="2.7", size=464, cow_strings=False, seq=80, traceback=136, created=168,
+    timeout=176, is_p2p=184, completed=216, input_dims=232, input_dtypes=280, sizes=376,
+    retired=456,
+)  # fmt: skip
+_2_8 = replace(_2_7, releases="2.8-2.9", size=504, retired=496)
+_2_10 = replace(
+    _2_8, releases="2.10-2.16", size=512, has_epoch=True, group_id=16, seq=88, traceback=144,
+    created=176, timeout=184, is_p2p=192, completed=224, input_dims=240, input_dtypes=288,
+    sizes=384, retired=504, recorder_status=160,
+)  # fmt: skip
+RING_LAYOUTS = (_2_10, _2_8, _2_7, _2_6, _2_5, _2_4)

@@ -5,7 +5,7 @@ import re
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from gputop_dist.probes import procfs
+from gputop_dist.probes.linux import procfs
 
 
 class MemoryUse(NamedTuple):

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import Collective, Operation, Shape, operation_from_record
-from gputop_dist.probes.c10d.containers import string_in, string_size, vector_bytes
-from gputop_dist.probes.c10d.layouts import DTYPES, RingLayout
-from gputop_dist.probes.c10d.memory import BadRead, Memory
-from gputop_dist.probes.c10d.pycode import Tracebacks
+from gputop_dist.probes.memory.containers import string_in, vector_bytes
+from gputop_dist.probes.memory.reading import BadRead, Memory
+from gputop_dist.probes.torch.layouts import DTYPES, RingLayout
+from gputop_dist.probes.torch.tracebacks import Tracebacks
 
 _MOST_TENSORS = 4096
 _SHOWN_TENSORS = 8
@@ -53,7 +53,7 @@ class EntryDecoder:
         ):
             raise BadRead("not a recorder entry")
         completed, has_completed = _OPTIONAL_TIME.unpack_from(slot, layout.completed)
-        milliseconds, has_duration = _OPTIONAL_FLOAT.unpack_from(slot, layout.is_p2p + 4)
+        milliseconds, has_duration = _OPTIONAL_FLOAT.unpack_from(slot, layout.duration)
         return Collective(
             entry_id,
             self._operation(slot, address),
@@ -67,9 +67,8 @@ class EntryDecoder:
 
     def _operation(self, slot: bytes, address: int) -> Operation:
         layout, memory, cow = self._layout, self._memory, self._layout.cow_strings
-        # A std::tuple lies in reverse: the description comes first, then the name.
-        group = string_in(memory, slot, layout.group_id + 8 + string_size(cow), address, cow)
-        name = string_in(memory, slot, layout.seq + 24, address, cow)
+        group = string_in(memory, slot, layout.group_name, address, cow)
+        name = string_in(memory, slot, layout.profiling_name, address, cow)
         if ":" not in name or not name.isprintable():
             raise BadRead("not an operation's name")
         timeout = _QWORD.unpack_from(slot, layout.timeout)[0] if layout.timeout else 0

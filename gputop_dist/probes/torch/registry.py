@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from gputop_dist.model.collectives import Group
-from gputop_dist.probes.c10d import layouts
-from gputop_dist.probes.c10d.containers import (
+from gputop_dist.probes.memory.containers import (
     MAP_NODE_VALUE,
     hash_nodes,
     map_nodes,
@@ -15,7 +14,8 @@ from gputop_dist.probes.c10d.containers import (
     string_size,
     type_name,
 )
-from gputop_dist.probes.c10d.memory import BadRead, Memory, is_pointer, word, words
+from gputop_dist.probes.memory.reading import BadRead, Memory, is_pointer, word, words
+from gputop_dist.probes.torch import layouts
 
 _BACKEND_CLASSES = {
     b"N4c10d16ProcessGroupGlooE": "gloo",

@@ -1,4 +1,4 @@
-"""Symbols of torch's libraries: local ones from the file, exported ones from the loaded image.
+"""A library's symbols: local ones from the file, exported ones from the loaded image.
 
 The symbol tables run to tens of megabytes, which a general ELF library takes seconds to parse.
 """
@@ -6,20 +6,34 @@ The symbol tables run to tens of megabytes, which a general ELF library takes se
 import os
 import struct
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
 
-from gputop_dist.probes.c10d.memory import BadRead, Memory, c_string, word
+from msgspec import Struct
+
+from gputop_dist.probes.memory.reading import BadRead, Memory, c_string, word
 
 _MAGIC = b"\x7fELF\x02\x01"
-_SYMBOL = struct.Struct("<IBBHQQ")
-_SECTION = struct.Struct("<IIQQQQIIQQ")
-_SEGMENT = struct.Struct("<IIQQQQQQ")
+_SYMBOL = struct.Struct("<I2xHQ8x")
+_SECTION = struct.Struct("<4xI16xQQI20x")
+_SEGMENT = struct.Struct("<I12xQ8xQQ8x")
 _SYMTAB_SECTION = 2
 _LOAD_SEGMENT, _DYNAMIC_SEGMENT = 1, 2
 _DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH = 5, 6, 0x6FFFFEF5
 _CHUNK = _SYMBOL.size << 15
 _LARGEST_TABLE = 1 << 30
 _LONGEST_NAME = 256
+
+
+class _Symbol(Struct):
+    name: int
+    section: int
+    value: int
+
+
+class _Section(Struct):
+    kind: int
+    offset: int
+    size: int
+    link: int
 
 
 def local_symbols(fd: int, names: Collection[bytes]) -> dict[bytes, int] | None:
@@ -32,15 +46,16 @@ def local_symbols(fd: int, names: Collection[bytes]) -> dict[bytes, int] | None:
     file_size = os.fstat(fd).st_size
     if table_at + count * _SECTION.size > file_size:
         return None
-    sections = list(_SECTION.iter_unpack(os.pread(fd, count * _SECTION.size, table_at)))
-    symbols = next((section for section in sections if section[1] == _SYMTAB_SECTION), None)
-    if symbols is None or symbols[6] >= len(sections):
+    table = os.pread(fd, count * _SECTION.size, table_at)
+    sections = [_Section(*fields) for fields in _SECTION.iter_unpack(table)]
+    symbols = next((section for section in sections if section.kind == _SYMTAB_SECTION), None)
+    if symbols is None or symbols.link >= len(sections):
         return None
-    strings = sections[symbols[6]]
-    if any(t[4] + t[5] > file_size or t[5] > _LARGEST_TABLE for t in (symbols, strings)):
+    strings = sections[symbols.link]
+    if any(t.offset + t.size > file_size or t.size > _LARGEST_TABLE for t in (symbols, strings)):
         return None
-    name_offsets = _find_names(fd, strings[4], strings[5], names)
-    return _find_values(fd, symbols[4], symbols[5], name_offsets)
+    name_offsets = _find_names(fd, strings.offset, strings.size, names)
+    return _find_values(fd, symbols.offset, symbols.size, name_offsets)
 
 
 def _chunks(fd: int, start: int, size: int, overlap: int) -> Iterator[tuple[int, bytes]]:
@@ -69,13 +84,13 @@ def _find_values(fd: int, start: int, size: int, names: dict[int, bytes]) -> dic
             while at >= 0 and at % _SYMBOL.size:
                 at = chunk.find(needle, at + 1)
             if 0 <= at <= len(chunk) - _SYMBOL.size:
-                found[name] = _SYMBOL.unpack_from(chunk, at)[4]
+                found[name] = _Symbol(*_SYMBOL.unpack_from(chunk, at)).value
         if len(found) == len(names):
             break
     return found
 
 
-class _Segment(NamedTuple):
+class _Segment(Struct):
     kind: int
     address: int
     file_size: int
@@ -89,7 +104,7 @@ def _segments(memory: Memory, base: int) -> list[_Segment]:
     if not header.startswith(_MAGIC) or count > 64:
         raise BadRead("not a 64-bit ELF image")
     table = _SEGMENT.iter_unpack(memory.read(base + table_at, count * _SEGMENT.size))
-    return [_Segment(entry[0], base + entry[3], entry[5], entry[6]) for entry in table]
+    return [_Segment(kind, base + offset, *sizes) for kind, offset, *sizes in table]
 
 
 def bss(memory: Memory, base: int) -> tuple[int, int]:
@@ -124,9 +139,10 @@ def exported(memory: Memory, base: int, name: bytes) -> int | None:
     for index in range(first, first + 1024 if first else 0):
         hashed = word(memory, buckets + 4 * (bucket_count + index - first_hashed)) & 0xFFFFFFFF
         if hashed | 1 == wanted | 1:
-            symbol = _SYMBOL.unpack(memory.read(symbols + index * _SYMBOL.size, _SYMBOL.size))
-            if symbol[3] and c_string(memory, strings + symbol[0], _LONGEST_NAME) == name:
-                return base + int(symbol[4])
+            entry = memory.read(symbols + index * _SYMBOL.size, _SYMBOL.size)
+            symbol = _Symbol(*_SYMBOL.unpack(entry))
+            if symbol.section and c_string(memory, strings + symbol.name, _LONGEST_NAME) == name:
+                return base + symbol.value
         if hashed & 1:
             break
     return None

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from gputop_dist.model.code import Frame, is_users, site_of
-from gputop_dist.probes.job_files import open_regular, path_in
+from gputop_dist.probes.linux.job_files import open_regular, path_in
 
 _LARGEST_FILE = 4 << 20
 _LONGEST_LINE = 200

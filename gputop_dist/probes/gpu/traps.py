@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from gputop_dist.model.hardware import Gpu, Trap
 from gputop_dist.model.wording import size
-from gputop_dist.probes import procfs
-from gputop_dist.probes.host_memory import MemoryUse
-from gputop_dist.probes.nvml import Topology
+from gputop_dist.probes.gpu.nvml import Topology
+from gputop_dist.probes.linux import procfs
+from gputop_dist.probes.linux.host_memory import MemoryUse
 
 P2P_TRAPS = ("iommu", "acs", "p2p")
 _WITHOUT_P2P = (

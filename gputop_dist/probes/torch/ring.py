@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from gputop_dist.model.collectives import HISTORY_DEPTH, Collective, recent
-from gputop_dist.probes.c10d import layouts
-from gputop_dist.probes.c10d.containers import MAP_NODE_VALUE, map_nodes
-from gputop_dist.probes.c10d.entries import EntryDecoder
-from gputop_dist.probes.c10d.layouts import RingLayout
-from gputop_dist.probes.c10d.memory import BadRead, Memory, is_pointer, word, words
+from gputop_dist.probes.memory.containers import MAP_NODE_VALUE, map_nodes
+from gputop_dist.probes.memory.reading import BadRead, Memory, is_pointer, word, words
+from gputop_dist.probes.torch import layouts
+from gputop_dist.probes.torch.entries import EntryDecoder
+from gputop_dist.probes.torch.layouts import RingLayout
 
 # While a rank moves, this many of its newest entries are enough. The rest wait until it stops.
 _NEW_ENTRIES_PER_LOOK = 64

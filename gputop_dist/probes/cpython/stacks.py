@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from gputop_dist.model.code import Frame, site_of
 from gputop_dist.model.stacks import Stack, Thread
-from gputop_dist.probes import calls, pyspy, threads
+from gputop_dist.probes import calls
+from gputop_dist.probes.cpython import pyspy
+from gputop_dist.probes.linux import threads
 from gputop_dist.probes.process import Process
 
 _DEEPEST = 200

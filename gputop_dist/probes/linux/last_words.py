@@ -4,7 +4,7 @@ import json
 import os
 import re
 
-from gputop_dist.probes.job_files import open_regular
+from gputop_dist.probes.linux.job_files import open_regular
 from gputop_dist.probes.process import Process
 
 _TAIL = 1 << 20

@@ -8,14 +8,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gputop_dist.model.collectives import HISTORY_DEPTH, Collective, Group, recent
-from gputop_dist.probes.c10d import elf, layouts
-from gputop_dist.probes.c10d.entries import Annotate, EntryDecoder
-from gputop_dist.probes.c10d.image import TorchImage, member_offset
-from gputop_dist.probes.c10d.layouts import RingLayout
-from gputop_dist.probes.c10d.memory import BadRead, Memory, word
-from gputop_dist.probes.c10d.registry import CounterOffsets, Registry
-from gputop_dist.probes.c10d.ring import Ring, UnknownLayout
-from gputop_dist.probes.c10d.search import Variables, named_recorders
+from gputop_dist.probes.memory import elf
+from gputop_dist.probes.memory.getters import member_offset
+from gputop_dist.probes.memory.reading import BadRead, Memory, word
+from gputop_dist.probes.torch import layouts
+from gputop_dist.probes.torch.entries import Annotate, EntryDecoder
+from gputop_dist.probes.torch.image import TorchImage
+from gputop_dist.probes.torch.layouts import RingLayout
+from gputop_dist.probes.torch.registry import CounterOffsets, Registry
+from gputop_dist.probes.torch.ring import Ring, UnknownLayout
+from gputop_dist.probes.torch.search import Variables, named_recorders
 
 _TRIES = 3
 _LONGEST_SEARCH_PAUSE = 60.0

@@ -1,0 +1,1 @@
+"""CPython from outside: code objects, stacks and source lines."""

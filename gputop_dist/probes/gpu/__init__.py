@@ -1,0 +1,1 @@
+"""GPUs through NVML, and the settings that are known to hang them."""

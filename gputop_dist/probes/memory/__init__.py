@@ -1,0 +1,1 @@
+"""Another process's memory: its libraries, their ELF symbols, and libstdc++'s containers."""

@@ -1,0 +1,55 @@
+"""The shared libraries that a process has loaded, and the addresses of their local symbols."""
+
+import contextlib
+import os
+import re
+import threading
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from gputop_dist.probes.memory import elf
+
+_FIRST_MAPPING = re.compile(rb"([0-9a-f]+)-([0-9a-f]+) \S+ 0+ (\S+) (\d+) +(/.*?)(?: \(deleted\))?")
+
+
+class Library(NamedTuple):
+    path: str
+    base: int
+    first_mapping: str
+    identity: tuple[str, int]
+    """Device and inode."""
+
+
+def libraries_in(maps: bytes, part_of_path: bytes) -> Iterator[Library]:
+    """From the text of /proc/PID/maps, which is too long to parse whole."""
+    at = maps.find(part_of_path)
+    while at >= 0:
+        end = maps.find(b"\n", at)
+        if found := _FIRST_MAPPING.fullmatch(maps[maps.rfind(b"\n", 0, at) + 1 : end]):
+            start, stop, device, inode, path = map(os.fsdecode, found.groups())
+            yield Library(path, int(start, 16), f"{start}-{stop}", (device, int(inode)))
+        at = maps.find(part_of_path, end) if end >= 0 else -1
+
+
+_offsets: dict[object, dict[bytes, int] | None] = {}
+_offsets_lock = threading.Lock()
+
+
+def local_symbols(pid: int, library: Library, names: tuple[bytes, ...]) -> dict[bytes, int] | None:
+    """The addresses of those `names` that exist. None if the file is stripped or out of reach."""
+    key = library.identity, names
+    with _offsets_lock:
+        if key not in _offsets:
+            _offsets[key] = _read_offsets(pid, library, names)
+        offsets = _offsets[key]
+    return None if offsets is None else {name: library.base + at for name, at in offsets.items()}
+
+
+def _read_offsets(pid: int, library: Library, names: Collection[bytes]) -> dict[bytes, int] | None:
+    # map_files is the very file that was loaded, but needs privilege. The path may name a new one.
+    mapped = f"/proc/{pid}/map_files/{library.first_mapping}"
+    for path in (mapped, f"/proc/{pid}/root{library.path}"):
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+            if path == mapped or os.fstat(file.fileno()).st_ino == library.identity[1]:
+                return elf.local_symbols(file.fileno(), names)
+    return None

@@ -1,0 +1,49 @@
+"""The torch build that is loaded in a process, and where its c10d variables are."""
+
+import contextlib
+import os
+import re
+from typing import NamedTuple
+
+from gputop_dist.probes.memory.libraries import Library, libraries_in, local_symbols
+from gputop_dist.probes.torch import layouts
+
+_ROLES = {"libtorch_cpu.so": "cpu", "libtorch_cuda.so": "cuda", "libtorch_hip.so": "cuda"}
+_EXTENSION = re.compile(rb"/torch/_C\.cpython-3(\d+)(t?)-")
+
+
+class TorchImage(NamedTuple):
+    libraries: dict[str, Library]
+    """By role: `cpu`, and `cuda` if there is one."""
+    python_minor: int | None
+    """None where code objects cannot be read, as in a free-threaded build."""
+    uses_cuda: bool
+
+
+def read_image(pid: int) -> TorchImage | None:
+    """None while the process has not loaded torch."""
+    with open(f"/proc/{pid}/maps", "rb") as file:
+        maps = file.read()
+    libraries: dict[str, Library] = {}
+    for library in libraries_in(maps, b"/libtorch_"):
+        if role := _ROLES.get(os.path.basename(library.path)):
+            libraries.setdefault(role, library)
+    if "cpu" not in libraries:
+        return None
+    extension = _EXTENSION.search(maps)
+    minor = int(extension[1]) if extension and not extension[2] else None
+    return TorchImage(libraries, minor, b" /dev/nvidia" in maps or b" /dev/dxg" in maps)
+
+
+def torch_version(pid: int, image: TorchImage) -> str | None:
+    """For people to read. Nothing is decided by it."""
+    package = os.path.dirname(os.path.dirname(image.libraries["cpu"].path))
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/root{package}/version.py", "rb") as file:
+        if found := re.search(rb"__version__ = '([\w.+]+)'", file.read(4096)):
+            return found[1].decode()
+    return None
+
+
+def library_symbols(pid: int, image: TorchImage, role: str) -> dict[bytes, int] | None:
+    """Addresses of the local symbols that we use. None if the file is stripped or out of reach."""
+    return local_symbols(pid, image.libraries[role], layouts.LOCAL_SYMBOLS[role])

@@ -1,0 +1,43 @@
+"""Turns the recorder's (code object, instruction) pairs into frames."""
+
+import struct
+
+from gputop_dist.model.code import Frame, Owner, owner
+from gputop_dist.model.collectives import in_c10d
+from gputop_dist.probes.cpython.code import CodeObjects
+from gputop_dist.probes.memory.containers import vector_bytes
+from gputop_dist.probes.memory.reading import Memory, words
+from gputop_dist.probes.torch.layouts import TRACEBACK_FRAMES
+
+_DEEPEST_STACK = 4096
+_PY_FRAME = struct.Struct("<Qi4x")
+
+
+class Tracebacks:
+    """Resolves the tracebacks of one sample."""
+
+    def __init__(self, memory: Memory, python_minor: int) -> None:
+        self._memory = memory
+        self._code = CodeObjects(memory, python_minor)
+        self._frames: dict[tuple[int, int], Frame] = {}
+
+    def raw(self, traceback: int) -> tuple[tuple[int, int], ...]:
+        """Code addresses and instruction offsets, innermost first."""
+        if not traceback:
+            return ()
+        begin, end = words(self._memory, traceback + TRACEBACK_FRAMES, 2)
+        data = vector_bytes(self._memory, begin, end, _PY_FRAME.size, _DEEPEST_STACK)
+        return tuple(_PY_FRAME.iter_unpack(data))
+
+    def resolve(self, raw: tuple[tuple[int, int], ...]) -> list[Frame]:
+        for pair in raw:
+            if pair not in self._frames:
+                self._frames[pair] = self._frame(*pair)
+        return [self._frames[pair] for pair in raw]
+
+    def _frame(self, code: int, offset: int) -> Frame:
+        file = self._code.file(code)
+        if owner(file) is Owner.TORCH:
+            # Never cited, so the line is not worth its reads.
+            return Frame(file, 0, self._code.function(code) if in_c10d(file) else "")
+        return Frame(file, self._code.line(code, offset), self._code.function(code))
