@@ -115,7 +115,9 @@ def settled(views: Iterable[View], most_seconds: float = float("inf")) -> View:
 
 def changes(views: Iterable[View]) -> Iterator[tuple[View, list[Line]]]:
     """Every view, with a line if its verdict is new, and one for each new warning."""
-    from gputop_dist.report.verdict import change_line, clock
+    from gputop_dist.model.wording import clock
+    from gputop_dist.report.explain.findings import finding_text
+    from gputop_dist.report.verdict import change_line
 
     identity = None
     warned: dict[object, float] = {}
@@ -123,7 +125,9 @@ def changes(views: Iterable[View]) -> Iterator[tuple[View, list[Line]]]:
         now = view.snapshot.time
         lines = [] if view.verdict.identity == identity else [change_line(view)]
         identity = view.verdict.identity
-        notes = [((f.kind, f.ranks), f.summary) for f in view.assessment.findings]
+        notes: list[tuple[object, str]] = [
+            ((f.kind, f.ranks), finding_text(f)) for f in view.assessment.findings
+        ]
         gaps = (g for g in view.snapshot.unavailable if g.source in ("recording", "on-hang"))
         notes += [((gap.source, ()), f"{gap.reason}; {gap.remedy}.") for gap in gaps]
         for key, text in notes:

@@ -68,7 +68,7 @@ def _follow(monitor: Monitor, launch: Launch, ascii_only: bool) -> None:
         for line in as_text(lines, ascii_only).splitlines():
             say(line)
         if lines and view.verdict.status in ("hung", "failed"):
-            for text in (*view.verdict.evidence, *view.verdict.next_steps):
+            for text in (*view.explanation.evidence, *view.explanation.next_steps):
                 say(f"  {text}")
         # Ranks that outlive the command must not keep us from exiting as it did.
         if was_over:

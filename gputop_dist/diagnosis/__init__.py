@@ -1,1 +1,2 @@
-"""From snapshots to a verdict and findings. No I/O and no clock."""
+"""From RankStates to faults, findings and a verdict. It knows no backend, function or sentence,
+does no I/O and reads no clock."""

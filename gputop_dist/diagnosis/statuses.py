@@ -2,122 +2,112 @@
 
 from collections.abc import Sequence
 
-from gputop_dist.diagnosis.blocking import Block
-from gputop_dist.diagnosis.meetings import Meeting
-from gputop_dist.diagnosis.scene import RankView, Scene
-from gputop_dist.diagnosis.startup import phase_of
-from gputop_dist.model.code import site_of
-from gputop_dist.model.collectives import Collective
-from gputop_dist.model.stacks import UNNAMED_OP
-from gputop_dist.model.verdict import RankCall, RankStatus, Verdict, Wait
+from gputop_dist.diagnosis import policy
+from gputop_dist.diagnosis.waits.pending_calls import PendingCall
+from gputop_dist.diagnosis.waits.waiting import Waiting
+from gputop_dist.model.assessment import Condition, RankCall, RankStatus, WaitEdge
+from gputop_dist.model.collectives import UNNAMED_OP, Collective
+from gputop_dist.model.faults import FaultKind
+from gputop_dist.model.state import RankState
+from gputop_dist.model.verdict import Verdict
+from gputop_dist.model.wait import Wait
 
-_NOTICEABLE_SECONDS = 1.0
+_OF_CULPRITS: dict[FaultKind | None, Condition] = {
+    "mismatch": "diverged",
+    "cycle": "diverged",
+    "busy": "running",
+}
 
 
 def statuses_of(
-    scene: Scene,
-    blocks: dict[int, Block],
-    verdict: Verdict,
-    blame: dict[int, str],
-    wait_shares: dict[int, float],
+    waiting: Waiting, verdict: Verdict, wait_shares: dict[int, float]
 ) -> dict[int, RankStatus]:
-    """`blame` has the state of each rank that the verdict names."""
-    statuses = {}
-    for rank, view in scene.ranks.items():
-        sample, block = view.sample, blocks.get(rank)
-        phase = (
-            phase_of(view) if verdict.status == "starting" or not view.ledger.last_done else None
-        )
-        phase = phase if scene.world_size > 1 or not sample.torch_loaded else None
-        if sample.exit:
-            state = "exited"
-        elif view.blind:
-            state = "unknown"
-        elif view.is_stopped:
-            state = "stopped"
-        elif rank in blame:
-            state = blame[rank]
-        elif block and (scene.now - block.since >= _NOTICEABLE_SECONDS or sample.pid is None):
-            state = "waiting"
+    job, statuses = waiting.job, {}
+    blamed: dict[int, Condition] = {}
+    for fault in reversed(verdict.faults):
+        blamed |= dict.fromkeys(fault.ranks, _OF_CULPRITS.get(fault.kind, "stalled"))
+    for rank, state in job.ranks.items():
+        wait = waiting.waits.get(rank)
+        phase = state.phase if job.world_size > 1 or state.phase == "imports" else None
+        condition: Condition
+        if state.death:
+            condition = "exited"
+        elif state.is_blind:
+            condition = "unknown"
+        elif state.is_stopped:
+            condition = "stopped"
+        elif rank in blamed:
+            condition = blamed[rank]
+        elif wait and _is_noticeable(wait, waiting):
+            condition = "waiting"
         else:
-            state = "starting" if phase and verdict.status == "starting" else "running"
-        main = view.main or sample.main_thread
+            condition = "starting" if phase and verdict.status == "starting" else "running"
+        call = _awaited(state, wait) if wait else _latest(state)
+        site = state.stack.site if state.stack else None
         statuses[rank] = RankStatus(
-            state,
-            phase,
-            _call_of(view, block),
-            site_of(main.frames) if main and main.confirmed else None,
-            wait_shares.get(rank),
-            tuple(map(view.ledger.issued.get, view.ledger.groups)),
-            _last_completed(view),
+            condition, phase, call, state.calls, site, wait_shares.get(rank)
         )
     return statuses
 
 
-def waits_of(
-    meetings: Sequence[Meeting], scene: Scene, blocks: dict[int, Block]
-) -> tuple[Wait, ...]:
-    waits = []
-    for meeting in meetings:
-        if scene.now - meeting.block.since < _NOTICEABLE_SECONDS and not scene.snapshot.from_dumps:
+def edges_of(
+    calls: Sequence[PendingCall], waiting: Waiting, statuses: dict[int, RankStatus]
+) -> tuple[WaitEdge, ...]:
+    edges = []
+    for call in calls:
+        if not _is_noticeable(call.wait, waiting):
             continue
-        arrived = set(meeting.waiters)
-        parts = [[rank for rank in side if rank in arrived] for side in meeting.sides]
-        for part in filter(None, parts or [meeting.waiters]):
-            own = set(part)
-            across = [rank for side in meeting.sides for rank in side if rank not in own]
-            targets = tuple(sorted({*meeting.targets, *meeting.hidden, *across}))
-            waits.append(Wait(tuple(part), _held(scene.ranks[part[0]], blocks[part[0]]), targets))
-    return tuple(waits)
+        arrived = set(call.waiters)
+        parts = [[rank for rank in side if rank in arrived] for side in call.sides]
+        for part in filter(None, parts or [call.waiters]):
+            own, awaited = set(part), statuses[part[0]].call
+            across = [rank for side in call.sides for rank in side if rank not in own]
+            assert awaited is not None
+            targets = tuple(sorted({*call.targets, *call.hidden, *across}))
+            edges.append(WaitEdge(tuple(part), awaited, targets))
+    return tuple(edges)
 
 
-def _call_of(view: RankView, block: Block | None) -> RankCall | None:
-    ledger = view.ledger
-    if block is not None:
-        return _held(view, block)
-    if ledger.pending or ledger.history:
-        entry = ledger.pending[0] if ledger.pending else ledger.history[-1]
-        return _recorded(view, entry, pending=bool(ledger.pending))
-    group = max(ledger.issued, key=ledger.issued.__getitem__, default=None)
-    if group is None or not ledger.issued[group]:
+def _is_noticeable(wait: Wait, waiting: Waiting) -> bool:
+    return waiting.job.now - wait.since >= policy.NOTICEABLE_SECONDS or waiting.job.from_dumps
+
+
+def _awaited(state: RankState, wait: Wait) -> RankCall:
+    if wait.entry is not None:
+        return _recorded(state, wait.entry, pending=True)
+    peer = wait.transfers[0].peer if wait.transfers else None
+    op = None if wait.op == UNNAMED_OP else wait.op
+    group = wait.group.name if wait.group else None
+    return RankCall(op, group, wait.seq, peer, True, wait.since, wait.site, False, wait.seq)
+
+
+def _latest(state: RankState) -> RankCall | None:
+    calls = state.calls
+    if calls.history:
+        entry = calls.pending[0] if calls.pending else calls.history[-1]
+        return _recorded(state, entry, pending=bool(calls.pending))
+    group = max(calls.issued, key=calls.issued.__getitem__, default=None)
+    if group is None or not calls.issued[group]:
         return None
-    sample, issued = view.sample, ledger.issued[group]
-    since = sample.still_since if sample.dated else None
-    pending = bool(ledger.groups[group].in_flight)
+    issued, since = calls.issued[group], state.still_since if state.is_dated else None
+    pending = calls.groups[group].is_busy
     return RankCall(None, group.name, issued, None, pending, since, None, last_issued=issued)
 
 
-def _held(view: RankView, block: Block) -> RankCall:
-    if block.entry is not None:
-        return _recorded(view, block.entry, pending=True)
-    peer = block.transfers[0][1] if block.transfers else None
-    op = None if block.op == UNNAMED_OP else block.op
-    group = block.group.name if block.group else None
-    return RankCall(op, group, block.seq, peer, True, block.since, block.site, False, block.seq)
-
-
-def _recorded(view: RankView, entry: Collective, pending: bool) -> RankCall:
-    operation = entry.operation
-    group = view.ledger.group_of(operation)
-    # On CUDA, backward's collectives come from a thread with no frames of the user's.
-    inferred = view.location if pending and operation.site is None else None
+def _recorded(state: RankState, entry: Collective, pending: bool) -> RankCall:
+    operation, site = entry.operation, entry.operation.site
+    group = state.calls.group_of(operation)
+    # On a GPU, backward's collectives come from a thread with no frames of the user's.
+    inferred = state.location if pending and site is None else None
     return RankCall(
         operation.op,
         operation.group,
-        None if operation.is_p2p else entry.seq,
+        None if operation.traits.is_p2p else entry.seq,
         operation.peer,
         pending,
         entry.created,
-        operation.site or inferred,
+        site or inferred,
         inferred is not None,
-        view.ledger.issued.get(group) if group else None,
+        state.calls.issued.get(group) if group else None,
         entry,
-    )
-
-
-def _last_completed(view: RankView) -> tuple[int | None, ...]:
-    ledger = view.ledger
-    return tuple(
-        own.issued if own.in_flight is False and not group.on_stream else ledger.finished.get(group)
-        for group, own in ledger.groups.items()
     )

@@ -2,6 +2,9 @@
 
 from msgspec import Struct
 
+POWER_CAP = "power cap"
+"""The one reason for throttling that is normal in a busy GPU."""
+
 
 class Gpu(Struct, frozen=True, gc=False):
     index: int

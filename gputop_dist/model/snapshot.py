@@ -1,10 +1,33 @@
-"""One look at a whole job: all that diagnosis and the screen ever see."""
+"""One look at a whole job, as it was read. Recordings keep these."""
+
+from typing import Literal
 
 from msgspec import Struct
 
-from gputop_dist.model.collectives import Collective, Group
+from gputop_dist.model.collectives import Collective
 from gputop_dist.model.hardware import GpuUse, Host
 from gputop_dist.model.stacks import Stack, Thread
+from gputop_dist.model.unavailable import Unavailable
+
+ProcessState = Literal["alive", "disk", "stopped", "traced", "exited"]
+Sight = Literal["ring", "counters", "stacks", "none"]
+
+
+class Group(Struct, frozen=True, gc=False):
+    """One backend of one process group, as one rank sees it."""
+
+    name: str
+    description: str
+    backend: str
+    size: int
+    members: tuple[int, ...] | None
+    """Global ranks in group order, if this rank knows them."""
+    issued: int | None = None
+    """Collectives issued so far. Send and recv are left out, so it compares across ranks."""
+    p2p_count: int = 0
+    """Sends and recvs so far, on a backend whose recorder leaves them out."""
+    in_flight: bool | None = None
+    """Whether the backend's own status shows unfinished work."""
 
 
 class Effort(Struct, frozen=True, gc=False):
@@ -37,8 +60,7 @@ class RankSample(Struct, frozen=True, gc=False):
     local_rank: int | None = None
     pid: int | None = None
     rank_inferred: bool = False
-    process_state: str = "alive"
-    """`alive`, `disk`, `stopped`, `traced` or `exited`."""
+    process_state: ProcessState = "alive"
     cpu_percent: float | None = None
     memory: int | None = None
     workers_memory: int | None = None
@@ -47,8 +69,8 @@ class RankSample(Struct, frozen=True, gc=False):
     gpus: tuple[GpuUse, ...] = ()
     uses_cuda: bool = False
     torch_loaded: bool = True
-    sight: str = "none"
-    """The best that can be read of its collectives: `ring`, `counters`, `stacks` or `none`."""
+    sight: Sight = "none"
+    """The best that can be read of its collectives."""
     groups: tuple[Group, ...] = ()
     history: tuple[Collective, ...] = ()
     still_since: float = 0.0
@@ -86,12 +108,6 @@ class Job(Struct, frozen=True, gc=False):
     """Taken while the launcher has started no rank."""
     ended: bool = False
     exit_code: int | None = None
-
-
-class Unavailable(Struct, frozen=True, gc=False):
-    source: str
-    reason: str
-    remedy: str
 
 
 class Snapshot(Struct, frozen=True, gc=False):

@@ -1,11 +1,14 @@
 """Python stacks of ranks and of their workers."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from gputop_dist.model.code import Frame
 
-STARTUP_OPS = ("init_process_group", "new_group")
-UNNAMED_OP = "collective"
+KernelWait = Literal[
+    "", "lock", "sleep", "poll", "child", "file_lock", "disk", "file", "pipe", "socket", "tty"
+]
 
 
 class Call(Struct, frozen=True, gc=False):
@@ -34,8 +37,8 @@ class Thread(Struct, frozen=True, gc=False):
     """The whole stack was the same at the last two looks."""
     looping: bool = False
     """Its variables changed between two looks at the same stack."""
-    kernel_wait: str = ""
-    """`lock`, `sleep`, `poll`, `child`, `file_lock`, `disk`, `file`, `pipe`, `socket` or `tty`."""
+    kernel_wait: KernelWait = ""
+    """What it sleeps in, if it sleeps."""
     call: Call | None = None
 
 

@@ -1,34 +1,36 @@
-"""What diagnosis makes of a snapshot."""
+"""What diagnosis makes of a job. It holds facts, and `report/explain` puts them into words."""
+
+from typing import Literal
 
 from msgspec import Struct
 
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import Collective
+from gputop_dist.model.faults import Fault, FaultKind, Ranks, Side
+from gputop_dist.model.hardware import Host
+from gputop_dist.model.state import Death, Phase, StackState
+from gputop_dist.model.unavailable import Unavailable
+
+Status = Literal["starting", "healthy", "waiting", "hung", "failed", "finished", "unknown"]
+Kind = FaultKind | Literal["stalled", "died", "timeout"]
 
 
-class Side(Struct, frozen=True):
-    """Ranks that made the same call at a point of disagreement."""
-
-    ranks: tuple[int, ...]
-    op: str
-    site: Frame | None
-    detail: str = ""
+class Grounds(Struct, frozen=True):
+    """What a verdict rests on."""
 
 
 class Verdict(Struct, frozen=True):
-    status: str
-    summary: str
-    kind: str | None = None
-    ranks: tuple[int, ...] = ()
+    status: Status
+    grounds: Grounds
+    kind: Kind | None = None
+    ranks: Ranks = ()
     since: float | None = None
     timeout_in: float | None = None
     sites: tuple[Frame, ...] = ()
     sides: tuple[Side, ...] = ()
-    evidence: tuple[str, ...] = ()
-    next_steps: tuple[str, ...] = ()
 
     @property
-    def identity(self) -> tuple[str, str | None, tuple[int, ...]]:
+    def identity(self) -> tuple[Status, Kind | None, Ranks]:
         """What has to differ for the verdict to count as changed."""
         return self.status, self.kind, self.ranks
 
@@ -37,68 +39,89 @@ class Verdict(Struct, frozen=True):
         """The ranks to highlight: the named ones, or else every side of a disagreement."""
         return frozenset(self.ranks or (rank for side in self.sides for rank in side.ranks))
 
-
-class Finding(Struct, frozen=True):
-    kind: str
-    ranks: tuple[int, ...]
-    summary: str
+    @property
+    def faults(self) -> tuple[Fault, ...]:
+        return self.grounds.faults if isinstance(self.grounds, Faults) else ()
 
 
-class RankCall(Struct, frozen=True, gc=False):
-    """A rank's oldest pending call, else its latest."""
-
-    op: str | None
-    group: str | None
-    seq: int | None
-    peer: int | None
-    pending: bool
-    since: float | None
-    site: Frame | None
-    site_inferred: bool = False
-    last_issued: int | None = None
-    entry: Collective | None = None
+class Faults(Grounds, frozen=True):
+    faults: tuple[Fault, ...]
+    """The most telling first."""
+    hang_in: float | None = None
 
 
-class RankStatus(Struct, frozen=True, gc=False):
-    state: str
-    phase: str | None = None
-    """How far start-up has come."""
-    call: RankCall | None = None
-    location: Frame | None = None
-    wait_share: float | None = None
-    last_issued: tuple[int | None, ...] = ()
-    """For each of the rank's groups, in order."""
-    last_completed: tuple[int | None, ...] = ()
+class LongWait(Grounds, frozen=True):
+    """Ranks have waited long for others that were moving until a moment ago."""
+
+    waiters: Ranks
+    awaited: Ranks
 
 
-class Wait(Struct, frozen=True):
-    """Ranks that are blocked in one call, and the ranks that they wait for."""
-
-    ranks: tuple[int, ...]
-    call: RankCall
-    targets: tuple[int, ...]
+class Running(Grounds, frozen=True):
+    seen: Ranks
+    blind: Ranks
+    unseen: Ranks
 
 
-class Attempt(Struct, frozen=True):
-    """An earlier set of ranks of an elastic job, and how it ended."""
-
-    number: int
-    verdict: Verdict
+class StartingUp(Grounds, frozen=True):
+    phase: Phase
 
 
-class Assessment(Struct, frozen=True):
-    verdict: Verdict
-    statuses: dict[int, RankStatus]
-    unseen_ranks: tuple[int, ...] = ()
-    findings: tuple[Finding, ...] = ()
-    waits: tuple[Wait, ...] = ()
-    disagreement: tuple[str, int] | None = None
-    """The group and sequence number at which histories first part."""
-    steps_per_second: float | None = None
-    attempts: tuple[Attempt, ...] = ()
-    settled: bool = True
-    """False while more watching is needed before a single answer can be given."""
-    focus: frozenset[int] = frozenset()
-    """The ranks whose whole history and fresh stacks would help."""
-    urgent: bool = False
-    """A look within the next second or two may turn this into an alarm."""
+class NoRankYet(Grounds, frozen=True):
+    launcher: str
+    in_rendezvous: bool
+
+
+class Unreadable(Grounds, frozen=True):
+    gaps: tuple[Unavailable, ...]
+
+
+class NothingPendingInDumps(Grounds, frozen=True):
+    pass
+
+
+class Ended(Grounds, frozen=True):
+    is_known_to_be_clean: bool
+
+
+class LauncherFailed(Grounds, frozen=True):
+    launcher: str
+    code: int | None
+    had_ranks: bool
+
+
+class TimedOut(Grounds, frozen=True):
+    victim: Death
+    hang: Verdict | None
+
+
+class SizesDiffered(Grounds, frozen=True):
+    witness: Death
+    mismatch: Verdict | None
+
+
+class LastSeen(Struct, frozen=True):
+    """A dead rank at the last look."""
+
+    time: float
+    call: Collective | None
+    stack: StackState | None
+    memory: int | None
+    workers_memory: int | None
+    host: Host | None
+
+
+class Died(Grounds, frozen=True):
+    first: Death
+    together: Ranks
+    followers: Ranks
+    last_seen: LastSeen
+    earlier_hang: Verdict | None
+
+
+class DiedWithNoFirst(Grounds, frozen=True):
+    example: Death
+    ranks: Ranks
+    some_are_unseen: bool
+    some_lost_a_peer: bool
+    earlier_hang: Verdict | None

@@ -2,8 +2,9 @@
 
 from msgspec import Struct
 
+from gputop_dist.model.assessment import Assessment
 from gputop_dist.model.snapshot import Snapshot
-from gputop_dist.model.verdict import Assessment, Verdict
+from gputop_dist.model.verdict import Kind, Status, Verdict
 
 
 class Curve(Struct, frozen=True):
@@ -17,14 +18,27 @@ class Curve(Struct, frozen=True):
     since: float
 
 
+class Explanation(Struct, frozen=True):
+    """A verdict in words."""
+
+    summary: str
+    evidence: tuple[str, ...] = ()
+    next_steps: tuple[str, ...] = ()
+
+
 class Event(Struct, frozen=True):
+    """A change of the verdict."""
+
     time: float
-    verdict: Verdict
+    status: Status
+    kind: Kind | None
+    summary: str
 
 
 class View(Struct, frozen=True):
     snapshot: Snapshot
     assessment: Assessment
+    explanation: Explanation
     sparks: dict[int, bytes] = {}
     """By rank: recent GPU utilization, or CPU without a GPU, in percent."""
     curves: dict[str, tuple[Curve, ...]] = {}

@@ -1,6 +1,7 @@
 """Ranks, times and sizes in the words that every message uses."""
 
 import signal
+import time
 from collections.abc import Iterable
 
 
@@ -73,3 +74,7 @@ def ending(code: int | None) -> str:
         return f"was killed by {signal.Signals(-code).name}"
     except ValueError:
         return f"was killed by signal {-code}"
+
+
+def clock(moment: float, with_date: bool = False) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S" if with_date else "%H:%M:%S", time.localtime(moment))

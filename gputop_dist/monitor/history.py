@@ -1,11 +1,13 @@
-"""Turns snapshots into views: diagnosis, and what is remembered for plots. Its size is bounded."""
+"""Turns snapshots into views: each step of diagnosis, and a bounded memory for the plots."""
 
 from collections.abc import Iterator
 
 from gputop_dist.diagnosis.detector import Detector
+from gputop_dist.interpret.job import Interpreter
 from gputop_dist.model.hardware import Host
 from gputop_dist.model.snapshot import RankSample, Snapshot
 from gputop_dist.model.view import Curve, Event, View
+from gputop_dist.report.explain.verdicts import explain
 
 _SPARK_LENGTH = 16
 _MOST_POINTS = 256
@@ -39,21 +41,24 @@ class _Trace:
 
 class History:
     def __init__(self, hang_after: float | None) -> None:
+        self._interpreter = Interpreter()
+        self._identity: object = None
         self._detector = Detector(hang_after)
         self._sparks: dict[int, bytes] = {}
         self._traces: dict[tuple[str, str], _Trace] = {}
         self._events: tuple[Event, ...] = ()
 
     def view_of(self, snapshot: Snapshot) -> View:
-        assessment = self._detector.assess(snapshot)
-        verdict = assessment.verdict
-        if not self._events or self._events[-1].verdict.identity != verdict.identity:
-            self._events = (*self._events, Event(snapshot.time, verdict))[-_MOST_EVENTS:]
+        assessment = self._detector.assess(self._interpreter.state_of(snapshot))
+        verdict, explanation = assessment.verdict, explain(assessment.verdict)
+        if verdict.identity != self._identity:
+            event = Event(snapshot.time, verdict.status, verdict.kind, explanation.summary)
+            self._identity, self._events = verdict.identity, (*self._events, event)[-_MOST_EVENTS:]
         hosts = {host.name: host for host in snapshot.hosts}
         self._sparks = {s.rank: self._spark(s, hosts.get(s.host)) for s in snapshot.ranks}
         in_detail = len(hosts) <= _MOST_HOSTS_IN_DETAIL
         curves = {name: tuple(self._curves(host, in_detail)) for name, host in hosts.items()}
-        return View(snapshot, assessment, self._sparks, curves, self._events)
+        return View(snapshot, assessment, explanation, self._sparks, curves, self._events)
 
     def _spark(self, sample: RankSample, host: Host | None) -> bytes:
         gpu = host.gpu(sample.gpus[0].index) if host and sample.gpus else None

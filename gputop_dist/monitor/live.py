@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from gputop_dist.model.snapshot import Unavailable
+from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.model.view import View
 from gputop_dist.monitor.budget import CpuBudget
 from gputop_dist.monitor.history import History

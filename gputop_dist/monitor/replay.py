@@ -9,12 +9,10 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from gputop_dist.errors import UserError
+from gputop_dist.model.findings import RecordingCut, RecordingDamaged
 from gputop_dist.model.snapshot import Snapshot
-from gputop_dist.model.verdict import Finding
 from gputop_dist.model.view import View
-from gputop_dist.model.wording import size_of_limit
 from gputop_dist.monitor.history import History
-from gputop_dist.report.verdict import clock
 from gputop_dist.sources.local.host import boot_id
 from gputop_dist.sources.recording.reader import Recording
 
@@ -92,37 +90,19 @@ class Replay:
         return min(index, bisect.bisect_left(self._times, self._times[index] - _WARM_UP_SECONDS))
 
     def _with_ending(self, view: View) -> View:
-        recording, findings = self._recording, []
-        if recording.is_damaged:
-            summary = "Part of this recording is damaged, and was left out."
-            findings.append(Finding("recording_damaged", (), summary))
+        recording, findings = self._recording, view.assessment.findings
         if not recording.is_complete and not view.snapshot.job.ended:
-            findings.append(Finding("recording_cut", (), self._cut_text(view.snapshot)))
-        assessment = replace(view.assessment, findings=(*findings, *view.assessment.findings))
-        return replace(view, assessment=assessment)
+            findings = (self._cut(view.snapshot), *findings)
+        if recording.is_damaged:
+            findings = (RecordingDamaged(), *findings)
+        return replace(view, assessment=replace(view.assessment, findings=findings))
 
-    def _cut_text(self, snapshot: Snapshot) -> str:
-        about = self._recording.about
-        text = f"The recording just stops, at {clock(snapshot.time, with_date=True)}."
-        host = next(
-            (h for h in snapshot.hosts if h.name == about.host), next(iter(snapshot.hosts), None)
-        )
-        if host and host.memory_used is not None and host.memory_limit:
-            text += f" Memory was at {size_of_limit(host.memory_used, host.memory_limit)}."
-        if host and (powers := [gpu.power for gpu in host.gpus if gpu.power is not None]):
-            limit = sum(gpu.power_limit or 0 for gpu in host.gpus)
-            text += f" The GPUs drew {sum(powers):.0f} W" + (
-                f" of {limit:.0f} W." if limit else "."
-            )
-        if about.host != os.uname().nodename or not about.boot_id:
-            return (
-                f"{text} Replay it on {about.host} to learn whether that host has rebooted since."
-            )
-        if about.boot_id != boot_id():
-            return f"{text} The host has rebooted since."
-        return (
-            f"{text} The host has not rebooted since: the monitor was killed, or is still writing."
-        )
+    def _cut(self, snapshot: Snapshot) -> RecordingCut:
+        about, hosts = self._recording.about, snapshot.hosts
+        host = next((h for h in hosts if h.name == about.host), next(iter(hosts), None))
+        is_this_host = about.host == os.uname().nodename and about.boot_id
+        has_rebooted = about.boot_id != boot_id() if is_this_host else None
+        return RecordingCut(snapshot.time, host, about.host, has_rebooted)
 
 
 def _last(views: Iterator[tuple[int, View]]) -> View:

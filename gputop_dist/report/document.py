@@ -2,12 +2,13 @@
 
 from gputop_dist import __version__
 from gputop_dist.model.view import View
+from gputop_dist.model.wording import clock
 from gputop_dist.report.grid import collective_grid
 from gputop_dist.report.rows import rows_of
 from gputop_dist.report.spans import Line
 from gputop_dist.report.stacks import stack_tree
 from gputop_dist.report.table import table_lines
-from gputop_dist.report.verdict import clock, explanation, job_facts, memory_fact, verdict_lines
+from gputop_dist.report.verdict import explanation_lines, job_facts, memory_fact, verdict_lines
 from gputop_dist.report.waits import wait_lines
 
 DUMP_WIDTH = 140
@@ -20,7 +21,7 @@ def summary(view: View, width: int) -> list[Line]:
         [[("  ".join(facts), "dim")]],
         verdict_lines(view, width),
         table,
-        explanation(view, width),
+        explanation_lines(view, width),
     ]
     return [line for part in parts if part for line in [[], *part]][1:]
 

@@ -3,8 +3,8 @@
 import string
 from collections.abc import Sequence
 
-from gputop_dist.model.collectives import Collective, Group, Operation
-from gputop_dist.model.snapshot import RankSample
+from gputop_dist.model.collectives import Collective, Operation
+from gputop_dist.model.snapshot import Group, RankSample
 from gputop_dist.model.view import View
 from gputop_dist.model.wording import rank_list
 from gputop_dist.report.spans import Line, Span, fit

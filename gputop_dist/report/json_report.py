@@ -2,13 +2,17 @@
 
 import msgspec
 
+from gputop_dist.model.assessment import RankCall, RankStatus
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import Collective
 from gputop_dist.model.hardware import Gpu, GpuUse, Host
 from gputop_dist.model.snapshot import Exit, RankSample
 from gputop_dist.model.stacks import Stack
-from gputop_dist.model.verdict import RankCall, RankStatus, Verdict
-from gputop_dist.model.view import View
+from gputop_dist.model.verdict import Verdict
+from gputop_dist.model.view import Explanation, View
+from gputop_dist.report.explain.findings import finding_text
+from gputop_dist.report.explain.phrases import side_detail
+from gputop_dist.report.explain.verdicts import explain
 
 SCHEMA = 1
 _RECENT_IN_DUMP = 32
@@ -28,7 +32,11 @@ def _report(view: View, whole: bool) -> Json:
     ranks = [_rank(s, assessment.statuses[s.rank], hosts.get(s.host), now) for s in snapshot.ranks]
     for row, sample in zip(ranks, snapshot.ranks if whole else (), strict=False):
         row["stacks"] = [_stack(stack, now) for stack in sample.stacks]
-        row["recent_collectives"] = [_entry(entry) for entry in sample.history[-_RECENT_IN_DUMP:]]
+        pending, recent = (
+            assessment.statuses[sample.rank].pending,
+            sample.history[-_RECENT_IN_DUMP:],
+        )
+        row["recent_collectives"] = [_entry(entry, entry in pending) for entry in recent]
     return {
         "schema": SCHEMA,
         "time": round(now, 3),
@@ -43,19 +51,21 @@ def _report(view: View, whole: bool) -> Json:
             "ended": job.ended,
             "exit_code": job.exit_code,
             "attempts": [
-                {"number": a.number, "verdict": _verdict(a.verdict)} for a in assessment.attempts
+                {"number": a.number, "verdict": _verdict(a.verdict, explain(a.verdict))}
+                for a in assessment.attempts
             ],
         },
         "ranks": ranks,
         "hosts": [_host(host, now) for host in snapshot.hosts],
-        "verdict": _verdict(assessment.verdict),
+        "verdict": _verdict(assessment.verdict, view.explanation),
         "waits": [
             {"ranks": wait.ranks, "waits_for": wait.targets, "collective": _call(wait.call, now)}
             for wait in assessment.waits
         ],
         "first_disagreement": {"group": parting[0], "seq": parting[1]} if parting else None,
         "findings": [
-            {"kind": f.kind, "ranks": f.ranks, "summary": f.summary} for f in assessment.findings
+            {"kind": f.kind, "ranks": f.ranks, "summary": finding_text(f)}
+            for f in assessment.findings
         ],
         "unavailable": [
             {"source": gap.source, "reason": gap.reason, "remedy": gap.remedy}
@@ -78,27 +88,26 @@ def _site(frame: Frame | None) -> Json | None:
     return {"file": frame.file, "line": frame.line, "function": frame.function}
 
 
-def _verdict(verdict: Verdict) -> Json:
+def _verdict(verdict: Verdict, words: Explanation) -> Json:
     return {
         "status": verdict.status,
         "kind": verdict.kind,
         "ranks": verdict.ranks,
-        "summary": verdict.summary,
+        "summary": words.summary,
         "since": _rounded(verdict.since),
         "timeout_in_seconds": _rounded(verdict.timeout_in),
         "sites": [_site(site) for site in verdict.sites],
         "sides": [
-            {"ranks": s.ranks, "op": s.op, "site": _site(s.site), "detail": s.detail or None}
+            {"ranks": s.ranks, "op": s.op, "site": _site(s.site), "detail": side_detail(s) or None}
             for s in verdict.sides
         ],
-        "evidence": verdict.evidence,
-        "next_steps": verdict.next_steps,
+        "evidence": words.evidence,
+        "next_steps": words.next_steps,
     }
 
 
 def _rank(sample: RankSample, status: RankStatus, host: Host | None, now: float) -> Json:
-    stack = sample.stack
-    counters = zip(sample.groups, status.last_issued, status.last_completed, strict=False)
+    stack, calls = sample.stack, status.calls
     return {
         "rank": sample.rank,
         "rank_inferred": sample.rank_inferred,
@@ -122,13 +131,13 @@ def _rank(sample: RankSample, status: RankStatus, host: Host | None, now: float)
         "groups": [
             {
                 "name": group.name,
-                "description": group.description,
+                "description": own.description,
                 "backend": group.backend,
-                "size": group.size or None,
-                "last_issued": issued,
-                "last_completed": done,
+                "size": own.size or None,
+                "last_issued": calls.issued.get(group),
+                "last_completed": calls.last_completed(group),
             }
-            for group, issued, done in counters
+            for group, own in calls.groups.items()
         ],
         "collective": _call(status.call, now) if status.call else None,
         "location": _site(status.location),
@@ -194,14 +203,15 @@ def _call(call: RankCall, now: float) -> Json:
     }
 
 
-def _entry(entry: Collective) -> Json:
+def _entry(entry: Collective, pending: bool) -> Json:
     operation = entry.operation
     return {
         "group": operation.group,
-        "seq": None if operation.is_p2p else entry.seq,
+        "seq": None if operation.traits.is_p2p else entry.seq,
         "op": operation.op,
         "peer": operation.peer,
         "retired": entry.retired,
+        "pending": pending,
         "time": round(entry.created, 6),
         "site": _site(operation.site),
         "shapes": operation.shapes,

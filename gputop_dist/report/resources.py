@@ -5,6 +5,7 @@ import math
 from gputop_dist.model.hardware import Gpu
 from gputop_dist.model.view import Curve, View
 from gputop_dist.model.wording import duration, size_of_limit
+from gputop_dist.report.explain.findings import finding_text
 from gputop_dist.report.spans import Line, fit, sparkline, wrap
 
 _STALE_SECONDS = 5.0
@@ -32,7 +33,7 @@ def resource_lines(view: View, width: int, host_name: str | None) -> list[Line]:
         lines.append([(f"The GPU figures are {duration(age)} old.", "warn")])
     lines += map(_gpu_line, host.gpus)
     for finding in view.assessment.findings:
-        lines += wrap(finding.summary, width, "warn", "! ", "  ")
+        lines += wrap(finding_text(finding), width, "warn", "! ", "  ")
     for gap in snapshot.unavailable:
         if gap.source == "nvml":
             lines += wrap(f"GPUs: {gap.reason}; {gap.remedy}.", width, "dim")

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 
 from msgspec import Struct
 
+from gputop_dist.model.assessment import RankStatus
 from gputop_dist.model.snapshot import RankSample
-from gputop_dist.model.verdict import RankStatus
 from gputop_dist.model.view import View
 
 MOST_UNFOLDED = 16

@@ -5,7 +5,8 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from gputop_dist.model.code import Frame, is_users, site_of
+from gputop_dist.interpret.owners import is_users, site_of
+from gputop_dist.model.code import Frame
 from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.view import View
 from gputop_dist.model.wording import duration, named, rank_list

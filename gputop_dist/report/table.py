@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gputop_dist.model.assessment import RankStatus
 from gputop_dist.model.hardware import Gpu, Host
 from gputop_dist.model.snapshot import RankSample
-from gputop_dist.model.verdict import RankStatus
 from gputop_dist.model.view import View
 from gputop_dist.model.wording import duration, ending, rank_list, size, size_of_limit
 from gputop_dist.report.rows import Row

@@ -1,12 +1,12 @@
 """The verdict and the job in words."""
 
-import time
-
 from gputop_dist.model.code import Frame
 from gputop_dist.model.snapshot import Snapshot
 from gputop_dist.model.verdict import Verdict
-from gputop_dist.model.view import View
-from gputop_dist.model.wording import duration, size_of_limit
+from gputop_dist.model.view import Event, View
+from gputop_dist.model.wording import clock, duration, size_of_limit
+from gputop_dist.report.explain.findings import finding_text
+from gputop_dist.report.explain.verdicts import explain
 from gputop_dist.report.spans import Line, bullet, wrap
 
 _STYLES = {
@@ -18,16 +18,19 @@ _STYLES = {
 }
 
 
-def status_style(verdict: Verdict) -> str:
+def status_style(verdict: Verdict | Event) -> str:
     return _STYLES.get(verdict.status, "good")
 
 
-def headline(verdict: Verdict, snapshot: Snapshot | None = None) -> str:
+def title(verdict: Verdict | Event, age: str = "") -> str:
+    return verdict.status.upper() + age + (f" ({verdict.kind})" if verdict.kind else "")
+
+
+def headline(verdict: Verdict, snapshot: Snapshot) -> str:
     """Like `HUNG 1m12s (mismatch)`."""
-    text = verdict.status.upper()
-    if snapshot and verdict.since and verdict.status != "failed" and not snapshot.from_dumps:
-        text += f" {duration(snapshot.time - verdict.since)}"
-    return f"{text} ({verdict.kind})" if verdict.kind else text
+    if verdict.since and verdict.status != "failed" and not snapshot.from_dumps:
+        return title(verdict, f" {duration(snapshot.time - verdict.since)}")
+    return title(verdict)
 
 
 def timeout_text(verdict: Verdict) -> str:
@@ -38,16 +41,12 @@ def timeout_text(verdict: Verdict) -> str:
     return f"torch times out in {duration(verdict.timeout_in)}"
 
 
-def clock(moment: float, with_date: bool = False) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S" if with_date else "%H:%M:%S", time.localtime(moment))
-
-
 def change_line(view: View) -> Line:
     verdict = view.verdict
     return [
         (f"{clock(view.snapshot.time)}  ", "dim"),
         (headline(verdict, view.snapshot), status_style(verdict)),
-        (f"  {verdict.summary}", ""),
+        (f"  {view.explanation.summary}", ""),
     ]
 
 
@@ -90,29 +89,31 @@ def site_line(site: Frame) -> Line:
     return [("  ", ""), (f"{site.file}:{site.line}", "user"), (f" {site.function}", ""), *text]
 
 
-def explanation(view: View, width: int) -> list[Line]:
-    verdict, assessment = view.verdict, view.assessment
-    attempts = [f"Attempt {a.number + 1}: {a.verdict.summary}" for a in assessment.attempts]
+def explanation_lines(view: View, width: int) -> list[Line]:
+    verdict, assessment, words = view.verdict, view.assessment, view.explanation
+    attempts = [
+        f"Attempt {a.number + 1}: {explain(a.verdict).summary}" for a in assessment.attempts
+    ]
     gaps = [f"{g.source}: {g.reason}; {g.remedy}." for g in view.snapshot.unavailable]
     sections = {
         "Where": [site_line(site) for site in verdict.sites],
-        "Evidence": [line for text in verdict.evidence for line in bullet(text, width)],
-        "Next steps": [line for text in verdict.next_steps for line in bullet(text, width)],
+        "Evidence": [line for text in words.evidence for line in bullet(text, width)],
+        "Next steps": [line for text in words.next_steps for line in bullet(text, width)],
         "Warnings": [
-            line for f in assessment.findings for line in bullet(f.summary, width, "warn")
+            line for f in assessment.findings for line in bullet(finding_text(f), width, "warn")
         ],
         "Earlier attempts": [line for text in attempts for line in bullet(text, width)],
         "Unavailable": [line for text in gaps for line in bullet(text, width, "dim")],
     }
     return [
-        line for title, lines in sections.items() if lines for line in [[(title, "head")], *lines]
+        line for name, lines in sections.items() if lines for line in [[(name, "head")], *lines]
     ]
 
 
 def verdict_lines(view: View, width: int) -> list[Line]:
     verdict = view.verdict
-    title = [(headline(verdict, view.snapshot), status_style(verdict))]
+    start = [(headline(verdict, view.snapshot), status_style(verdict))]
     return [
-        [*title, (f"   {timeout_text(verdict)}", "dim")],
-        *wrap(verdict.summary, width, "bold"),
+        [*start, (f"   {timeout_text(verdict)}", "dim")],
+        *wrap(view.explanation.summary, width, "bold"),
     ]

@@ -1,6 +1,6 @@
 """Who waits for whom, and what waiting costs a job that moves."""
 
-from gputop_dist.model.verdict import RankCall
+from gputop_dist.model.assessment import RankCall
 from gputop_dist.model.view import View
 from gputop_dist.model.wording import duration, named
 from gputop_dist.report.spans import Line

@@ -6,16 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gputop_dist.errors import UserError
+from gputop_dist.interpret.history import recent
+from gputop_dist.interpret.operations import operation_from_record
 from gputop_dist.model.code import Frame
-from gputop_dist.model.collectives import (
-    HISTORY_DEPTH,
-    Collective,
-    Group,
-    Operation,
-    operation_from_record,
-    recent,
-)
-from gputop_dist.model.snapshot import Job, RankSample, Snapshot
+from gputop_dist.model.collectives import HISTORY_DEPTH, Collective, Operation
+from gputop_dist.model.snapshot import Group, Job, RankSample, Snapshot
 from gputop_dist.sources.dump_files import Dump, Entry, read_dump
 
 _RANK = re.compile(r"(?<!\d)(\d{1,6})(?:\.(?:json|pkl|pickle))?$")

@@ -141,7 +141,7 @@ class MonitorApp(PlainApp):
     def _brief(self, view: View | None, width: int) -> list[Line]:
         if view is None:
             return [[("Reading the job…", "dim")]]
-        return wrap(f"{view.verdict.status.upper()} {view.verdict.summary}", width, "bold")
+        return wrap(f"{view.verdict.status.upper()} {view.explanation.summary}", width, "bold")
 
     def _draw_alone(self, lines: list[Line]) -> None:
         for name in _PANES[:4]:

@@ -3,16 +3,10 @@
 from collections.abc import Sequence
 
 from gputop_dist.model.view import View
-from gputop_dist.model.wording import duration
+from gputop_dist.model.wording import clock, duration
+from gputop_dist.report.explain.findings import finding_text
 from gputop_dist.report.spans import Line, Span, cell_width, fit_line, line_width, wrap
-from gputop_dist.report.verdict import (
-    clock,
-    headline,
-    job_facts,
-    memory_fact,
-    status_style,
-    timeout_text,
-)
+from gputop_dist.report.verdict import headline, job_facts, memory_fact, status_style, timeout_text
 from gputop_dist.tui.lines import CHOSEN
 
 
@@ -43,10 +37,10 @@ def banner(view: View, width: int, most: int) -> list[Line]:
     verdict, inner = view.verdict, max(1, width - 4)
     style = status_style(verdict)
     gaps = [gap for gap in view.snapshot.unavailable if gap.source not in ("nvml", "host")]
-    body = wrap(verdict.summary, inner, "bold" if style == "bad" else "")
+    body = wrap(view.explanation.summary, inner, "bold" if style == "bad" else "")
     for finding in view.assessment.findings[:2]:
-        body += wrap(finding.summary, inner, "warn", "! ", "  ")
-    extras = [wrap(text, inner, "", "→ ", "  ") for text in verdict.next_steps[:1]]
+        body += wrap(finding_text(finding), inner, "warn", "! ", "  ")
+    extras = [wrap(text, inner, "", "→ ", "  ") for text in view.explanation.next_steps[:1]]
     extras += [wrap(f"{g.reason}; {g.remedy}.", inner, "dim", "? ", "  ") for g in gaps[:1]]
     for extra in extras:
         body += extra if len(body) + len(extra) <= most else []

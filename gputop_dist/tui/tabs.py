@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 from gputop_dist.model.view import View
+from gputop_dist.model.wording import clock
 from gputop_dist.report.grid import collective_grid
 from gputop_dist.report.resources import resource_lines
 from gputop_dist.report.rows import Row
 from gputop_dist.report.spans import Line, wrap
 from gputop_dist.report.stacks import side_by_side, stack_tree
-from gputop_dist.report.verdict import clock, explanation, headline, status_style
+from gputop_dist.report.verdict import explanation_lines, status_style, title
 from gputop_dist.report.waits import wait_lines
 from gputop_dist.tui.help import help_lines
 
@@ -84,14 +85,14 @@ class Tabs:
             return resource_lines(view, width, sample.host if sample else None)
         if self.current == "Log":
             return _log(view, width) or _changes(view, width)
-        lines = wrap(view.verdict.summary, width, "bold") + explanation(view, width)
+        lines = wrap(view.explanation.summary, width, "bold") + explanation_lines(view, width)
         return lines + _changes(view, width) if view.log else lines
 
 
 def _with_room_used(lines: list[Line], view: View, width: int, height: int) -> list[Line]:
     """A tall terminal shows what the other tabs have below the stacks, as far as it fits."""
     parts: list[Callable[[], list[Line]]] = [
-        lambda: explanation(view, width),
+        lambda: explanation_lines(view, width),
         lambda: collective_grid(view, width) if view.snapshot.ranks else [],
     ]
     for part in parts:
@@ -114,9 +115,9 @@ def _suspects(view: View) -> tuple[int, ...]:
 def _changes(view: View, width: int) -> list[Line]:
     lines: list[Line] = [[("Verdicts so far", "head")]]
     for event in view.events:
-        title = headline(event.verdict)
-        indent = " " * (12 + len(title))
-        first, *rest = wrap(event.verdict.summary, width, "", indent, indent)
-        start = [(f"{clock(event.time)}  ", "dim"), (f"{title}  ", status_style(event.verdict))]
+        name = title(event)
+        indent = " " * (12 + len(name))
+        first, *rest = wrap(event.summary, width, "", indent, indent)
+        start = [(f"{clock(event.time)}  ", "dim"), (f"{name}  ", status_style(event))]
         lines += [[*start, first[1]], *rest]
     return lines

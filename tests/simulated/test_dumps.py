@@ -21,7 +21,7 @@ def dump_of(sample, only_unfinished):
 
     def entry(found):
         operation, name = found.operation, f"nccl:{found.operation.op}"
-        if operation.is_p2p:
+        if operation.traits.is_p2p:
             members = sample.groups[ids[operation.group]].members
             arrow = "->" if operation.op == "send" else "<-"
             name += f" {members.index(sample.rank)}{arrow}{members.index(operation.peer)}"
@@ -30,7 +30,7 @@ def dump_of(sample, only_unfinished):
             "pg_id": ids[operation.group],
             "profiling_name": name,
             "process_group": (operation.group, ""),
-            "is_p2p": operation.is_p2p,
+            "is_p2p": operation.traits.is_p2p,
             "collective_seq_id": found.seq,
             "p2p_seq_id": found.p2p_seq,
             "time_created_ns": int(found.created * 1e9),

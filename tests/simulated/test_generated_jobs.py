@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from gputop_dist.diagnosis.detector import Detector
+from gputop_dist.monitor.history import History
 from tests.support.programs import inject, parallel_job
 from tests.support.simulation import START, Simulation
 
@@ -38,10 +38,10 @@ def generate(rng, fault, shapes=SMALL, modes=MODES):
 
 def verdicts(simulation, rng):
     """From a random moment in the run, at uneven intervals, until every threshold has passed."""
-    detector, end = Detector(), simulation.last_move
+    history, end = History(None), simulation.last_move
     time = rng.uniform(START + 0.1, min(end, START + 2) + 1)
     while time < end + 70:
-        yield detector.assess(simulation.snapshot(time)).verdict
+        yield history.view_of(simulation.snapshot(time)).verdict
         quiet = START + 6 < time < end - 1 or time > end + 4
         time += rng.uniform(4, 9) if quiet else rng.uniform(0.2, 1.2)
 

@@ -3,10 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from gputop_dist.diagnosis.detector import Detector
+from gputop_dist.interpret.operations import traits_of
 from gputop_dist.model.code import Frame
 from gputop_dist.model.hardware import Gpu, GpuUse, Trap
 from gputop_dist.model.stacks import Call
+from gputop_dist.monitor.history import History
 from tests.support.programs import inject, parallel_job
 from tests.support.simulation import Simulation
 
@@ -21,8 +22,8 @@ def job(fault=None, rank=1, at=13, shape=(3, 1, 1), backend="nccl", **modes):
 
 
 def assess(simulation, edit=lambda sample: sample, power=None, seconds=(1, 2, 3, 30, 70)):
-    """The assessments at these many seconds after the job's last move."""
-    detector, found = Detector(), []
+    """The views at these many seconds after the job's last move."""
+    watcher, found = History(None), []
     for later in seconds:
         snapshot = simulation.snapshot(simulation.last_move + later)
         ranks = tuple(map(edit, snapshot.ranks))
@@ -33,12 +34,12 @@ def assess(simulation, edit=lambda sample: sample, power=None, seconds=(1, 2, 3,
             snapshot = replace(
                 snapshot, hosts=(replace(snapshot.hosts[0], gpus=gpus, traps=(IOMMU,)),)
             )
-        found.append(detector.assess(replace(snapshot, ranks=ranks)))
+        found.append(watcher.view_of(replace(snapshot, ranks=ranks)))
     return found
 
 
-def gist(assessment):
-    return assessment.verdict.identity
+def gist(view):
+    return view.verdict.identity
 
 
 def with_main(sample, **changes):
@@ -70,7 +71,7 @@ def test_a_job_with_long_pauses_of_its_own_is_given_longer():
 
 
 def test_the_oldest_pending_call_is_shown_while_the_cpu_has_run_ahead():
-    call = assess(job("lock", at=12))[-1].statuses[0].call
+    call = assess(job("lock", at=12))[-1].assessment.statuses[0].call
     assert (call.seq, call.last_issued, call.pending) == (13, 15, True)
 
 
@@ -89,7 +90,7 @@ def test_a_size_or_type_mismatch_says_what_was_passed(field):
         return replace(sample, history=tuple(map(retyped, sample.history)))
 
     passed = {"shapes": "float32[2]", "dtypes": "int64[1]"}[field]
-    summary = assess(job("shape"), edit)[-1].verdict.summary
+    summary = assess(job("shape"), edit)[-1].explanation.summary
     assert (
         summary.startswith(f"Rank 1 passed {passed} to all_reduce #14") and "float32[1]" in summary
     )
@@ -99,9 +100,8 @@ def test_a_size_or_type_mismatch_says_what_was_passed(field):
 def test_uneven_shapes_are_legal_where_they_are(op):
     def edit(sample):
         def uneven(entry):
-            return replace(
-                entry, operation=replace(entry.operation, op=op, shapes=((sample.rank,),))
-            )
+            changes = {"op": op, "traits": traits_of("nccl", op), "shapes": ((sample.rank,),)}
+            return replace(entry, operation=replace(entry.operation, **changes))
 
         return replace(sample, history=tuple(map(uneven, sample.history)))
 
@@ -112,7 +112,7 @@ def test_uneven_shapes_are_legal_where_they_are(op):
 def test_entries_that_never_retire_are_no_wait(modes):
     found = assess(job(shape=(2, 1, 2), **modes))
     assert {gist(a) for a in found} == {("healthy", None, ())}
-    assert not [status for status in found[-1].statuses.values() if status.call.pending]
+    assert not [status for status in found[-1].assessment.statuses.values() if status.call.pending]
 
 
 @pytest.mark.parametrize(
@@ -151,9 +151,10 @@ def test_a_first_collective_leaves_no_entry():
 
 @pytest.mark.parametrize("edit", [lambda sample: sample, first_collective])
 def test_all_ranks_spinning_in_their_first_collective_lead_to_the_iommu(edit):
-    verdict = assess(job("transport", at=0), edit, power=70.0, seconds=(1, 2, 3, 310))[-1].verdict
-    assert (verdict.status, verdict.ranks) == ("hung", ())
-    assert "IOMMU" in " ".join(verdict.evidence) and "iommu=pt" in verdict.next_steps[0]
+    view = assess(job("transport", at=0), edit, power=70.0, seconds=(1, 2, 3, 310))[-1]
+    words = view.explanation
+    assert (view.verdict.status, view.verdict.ranks) == ("hung", ())
+    assert "IOMMU" in " ".join(words.evidence) and "iommu=pt" in words.next_steps[0]
 
 
 def test_backward_has_no_user_frames_so_the_main_threads_line_is_inferred():
@@ -161,13 +162,13 @@ def test_backward_has_no_user_frames_so_the_main_threads_line_is_inferred():
         history = (replace(e, operation=replace(e.operation, path=())) for e in sample.history)
         return replace(sample, history=tuple(history))
 
-    call = assess(job("lock"), edit)[-1].statuses[0].call
+    call = assess(job("lock"), edit)[-1].assessment.statuses[0].call
     assert (call.site.line, call.site_inferred) == (70, True)
 
 
 def test_a_culprit_that_is_out_of_sight_blames_no_local_rank():
-    simulation, detector = job("lock", rank=5, at=30, shape=(4, 2, 1)), Detector()
+    simulation, history = job("lock", rank=5, at=30, shape=(4, 2, 1)), History(None)
     for later in (1, 2, 3, 400):
-        assessment = detector.assess(simulation.snapshot(simulation.last_move + later, range(4)))
-    assert (gist(assessment), assessment.unseen_ranks) == (("unknown", None, ()), (4, 5, 6, 7))
-    assert "--hosts" in assessment.verdict.next_steps[0]
+        view = history.view_of(simulation.snapshot(simulation.last_move + later, range(4)))
+    assert (gist(view), view.assessment.unseen_ranks) == (("unknown", None, ()), (4, 5, 6, 7))
+    assert "--hosts" in view.explanation.next_steps[0]

@@ -5,40 +5,40 @@ import os
 
 from msgspec.structs import replace
 
-from gputop_dist.diagnosis.detector import Detector
 from gputop_dist.model.code import Frame
-from gputop_dist.model.collectives import Group
-from gputop_dist.model.snapshot import Exit, RankSample
+from gputop_dist.model.snapshot import Exit, Group, RankSample
 from gputop_dist.model.stacks import Stack, Thread
+from gputop_dist.monitor.history import History
 from gputop_dist.probes.process import Process
+from gputop_dist.report.explain.findings import finding_text
 from gputop_dist.sources.local.rank_stacks import RankStacks
 from tests.support.programs import parallel_job
 from tests.support.simulation import START, Simulation
 
 
 def test_a_stack_from_before_the_last_collective_is_not_cited_for_a_death():
-    simulation, detector = Simulation(parallel_job("nccl", 3)), Detector()
+    simulation, history = Simulation(parallel_job("nccl", 3)), History(None)
     for later in (1, 2):
         snapshot = simulation.snapshot(simulation.last_move + later)
     dead = snapshot.ranks[0]
     dead = replace(
         dead, stacks=(replace(dead.stack, taken_at=START),), exit=Exit(snapshot.time, -9)
     )
-    verdict = detector.assess(replace(snapshot, ranks=(dead, *snapshot.ranks[1:]))).verdict
+    verdict = history.view_of(replace(snapshot, ranks=(dead, *snapshot.ranks[1:]))).verdict
     assert [site.line for site in verdict.sites] == [61]
 
 
 def test_a_straggler_is_not_placed_by_a_stack_from_its_start_up():
     program = parallel_job("gloo", 3, rounds=60)
     program.steps[1] = [dataclasses.replace(step, seconds=0.1) for step in program.steps[1]]
-    simulation, detector = Simulation(program), Detector()
+    simulation, history = Simulation(program), History(None)
     importing = Thread("MainThread", 1, True, (Frame("/src/train.py", 1, "<module>"),), 0.0, True)
     for second in range(1, 12):
         snapshot = simulation.snapshot(START + second)
         stack = Stack(1, "python", False, START - 20 + min(second, 5), (importing,))
         ranks = tuple(replace(sample, stacks=(stack,)) for sample in snapshot.ranks)
-        findings = detector.assess(replace(snapshot, ranks=ranks)).findings
-    assert [(f.kind, f.ranks, "seen at" in f.summary) for f in findings] == [
+        findings = history.view_of(replace(snapshot, ranks=ranks)).assessment.findings
+    assert [(f.kind, f.ranks, "seen at" in finding_text(f)) for f in findings] == [
         ("straggler", (1,), False)
     ]
 

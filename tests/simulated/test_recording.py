@@ -34,14 +34,14 @@ def snapshots(fault="skip", count=12, **modes):
 
 
 def record(path, taken, **options):
-    recorder, history, verdicts = Recorder(path, None, **options), History(None), []
+    recorder, history, views = Recorder(path, None, **options), History(None), []
     for snapshot in taken:
         view = history.view_of(snapshot)
-        verdicts.append(view.verdict)
+        views.append(view)
         recorder.add(snapshot, view.verdict.status != "healthy" or view.assessment.urgent)
     recorder.close()
     assert recorder.problem is None
-    return verdicts
+    return views
 
 
 def replayed(path):
@@ -56,11 +56,11 @@ def replayed(path):
 @pytest.mark.parametrize("fault", ["skip", "extra", "stopped"])
 def test_a_replay_gives_the_verdicts_that_were_given_live(tmp_path, fault, modes):
     live = record(tmp_path / "r", snapshots(fault, **modes))
-    again = [view.verdict for view in replayed(tmp_path / "r")]
-    assert [(v.identity, v.summary, v.sites) for v in again] == [
-        (v.identity, v.summary, v.sites) for v in live
+    again = replayed(tmp_path / "r")
+    assert [(v.verdict.identity, v.explanation.summary, v.verdict.sites) for v in again] == [
+        (v.verdict.identity, v.explanation.summary, v.verdict.sites) for v in live
     ]
-    assert live[-1].status == "hung" or modes
+    assert live[-1].verdict.status == "hung" or modes
 
 
 def test_the_wire_keeps_every_field():

@@ -9,10 +9,12 @@ import math
 import random
 from collections import defaultdict, deque
 
+from gputop_dist.interpret.history import recent
+from gputop_dist.interpret.operations import traits_of
 from gputop_dist.model.code import Frame
-from gputop_dist.model.collectives import HISTORY_DEPTH, Collective, Group, Operation, recent
+from gputop_dist.model.collectives import HISTORY_DEPTH, Collective, Operation
 from gputop_dist.model.hardware import Host
-from gputop_dist.model.snapshot import Effort, Job, RankSample, Snapshot
+from gputop_dist.model.snapshot import Effort, Group, Job, RankSample, Snapshot
 from gputop_dist.model.stacks import Call, Stack, Thread
 
 START = 1_800_000_000.0
@@ -184,7 +186,14 @@ class Simulation:
             tensors = ((), ()) if op == "coalesced" else (((step.size,),), ("float32",))
             peer = None if op == "coalesced" else step.peer
             self._operations[key] = Operation(
-                step.group, self.program.backend, op, peer, *tensors, path, timeout=600.0
+                step.group,
+                self.program.backend,
+                op,
+                traits_of(self.program.backend, op),
+                peer,
+                *tensors,
+                path,
+                timeout=600.0,
             )
         return self._operations[key]
 

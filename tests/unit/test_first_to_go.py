@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from gputop_dist.diagnosis.detector import Detector
+from gputop_dist.interpret.logs import exception_in
 from gputop_dist.model.snapshot import Exit, Job, RankSample, Snapshot
-from gputop_dist.probes.linux.last_words import exception_in
+from gputop_dist.monitor.history import History
 
 LOST = "RuntimeError: Connection closed by peer [127.0.0.1]:1"
 TIMEOUT = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)"
@@ -37,7 +37,7 @@ TIMEOUT = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)"
 def test_who_is_named(exits, world_size, kind, named):
     ranks = tuple(RankSample(rank, "a", 0.5, exit=exit) for rank, exit in enumerate(exits))
     snapshot = Snapshot(3.0, Job(1, "torchrun", world_size=world_size), ranks)
-    assert Detector().assess(snapshot).verdict.identity == ("failed", kind, named)
+    assert History(None).view_of(snapshot).verdict.identity == ("failed", kind, named)
 
 
 def test_an_exception_belongs_only_to_the_process_that_raised_it():

@@ -4,17 +4,18 @@ import random
 
 import pytest
 
-from gputop_dist.diagnosis.detector import Detector
 from gputop_dist.model.hardware import Gpu, GpuUse, Host
 from gputop_dist.model.snapshot import Effort, Job, RankSample, Snapshot
+from gputop_dist.monitor.history import History
 from gputop_dist.probes.linux.host_memory import HostMemory, MemoryUse
+from gputop_dist.report.explain.findings import finding_text
 
 LIMIT = 100 << 30
 
 
 def findings(share_at, seconds, what="host_memory"):
     """For each second, the findings of a job whose use is this share of the limit."""
-    detector, rng = Detector(), random.Random(0)
+    history, rng = History(None), random.Random(0)
     for second in range(seconds):
         used = dict.fromkeys(("host_memory", "shm", "gpu_memory"), 1 << 30)
         used[what] = int(LIMIT * (share_at(second) + rng.uniform(0, 0.002)))
@@ -25,9 +26,9 @@ def findings(share_at, seconds, what="host_memory"):
             0, "a", now, memory=1 << 30, workers_memory=used["host_memory"], effort=Effort(1, 1),
             gpus=(GpuUse(0, None),), sight="stacks",
         )  # fmt: skip
-        yield detector.assess(
+        yield history.view_of(
             Snapshot(now, Job(1, "python", world_size=1), (rank,), (host,))
-        ).findings
+        ).assessment.findings
 
 
 @pytest.mark.parametrize("what", ["host_memory", "shm", "gpu_memory"])
@@ -37,7 +38,7 @@ def test_steady_growth_is_warned_of_well_before_the_limit(what, seconds):
     assert [finding.kind for finding in found[-1]] == [what]
     assert all(found[-seconds // 4 :])
     if what == "host_memory":
-        assert "The workers of rank 0 are growing" in found[-1][0].summary
+        assert "The workers of rank 0 are growing" in finding_text(found[-1][0])
 
 
 def test_a_leak_under_a_sawtooth_is_still_seen():

@@ -41,6 +41,14 @@ class RawThread(msgspec.Struct):
     thread_name: str | None = None
     os_thread_id: int | None = None
 
+    def variable(self, frame: int, name: str) -> str:
+        """Its repr, or nothing."""
+        return next((v.repr or "" for v in self.frames[frame].locals or () if v.name == name), "")
+
+    def fingerprint(self, depth: int) -> int:
+        """Of the innermost `depth` frames. It changes when a loop's variables do."""
+        return hash(tuple(v.repr for frame in self.frames[:depth] for v in frame.locals or ()))
+
 
 @cache
 def executable() -> str | None:

@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Sequence
 
-from gputop_dist.model.code import Frame, is_users, site_of
+from gputop_dist.interpret.owners import is_users, site_of
+from gputop_dist.model.code import Frame
 from gputop_dist.probes.linux.job_files import open_regular, path_in
 
 _LARGEST_FILE = 4 << 20

@@ -5,9 +5,11 @@ import time
 
 from msgspec.structs import replace
 
-from gputop_dist.model.code import Frame, site_of
+from gputop_dist.interpret import calls
+from gputop_dist.interpret.frames import FORKED
+from gputop_dist.interpret.owners import site_of
+from gputop_dist.model.code import Frame
 from gputop_dist.model.stacks import Stack, Thread
-from gputop_dist.probes import calls
 from gputop_dist.probes.cpython import pyspy
 from gputop_dist.probes.linux import threads
 from gputop_dist.probes.process import Process
@@ -54,7 +56,7 @@ class StackFollower:
         found = sorted((thread for thread, _ in current.values()), key=lambda t: not t.is_main)
         self._previous, self._runtimes, self.problem = current, before, None
         if main and self.spawn_index is None:
-            self.spawn_index = calls.spawn_index(_own_frames(main.frames))
+            self.spawn_index = calls.spawn_index(_own_frames(main), main.variable)
         self.stack = Stack(pid, self.process.name, self._is_worker, now, tuple(found), native)
 
     def _none_has_run(self, stack: Stack) -> bool:
@@ -73,13 +75,11 @@ class StackFollower:
         self, raw: pyspy.RawThread, tid: int | None, slept: bool, now: float
     ) -> tuple[Thread, int]:
         pid = self.process.pid
-        own = _own_frames(raw.frames)
-        plain = [Frame(_PROC_ROOT.sub("", f.filename), f.line, f.name) for f in own]
-        frames = tuple(self.process.source_lines.annotate(plain))
+        frames = tuple(self.process.source_lines.annotate(_own_frames(raw)))
         kernel_wait = threads.kernel_wait(pid, tid) if tid else ""
         # The kernel adds to a running thread's time only at each tick.
         untorn = slept and (bool(kernel_wait) or self._is_stopped())
-        variables = calls.fingerprint(own)
+        variables = raw.fingerprint(len(frames))
         previous, previous_variables = self._previous.get(raw.thread_id, (None, 0))
         repeated = previous is not None and previous.frames == frames
         same_site = previous is not None and site_of(previous.frames) == site_of(frames)
@@ -93,7 +93,7 @@ class StackFollower:
             still=untorn or repeated,
             looping=repeated and variables != previous_variables,
             kernel_wait=kernel_wait,
-            call=calls.call_in(own, frames[0] if frames else None, kernel_wait),
+            call=calls.call_in(frames, raw.variable, kernel_wait),
         )
         return thread, variables
 
@@ -107,9 +107,11 @@ def _main_thread(
     return next(by_id, None) or next(by_name, None) or (raw[-1] if raw else None)
 
 
-def _own_frames(frames: list[pyspy.RawFrame]) -> list[pyspy.RawFrame]:
+def _own_frames(raw: pyspy.RawThread) -> list[Frame]:
     """Below its start, a forked process still has the frames that its parent had then."""
-    for at, frame in enumerate(frames):
-        if frame.name == "_bootstrap" and frame.filename.endswith("/multiprocessing/process.py"):
-            return frames[: at + 1][:_DEEPEST]
-    return frames[:_DEEPEST]
+    frames = []
+    for frame in raw.frames[:_DEEPEST]:
+        frames.append(Frame(_PROC_ROOT.sub("", frame.filename), frame.line, frame.name))
+        if FORKED.matches(frames[-1]):
+            break
+    return frames

@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gputop_dist.model.hardware import Gpu
-from gputop_dist.model.snapshot import Unavailable
+from gputop_dist.model.unavailable import Unavailable
 
 _DEADLINE = 5.0
 _FIRST_DEADLINE = 30.0

@@ -2,18 +2,13 @@
 
 import json
 import os
-import re
 
+from gputop_dist.interpret.logs import exception_in
 from gputop_dist.probes.linux.job_files import open_regular
 from gputop_dist.probes.process import Process
 
 _TAIL = 1 << 20
 _LONGEST = 300
-# torch marks a rank's lines once it has a process group. torchrun's --tee adds its own mark.
-_MARKED = re.compile(r"^(?:\[[a-z_]+\d+\]:)??\[rank(\d+)\]: ?(.*)")
-_SPAWNED = re.compile(r"-- Process (\d{1,6}) terminated with the following error:")
-_FATAL = re.compile(r"Watchdog caught collective operation timeout.*|what\(\): +(.*)")
-_LAUNCHERS_OWN = ("ChildFailedError", "SignalException", "ProcessRaisedException", "ProcessExited")
 
 
 class LastWords:
@@ -60,34 +55,3 @@ class LastWords:
         if self._root is not None:
             os.close(self._root)
         self._log = self._root = None
-
-
-def exception_in(log: str, rank: int, spawn_index: int | None, or_unmarked: bool) -> str | None:
-    log, *spawned = _SPAWNED.split(log, maxsplit=1)
-    if spawned and int(spawned[0]) == spawn_index:
-        return next(reversed(_exceptions(spawned[1].split("\n"))), None)
-    own, unmarked = [], []
-    for line in log.split("\n"):
-        marked = _MARKED.match(line.rpartition("\r")[2] or line.rstrip("\r"))
-        if marked is None:
-            unmarked.append(line)
-        elif int(marked[1]) == rank:
-            own.append(marked[2])
-    if found := _exceptions(own):
-        return found[-1]
-    # An unmarked exception could be any rank's, so it counts only if there is no other.
-    others = {text for text in _exceptions(unmarked) if not any(n in text for n in _LAUNCHERS_OWN)}
-    return others.pop() if or_unmarked and len(others) == 1 else None
-
-
-def _exceptions(lines: list[str]) -> list[str]:
-    found, in_traceback = [], False
-    for line in lines:
-        if line.endswith("Traceback (most recent call last):"):
-            in_traceback = True
-        elif in_traceback and re.match(r"[A-Za-z_][\w.]*(: |:?$)", line):
-            found.append(line)
-            in_traceback = False
-        elif fatal := _FATAL.search(line):
-            found.append(fatal[1] or fatal[0])
-    return found

@@ -6,7 +6,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 
-from gputop_dist.model.snapshot import Unavailable
+from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.probes.linux import procfs
 
 _CAP_SYS_PTRACE = 19

@@ -2,17 +2,16 @@
 
 import os
 import platform
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from gputop_dist.model.stacks import KernelWait
 from gputop_dist.probes.linux import procfs
 
-_ON_DESCRIPTOR = "descriptor"
-_SELECT = "select"
-_X86_64_SYSCALLS = {
-    **dict.fromkeys((0, 1, 17, 18, 19, 20), _ON_DESCRIPTOR),
+_X86_64_SYSCALLS: dict[int, KernelWait | Literal["descriptor", "select"]] = {
+    **dict.fromkeys((0, 1, 17, 18, 19, 20), "descriptor"),
     **dict.fromkeys((42, 43, 44, 45, 46, 47, 288), "socket"),
     **dict.fromkeys((7, 232, 271, 281, 441), "poll"),
-    **dict.fromkeys((23, 270), _SELECT),
+    **dict.fromkeys((23, 270), "select"),
     **dict.fromkeys((34, 35, 230), "sleep"),
     **dict.fromkeys((61, 247), "child"),
     **dict.fromkeys((72, 73), "file_lock"),
@@ -44,7 +43,7 @@ def io_bytes(pid: int, tid: int | None = None) -> int:
     return sum(int(fields[at]) for at in (1, 3, 9)) if len(fields) > 9 else 0
 
 
-def kernel_wait(pid: int, tid: int) -> str:
+def kernel_wait(pid: int, tid: int) -> KernelWait:
     """What a sleeping thread waits in, or nothing."""
     stat = procfs.stat(pid, tid)
     if stat is None or stat.state == "R":
@@ -55,21 +54,22 @@ def kernel_wait(pid: int, tid: int) -> str:
     if len(fields) < 4 or not fields[0].isdigit():
         return ""
     kind, first_argument = _SYSCALLS.get(int(fields[0]), ""), int(fields[1], 16)
-    if kind == _SELECT:
+    if kind == "select":
         # Before 3.11, time.sleep is a select on no descriptors.
         return "poll" if first_argument else "sleep"
-    return _descriptor_kind(pid, first_argument) if kind == _ON_DESCRIPTOR else kind
+    return _descriptor_kind(pid, first_argument) if kind == "descriptor" else kind
 
 
-def _descriptor_kind(pid: int, descriptor: int) -> str:
+def _descriptor_kind(pid: int, descriptor: int) -> KernelWait:
     try:
         target = os.readlink(f"/proc/{pid}/fd/{descriptor}")
     except OSError:
         return "file"
     if target.startswith(("/dev/pts/", "/dev/tty")):
         return "tty"
-    kind = target.partition(":")[0]
-    return kind if kind in ("pipe", "socket") else "file"
+    if target.startswith("pipe:"):
+        return "pipe"
+    return "socket" if target.startswith("socket:") else "file"
 
 
 def by_inner_id(pid: int) -> dict[int, int]:

@@ -3,8 +3,9 @@
 import struct
 from collections.abc import Callable, Mapping, Sequence
 
+from gputop_dist.interpret.operations import operation_from_record
 from gputop_dist.model.code import Frame
-from gputop_dist.model.collectives import Collective, Operation, Shape, operation_from_record
+from gputop_dist.model.collectives import Collective, Operation, Shape
 from gputop_dist.probes.memory.containers import string_in, vector_bytes
 from gputop_dist.probes.memory.reading import BadRead, Memory
 from gputop_dist.probes.torch.layouts import DTYPES, RingLayout

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gputop_dist.model.collectives import HISTORY_DEPTH, Collective, Group, recent
+from gputop_dist.interpret.history import recent
+from gputop_dist.model.collectives import HISTORY_DEPTH, Collective
+from gputop_dist.model.snapshot import Group, Sight
 from gputop_dist.probes.memory import elf
 from gputop_dist.probes.memory.getters import member_offset
 from gputop_dist.probes.memory.reading import BadRead, Memory, word
@@ -27,7 +29,7 @@ Symbols = Callable[[str], dict[bytes, int] | None]
 
 
 class C10dState(NamedTuple):
-    sight: str
+    sight: Sight
     """`ring`, `counters`, or `none` when this build's registry was not found."""
     rank: int | None = None
     groups: tuple[Group, ...] = ()

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from gputop_dist.model.collectives import Group
+from gputop_dist.model.snapshot import Group
 from gputop_dist.probes.memory.containers import (
     MAP_NODE_VALUE,
     hash_nodes,

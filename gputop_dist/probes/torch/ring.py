@@ -4,7 +4,8 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from gputop_dist.model.collectives import HISTORY_DEPTH, Collective, recent
+from gputop_dist.interpret.history import recent
+from gputop_dist.model.collectives import HISTORY_DEPTH, Collective
 from gputop_dist.probes.memory.containers import MAP_NODE_VALUE, map_nodes
 from gputop_dist.probes.memory.reading import BadRead, Memory, is_pointer, word, words
 from gputop_dist.probes.torch import layouts

@@ -2,8 +2,9 @@
 
 import struct
 
-from gputop_dist.model.code import Frame, Owner, owner
-from gputop_dist.model.collectives import in_c10d
+from gputop_dist.interpret.frames import C10D
+from gputop_dist.interpret.owners import Owner, owner
+from gputop_dist.model.code import Frame
 from gputop_dist.probes.cpython.code import CodeObjects
 from gputop_dist.probes.memory.containers import vector_bytes
 from gputop_dist.probes.memory.reading import Memory, words
@@ -39,5 +40,5 @@ class Tracebacks:
         file = self._code.file(code)
         if owner(file) is Owner.TORCH:
             # Never cited, so the line is not worth its reads.
-            return Frame(file, 0, self._code.function(code) if in_c10d(file) else "")
+            return Frame(file, 0, self._code.function(code) if C10D.has_file(file) else "")
         return Frame(file, self._code.line(code, offset), self._code.function(code))

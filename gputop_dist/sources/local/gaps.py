@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gputop_dist.model.snapshot import Unavailable
+from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.model.wording import named
 from gputop_dist.probes.linux import permissions
 from gputop_dist.sources.local.rank import RankProbe

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from gputop_dist.model.hardware import Gpu, Host, Trap
-from gputop_dist.model.snapshot import RankSample, Unavailable
+from gputop_dist.model.snapshot import RankSample
+from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.probes.gpu import traps
 from gputop_dist.probes.gpu.nvml import Nvml, Reading
 from gputop_dist.probes.gpu.owners import gpus_of

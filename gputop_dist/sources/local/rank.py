@@ -5,7 +5,8 @@ import time
 
 from msgspec.structs import replace
 
-from gputop_dist.model.snapshot import Exit, RankSample
+from gputop_dist.interpret.stillness import Stillness
+from gputop_dist.model.snapshot import Exit, ProcessState, RankSample
 from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.linux.effort import EffortMeter
 from gputop_dist.probes.linux.last_words import LastWords
@@ -14,7 +15,7 @@ from gputop_dist.sources.local.rank_stacks import RankStacks
 from gputop_dist.sources.local.roster import RankProcess
 from gputop_dist.sources.task_thread import TaskThread
 
-_PROCESS_STATES = {"D": "disk", "T": "stopped", "t": "traced"}
+_PROCESS_STATES: dict[str, ProcessState] = {"D": "disk", "T": "stopped", "t": "traced"}
 
 
 class RankProbe:
@@ -27,7 +28,7 @@ class RankProbe:
         self.pids = procfs.namespace_pids(process.pid)
         self.unknown_layout = False
         self._meter = EffortMeter(process.pid)
-        self._progress: object = None
+        self._stillness = Stillness()
         now = time.time()
         self.sample = RankSample(member.rank, host, now, pid=process.pid, still_since=now, looks=0)
 
@@ -45,7 +46,7 @@ class RankProbe:
             return
         now = time.time()
         self.unknown_layout = state.unknown_layout
-        since, dated, looks = self._stillness(state, now)
+        since, dated, looks = self._stillness.after_look(state.groups, state.history, now)
         self.sample = replace(
             sample,
             seen_at=now,
@@ -56,21 +57,6 @@ class RankProbe:
             dated=dated,
             looks=looks,
         )
-
-    def _stillness(self, state: C10dState, now: float) -> tuple[float, bool, int]:
-        sample = self.sample
-        history = state.history
-        unfinished = tuple(entry.id for entry in history if not entry.retired)
-        progress = state.groups, history[-1].id if history else None, unfinished
-        if progress == self._progress:
-            return sample.still_since, sample.dated, sample.looks + 1
-        self._progress = progress
-        stamp = max((entry.completed or entry.created for entry in history[-16:]), default=None)
-        # gloo's sends and recvs have no timestamps, so one may have come after the last entry.
-        if stamp is None or (history[-1].retired and any(g.p2p_count for g in state.groups)):
-            return now, sample.looks > 0, 1
-        # Nor has the end of a gloo collective: if we saw it happen, it was since the last look.
-        return min(now, max(stamp, sample.seen_at if sample.looks else 0.0)), True, 1
 
     def read_resources(self, workers: list[int]) -> None:
         process = self.process

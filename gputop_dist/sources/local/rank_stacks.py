@@ -6,6 +6,8 @@ import threading
 import time
 from collections.abc import Sequence
 
+from gputop_dist.interpret.call_log import LogReading
+from gputop_dist.model.collectives import START_UP_CALLS
 from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.stacks import Stack
 from gputop_dist.probes.cpython.stacks import StackFollower
@@ -16,7 +18,6 @@ _SHORTEST_STALL, _LONGEST_STALL = 0.9, 6.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.4, 15.0
 _WORKERS_AFTER = 1.5
 _MOST_WORKERS = 64
-_START_UP_CALLS = 10
 _py_spy_slots = threading.Semaphore(max(2, min(8, (os.cpu_count() or 1) // 4)))
 
 
@@ -36,7 +37,7 @@ class RankStacks:
     def are_due(self, sample: RankSample, now: float) -> bool:
         """At first, after start-up, when a stall begins, and ever more rarely while it lasts."""
         tried_at, had_started = self.own.tried_at, self._has_started
-        self._has_started |= sum(g.issued or 0 for g in sample.groups) > _START_UP_CALLS
+        self._has_started |= sum(g.issued or 0 for g in sample.groups) > START_UP_CALLS
         if not tried_at or self._has_started != had_started:
             return True
         if sample.effort and not _is_idle(sample, 0.05) and sample.process_state == "alive":
@@ -58,11 +59,11 @@ class RankStacks:
 
     def wants_workers(self, sample: RankSample, now: float) -> bool:
         """They matter when their rank has stopped, and not to wait in a collective."""
-        waits = bool(sample.history) and not sample.history[-1].retired
         idle = sample.effort is None or _is_idle(sample, 0.5)
         still_for = now - sample.still_since
         rested = now - self._workers_at > min(still_for / 2, 4 * _LONGEST_PAUSE)
-        return not waits and idle and rested and still_for > _WORKERS_AFTER
+        is_due = idle and rested and still_for > _WORKERS_AFTER
+        return is_due and not LogReading(sample, from_dumps=False).log.pending
 
     def take(self, workers: Sequence[Process] | None, twice: bool, native: bool) -> None:
         if workers is not None:

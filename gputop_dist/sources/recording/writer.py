@@ -11,7 +11,8 @@ import msgspec
 
 from gputop_dist import __version__
 from gputop_dist.errors import UserError
-from gputop_dist.model.snapshot import RankSample, Snapshot, Unavailable
+from gputop_dist.model.snapshot import RankSample, Snapshot
+from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.sources.local.host import boot_id
 from gputop_dist.sources.recording import records
 from gputop_dist.sources.wire.encoder import Detail, Encoder

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gputop_dist.model.hardware import Host
-from gputop_dist.model.snapshot import Job, RankSample, Snapshot, Unavailable
+from gputop_dist.model.snapshot import Job, RankSample, Snapshot
+from gputop_dist.model.unavailable import Unavailable
 
 _MOST_GAPS = 12
 

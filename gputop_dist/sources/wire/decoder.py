@@ -5,9 +5,11 @@ import zlib
 import msgspec
 from msgspec.structs import replace
 
-from gputop_dist.model.collectives import Collective, Group, recent
+from gputop_dist.interpret.history import recent
+from gputop_dist.model.collectives import Collective
 from gputop_dist.model.hardware import GpuUse, Host
-from gputop_dist.model.snapshot import Effort, Exit, Job, RankSample, Snapshot, Unavailable
+from gputop_dist.model.snapshot import Effort, Exit, Group, Job, RankSample, Snapshot
+from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.sources.wire import schema
 from gputop_dist.sources.wire.encoder import microseconds
 from gputop_dist.sources.wire.tables import IncomingTables, Pool, mirror

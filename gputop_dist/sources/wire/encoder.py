@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from gputop_dist.model.collectives import HISTORY_DEPTH, Collective, recent
+from gputop_dist.interpret.history import recent
+from gputop_dist.model.collectives import HISTORY_DEPTH, Collective
 from gputop_dist.model.snapshot import Job, RankSample, Snapshot
 from gputop_dist.sources.wire import schema
 from gputop_dist.sources.wire.tables import OutgoingTables, mirror

@@ -5,9 +5,10 @@ from typing import TypeVar, cast
 
 import msgspec
 
+from gputop_dist.interpret.operations import traits_of
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import Operation
-from gputop_dist.model.stacks import Call, Stack, Thread
+from gputop_dist.model.stacks import Call, KernelWait, Stack, Thread
 from gputop_dist.sources.wire import schema
 
 T = TypeVar("T")
@@ -136,8 +137,8 @@ class IncomingTables:
         self.operations += [
             shared(
                 Operation(
-                    op.group, op.backend, op.op, op.peer, op.shapes, op.dtypes,
-                    self._paths[op.path], op.from_backward, op.timeout,
+                    op.group, op.backend, op.op, traits_of(op.backend, op.op), op.peer,
+                    op.shapes, op.dtypes, self._paths[op.path], op.from_backward, op.timeout,
                 )
             )
             for op in message.operations
@@ -148,7 +149,8 @@ class IncomingTables:
         threads = tuple(
             Thread(
                 t.name, t.tid, t.is_main, self._paths[t.path], t.same_since + offset, t.confirmed,
-                t.still, t.looping, t.kernel_wait, mirror(t.call, Call) if t.call else None,
+                t.still, t.looping, cast(KernelWait, t.kernel_wait),
+                mirror(t.call, Call) if t.call else None,
             )
             for t in stack.threads
         )  # fmt: skip

@@ -1,0 +1,1 @@
+"""Jobs in which ranks have ended."""

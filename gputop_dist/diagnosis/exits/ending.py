@@ -1,0 +1,94 @@
+"""The verdict on a job in which ranks have ended."""
+
+import signal
+
+from msgspec.structs import replace
+
+from gputop_dist.diagnosis.exits.bystanders import (
+    first_to_go,
+    is_bystander,
+    is_unexplained,
+    lost_a_peer,
+)
+from gputop_dist.diagnosis.exits.last_wait import LastWait
+from gputop_dist.model import verdict as grounds
+from gputop_dist.model.state import Death, JobState, RankState
+from gputop_dist.model.verdict import LastSeen, Verdict
+
+
+def ending_of(job: JobState, last_wait: LastWait) -> Verdict | None:
+    deaths = sorted((s.death for s in job.ranks.values() if s.death), key=lambda death: death.time)
+    bad = [death for death in deaths if death.code != 0]
+    if not any(death.code for death in bad) and not (job.ended and job.exit_code):
+        if not job.ended:
+            return None
+        is_clean = job.exit_code is not None or (bool(deaths) and not bad)
+        return Verdict("finished" if is_clean else "unknown", grounds.Ended(is_clean))
+    if not bad:
+        failure = grounds.LauncherFailed(job.launcher, job.exit_code, had_ranks=bool(deaths))
+        return Verdict("failed", failure, "died")
+    own, wait = [death for death in bad if not is_bystander(death)], last_wait.verdict
+    if own and _timed_out(own[0], last_wait.timeout_at):
+        return _timeout(own[0], wait)
+    if own and "wrong_size" in own[0].errors:
+        return _wrong_size(own[0], wait if wait and wait.sides else None)
+    hang = wait if wait and wait.status == "hung" else None
+    first = first_to_go(deaths, bad, own)
+    # A rank that fails with no word of why may only have lost a peer that we cannot see.
+    if not first or (job.unseen and is_unexplained(first[0])):
+        return _without_a_first(bad, job, hang)
+    return _died(first, deaths, job, hang)
+
+
+def _timed_out(first: Death, timeout_at: float | None) -> bool:
+    if first.exception:
+        return "timeout" in first.errors
+    is_due = timeout_at is not None and first.time >= timeout_at
+    return is_due and first.code in (1, -signal.SIGABRT, None)
+
+
+def _timeout(victim: Death, hang: Verdict | None) -> Verdict:
+    timed_out = grounds.TimedOut(victim, hang)
+    if hang is None:
+        return Verdict("failed", timed_out, "timeout", since=victim.time)
+    return replace(hang, status="failed", grounds=timed_out, kind="timeout", timeout_in=None)
+
+
+def _wrong_size(witness: Death, mismatch: Verdict | None) -> Verdict:
+    """The rank that is aborted for receiving too much need not be the one that is wrong."""
+    ranks, sites = (mismatch.ranks, mismatch.sites) if mismatch else ((), ())
+    differed = grounds.SizesDiffered(witness, mismatch)
+    return Verdict("failed", differed, "died", ranks, witness.time, sites=sites)
+
+
+def _without_a_first(bad: list[Death], job: JobState, hang: Verdict | None) -> Verdict:
+    ranks = tuple(death.rank for death in bad)
+    died = grounds.DiedWithNoFirst(
+        bad[0], ranks, bool(job.unseen), any(map(lost_a_peer, bad)), hang
+    )
+    return Verdict("failed", died, "died", since=bad[0].time)
+
+
+def _died(first: list[Death], deaths: list[Death], job: JobState, hang: Verdict | None) -> Verdict:
+    death, state = first[0], job.ranks[first[0].rank]
+    ranks = tuple(sorted(death.rank for death in first))
+    same_way = len({(death.code, death.exception) for death in first}) == 1
+    # Ranks that end in the same instant with no word of why may be one cause and its bystanders.
+    sure = len(first) == 1 or (same_way and (death.code == 0 or bool(death.exception)))
+    followers = tuple({death.rank for death in deaths}.difference(ranks))
+    last_seen = _last_seen(state, job)
+    # A stack from before its last collective says nothing of where it ended.
+    sites = state.location, last_seen.call.operation.site if last_seen.call else None
+    return Verdict(
+        "failed",
+        grounds.Died(death, ranks, followers, last_seen, hang),
+        "died",
+        ranks if sure else (),
+        death.time,
+        sites=tuple(dict.fromkeys(filter(None, sites))),
+    )
+
+
+def _last_seen(state: RankState, job: JobState) -> LastSeen:
+    call, host = state.calls.history[-1] if state.calls.history else None, job.hosts.get(state.host)
+    return LastSeen(state.seen_at, call, state.stack, state.memory, state.workers_memory, host)

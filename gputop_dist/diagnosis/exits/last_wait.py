@@ -1,0 +1,29 @@
+"""Remembers what held the job up at the last look before any death, however briefly."""
+
+from collections.abc import Sequence
+
+from gputop_dist.diagnosis import policy
+from gputop_dist.diagnosis.verdicts import merged
+from gputop_dist.diagnosis.waits.waiting import Waiting
+from gputop_dist.model.faults import Fault
+from gputop_dist.model.verdict import Verdict
+
+
+class LastWait:
+    def __init__(self) -> None:
+        self.verdict: Verdict | None = None
+        self.timeout_at: float | None = None
+        """When torch's own timeout is due to end it."""
+
+    def note(self, verdict: Verdict, faults: Sequence[Fault], waiting: Waiting) -> None:
+        now = waiting.job.now
+        # Once the timeout has struck, its victims leave their calls and look like culprits.
+        if self.timeout_at is not None and 0 < now - self.timeout_at < policy.UNWINDING_SECONDS:
+            return
+        self.verdict = verdict if verdict.faults else None
+        # The timeout can be shorter than our thresholds, so a young fault is kept too.
+        lasting = [fault for fault in faults if fault.age >= policy.NOTICEABLE_SECONDS]
+        if lasting and self.verdict is None:
+            self.verdict = merged("waiting", lasting, waiting.time_left())
+        timeout_in = self.verdict.timeout_in if self.verdict else None
+        self.timeout_at = None if timeout_in is None else now + timeout_in

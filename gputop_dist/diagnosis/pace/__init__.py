@@ -1,0 +1,1 @@
+"""How fast a job moves, and who holds it up."""

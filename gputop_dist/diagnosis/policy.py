@@ -1,0 +1,151 @@
+"""Every threshold and bound of diagnosis, each with its reason. Times are in seconds."""
+
+from gputop_dist.model.cause import BlockedOn, Reason
+from gputop_dist.model.faults import AlarmAfter
+
+# When a fault is an alarm
+
+ALARM_SECONDS = {
+    # Nothing ends such a hold but a person. The wait only rules out a passing one.
+    AlarmAfter.HOLD: 1.0,
+    # It cannot end, but ranks are read one after another, so what one look shows may be torn.
+    AlarmAfter.DEADLOCK: 2.0,
+    # Longer than most steps and checkpoints, and a tenth of NCCL's default timeout.
+    AlarmAfter.STALL: 60.0,
+    # Loading weights, and a slow file server, rightly take minutes.
+    AlarmAfter.SLOW_STALL: 300.0,
+    AlarmAfter.NEVER: float("inf"),
+}
+POINT_SECONDS = 10.0
+"""A rank is pointed at well before the alarm, as someone who is looking wants a first answer."""
+URGENT_SHARE = 0.25
+"""Of its threshold. A deadlock this old is looked at more often, and a younger one is common."""
+PAUSE_MARGIN = 1.5
+"""A pause that the job has come back from may be this much longer the next time."""
+LONGEST_NORMAL_PAUSE = 1200.0
+"""A longer one was itself a hang, and must not blunt the next alarm."""
+TOGETHER_SECONDS = 1.5
+"""Faults that began together are reported together, though one is seen a look later."""
+SAME_MOMENT_SECONDS = 2.0
+"""Ranks are read up to a sample apart, so stalls within this of each other began together."""
+NOTICEABLE_SECONDS = 1.0
+"""A shorter wait is part of every step."""
+LEAST_WATCH_OF_A_STANDSTILL = 3.0
+"""With nobody waiting, the last collective's date says nothing of the work done since."""
+UNMOVED_SECONDS = 5.0
+"""One native call can take this long. Past it, a stack that stays is worth a mention."""
+LONGEST_START_UP = 600.0
+"""An older job that has finished no collective just makes none."""
+
+# What a rank is blocked on
+
+_HOLDS = frozenset((BlockedOn.SIGNAL, BlockedOn.TRACER, BlockedOn.DEBUGGER_PROMPT))
+_IO = frozenset(
+    (
+        *(BlockedOn.DISK, BlockedOn.FILE, BlockedOn.FILE_LOCK),
+        *(BlockedOn.PIPE, BlockedOn.SOCKET, BlockedOn.SOCKET_OR_PIPE),
+    )
+)
+STOPPED_FROM_OUTSIDE = frozenset((BlockedOn.SIGNAL, BlockedOn.TRACER))
+MAY_AWAIT_A_RANK = frozenset(
+    (
+        *(BlockedOn.SOCKET, BlockedOn.SOCKET_OR_PIPE, BlockedOn.FILE_LOCK),
+        *(BlockedOn.SLEEP, BlockedOn.POLLING),
+    )
+)
+"""Ranks signal to each other in these ways too, through a store or a file."""
+STUCK_BY_ITSELF = _HOLDS | {BlockedOn.LOADER}
+"""No rank that is out of sight can be the cause of these."""
+
+
+def alarm_after(reason: Reason) -> AlarmAfter:
+    on = reason.worker_on or reason.on
+    if on in _HOLDS:
+        return AlarmAfter.HOLD
+    return AlarmAfter.SLOW_STALL if on in _IO else AlarmAfter.STALL
+
+
+# Who diverged
+
+WITNESSES = 3
+"""Of each side, the histories of this many of its lowest ranks are read. Nodes send no more."""
+LONGEST_SKIP = 8
+"""A branch holds a few calls. Over more, one repeating history matches another by chance."""
+LONGEST_LOOKBACK = 128
+"""Ranks that have been out of step for longer would have hung before now."""
+FEW_MISSING_DUMPS = 0.25
+"""Where a culprit is known and more of the files than this are missing, they were not collected."""
+
+# Deaths
+
+TIE_SECONDS = 0.02
+"""Exits this close together are seen in either order."""
+AFTERMATH_SECONDS = 5.0
+"""A rank that misses a peer fails within this."""
+UNWINDING_SECONDS = 180.0
+"""After its timeout torch writes dumps and aborts, which takes up to minutes."""
+
+# Pace
+
+PACE_WINDOW_SECONDS = 30.0
+"""Long enough for jitter to even out, and short enough to follow a change."""
+PACE_REVIEW_SECONDS = 3.0
+"""A review goes over the whole window, which is too costly for every sample."""
+LEAST_TIMED_CALLS, LEAST_TIMED_SECONDS, LEAST_TIMES_LAST = 30, 5.0, 10
+"""Over fewer, chance makes stragglers."""
+STRAGGLERS_PART = 0.8
+"""Of all the waiting. Jitter alone can give one rank 60%."""
+STRAGGLERS_COST = 0.2
+"""Of the others' time. Less is not worth a restart."""
+ROTATING_COST = 0.35
+"""Every job waits somewhat for whichever rank is last."""
+COMMUNICATION_SHARE = 0.6
+"""Past this, more GPUs make the job slower."""
+LEAST_LOOKS, LEAST_STACKS = 10, 3
+"""Before a share of looks, or a commonest line, means anything."""
+PAUSES_LEFT_OUT = 3
+"""A checkpoint or an evaluation is a pause, not a pace."""
+PROMPT_SECONDS = 0.25
+"""A GPU call's times are those of enqueueing. They are the GPU's too if it ends this soon after."""
+COMPLETION_SECONDS = 120.0
+"""A member's entry that has not come by then has left its ring unread."""
+PATTERN_AGREEMENT = 0.95
+"""Logging and evaluation put a few other calls among a step's."""
+
+# Resources
+
+LOW_POWER_SHARE = 0.4
+"""Of the limit. A kernel that spins shows full utilization, and draws less than this."""
+FULL_UTILIZATION = 90
+"""The figure is sampled, so a GPU that never rests does not always show 100."""
+HIGH_POWER_SHARE = 0.97
+"""All GPUs at their limits together can be more than a power supply holds."""
+STRAY_CONTEXT_SHARE, LARGEST_CONTEXT = 0.5, 2 << 30
+"""A context with no tensors in it is small, both beside the rank's own GPU and in bytes."""
+TREND_BUCKET_SECONDS, TREND_BUCKETS = (1.5, 8.0, 40.0, 200.0, 1000.0), 4
+"""Growth has to hold over this many stretches in a row, at any one of these time scales."""
+TREND_HORIZON = 10
+"""Growth is believed this many times as far ahead as it has been watched."""
+TREND_TURN, TREND_LEVELLING = 0.9, 0.4
+"""Use that has fallen to the first share of its peak is a sawtooth. A last rise of less than the
+second share of the mean is a plateau."""
+IMMINENT_SECONDS, LONG_WATCH_SECONDS = 25.0, 120.0
+"""Under half of the limit, growth is usually loading, unless it is this fast or this lasting."""
+TREND_FROM_SHARE = 1 / 8
+"""GPU and shared memory below this share of the limit are not worth following."""
+LEAST_GROWTH, GROWERS_SHARE = 1 << 20, 1 / 3
+"""A rank is named if it has grown by a third of the most that any has, and that is no noise."""
+
+# Bounds, which keep the cost of a look in step with what a person would read
+
+MOST_OF_A_KIND = 64
+MOST_CHECKED = 64
+MOST_SITES = 6
+MOST_CITED = 3
+MOST_STEPS_CITED = 6
+MOST_FINDINGS_OF_A_KIND = 8
+MOST_FOCUSED = 32
+MOST_ATTEMPTS = 100
+MOST_RANKS_TIMED = 1024
+LEAST_TIMED_KEPT, MOST_TIMED_KEPT = 100, 20_000
+MOST_HOSTS_WITH_GPU_TRENDS = 128

@@ -1,0 +1,1 @@
+"""Warnings about memory, GPUs and hosts."""

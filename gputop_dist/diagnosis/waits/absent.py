@@ -1,0 +1,137 @@
+"""Ranks that others wait for and that wait for nobody: at work, or stuck."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from gputop_dist.diagnosis import policy
+from gputop_dist.diagnosis.waits.mismatch import one_ahead
+from gputop_dist.diagnosis.waits.pending_calls import PendingCall
+from gputop_dist.diagnosis.waits.waiting import Waiting
+from gputop_dist.model import faults
+from gputop_dist.model.cause import BlockedOn, Cause
+from gputop_dist.model.faults import AlarmAfter, Fault, StuckRanks, Waiters
+from gputop_dist.model.state import RankState
+
+Roots = dict[int, list[PendingCall]]
+
+
+def absences(roots: Roots, waiting: Waiting, hidden: bool) -> list[Fault]:
+    """`hidden` says that some wait also ends at a rank that cannot be seen."""
+    states = [waiting.ranks[rank] for rank in roots]
+    working = [state for state in states if state.is_working]
+    idle = {state.rank: state.cause for state in states if state.cause}
+    found = [_busy(working, roots, waiting)] if working else []
+    doubtful = _doubtful(idle, roots, elsewhere=bool(working) or hidden)
+    if doubtful and len(doubtful) == len(idle) and not (working or hidden):
+        found.append(_in_doubt(doubtful, roots, waiting))
+    idle = {rank: cause for rank, cause in idle.items() if rank not in doubtful}
+    for call in _awaiting(idle, roots):
+        have_passed = all(
+            rank in idle and idle[rank].reason.on not in policy.STOPPED_FROM_OUTSIDE
+            for rank in call.targets
+        )
+        if have_passed and (fault := one_ahead(call, waiting)):
+            found.append(fault)
+            idle = {rank: cause for rank, cause in idle.items() if rank not in call.targets}
+    return found + list(_stuck(idle, roots, waiting))
+
+
+def first_wait(calls: Iterable[PendingCall], waiting: Waiting) -> float:
+    some = (rank for call in calls for rank in call.waiters[: policy.MOST_CHECKED])
+    return min(waiting.waits[rank].since for rank in some)
+
+
+def cited_waiters(calls: Sequence[PendingCall], most: int) -> tuple[Waiters, ...]:
+    return tuple(call.as_waiters() for call in calls[:most])
+
+
+def _awaiting(ranks: Iterable[int], roots: Roots) -> list[PendingCall]:
+    return list(dict.fromkeys(call for rank in ranks for call in roots[rank]))
+
+
+def _doubtful(idle: dict[int, Cause], roots: Roots, elsewhere: bool) -> list[int]:
+    """Idle ranks that may themselves be waiting for another rank, in a way that leaves no entry.
+
+    `elsewhere` says that there is a rank for them to wait for: one that works, or is hidden.
+    """
+    has_plain_cause = any(cause.reason.on is not BlockedOn.GPU for cause in idle.values())
+    found = []
+    for rank, cause in idle.items():
+        on = cause.reason.on
+        if cause.may_await_gpu:
+            doubt = elsewhere or cause.hides_calls or (on is BlockedOn.GPU and has_plain_cause)
+            doubt &= on not in policy.STOPPED_FROM_OUTSIDE and on is not BlockedOn.EXITED
+        else:
+            vaguely_awaited = all(call.vague for call in roots[rank])
+            doubt = elsewhere and (on in policy.MAY_AWAIT_A_RANK or vaguely_awaited)
+        if doubt:
+            found.append(rank)
+    return found
+
+
+def _busy(states: list[RankState], roots: Roots, waiting: Waiting) -> Fault:
+    ranks, now = tuple(sorted(state.rank for state in states)), waiting.job.now
+    calls, first, stack = _awaiting(ranks, roots), states[0], states[0].stack
+    unmoved_since = stack.unmoved_since if stack and stack.is_fresh else None
+    unmoved_for = 0.0 if unmoved_since is None else now - unmoved_since
+    return faults.Busy(
+        since=first_wait(calls, waiting),
+        seen_until=now,
+        alarm_after=AlarmAfter.NEVER,
+        ranks=ranks,
+        sites=tuple(state.location for state in states[: policy.MOST_SITES]),
+        waiters=cited_waiters(calls, policy.MOST_CITED),
+        example=first.rank,
+        work=first.work,
+        unmoved_for=unmoved_for if unmoved_for > policy.UNMOVED_SECONDS else None,
+    )
+
+
+def _in_doubt(ranks: list[int], roots: Roots, waiting: Waiting) -> Fault:
+    calls = _awaiting(ranks, roots)
+    return faults.GpuWorkUnseen(
+        since=first_wait(calls, waiting),
+        seen_until=waiting.job.now,
+        alarm_after=AlarmAfter.NEVER,
+        sites=tuple(waiting.ranks[rank].location for rank in ranks[: policy.MOST_SITES]),
+        waiters=calls[0].as_waiters(),
+        awaited=tuple(ranks),
+    )
+
+
+def _stuck(idle: dict[int, Cause], roots: Roots, waiting: Waiting) -> Iterator[Fault]:
+    job = waiting.job
+    waited_since = {call: first_wait([call], waiting) for call in _awaiting(idle, roots)}
+    since = {
+        rank: max(job.ranks[rank].moved_at, min(waited_since[call] for call in roots[rank]))
+        for rank in idle
+    }
+    alike: dict[object, list[int]] = {}
+    for rank, cause in idle.items():
+        moment = 0 if job.from_dumps else since[rank] // policy.SAME_MOMENT_SECONDS
+        alike.setdefault((cause.reason, cause.site, moment), []).append(rank)
+    for ranks in alike.values():
+        cause, calls = idle[ranks[0]], _awaiting(ranks, roots)
+        states = [job.ranks[rank] for rank in ranks]
+        first, culprits = states[0], tuple(sorted(ranks))
+        setting_up = all(call.wait.sets_up for call in calls)
+        alarm_after = policy.alarm_after(cause.reason)
+        if alarm_after is AlarmAfter.STALL and (setting_up or _has_made_no_call(first)):
+            alarm_after = AlarmAfter.SLOW_STALL
+        yield (faults.AbsentFromSetUp if setting_up else faults.Absent)(
+            since=max(since[rank] for rank in ranks),
+            seen_until=min(job.now if state.death else state.seen_at for state in states),
+            alarm_after=alarm_after,
+            ranks=culprits,
+            sites=cause.sites if any(cause.sites) else (calls[0].wait.site,),
+            needs_watching=any(idle[rank].needs_watching for rank in ranks),
+            stuck=StuckRanks(culprits, cause.reason, cause.site, first.pid, first.host),
+            waiters=cited_waiters(calls, policy.MOST_CITED),
+            last_call=(first.rank, first.calls.history[-1]) if first.calls.history else None,
+        )
+
+
+def _has_made_no_call(state: RankState) -> bool:
+    calls = state.calls
+    return not (
+        state.by_stacks_alone or any(calls.issued.values()) or calls.has_unrecorded_transfers
+    )

@@ -1,0 +1,164 @@
+"""Ranks that issued different collectives: at one number, or one call too many or too few."""
+
+from collections.abc import Sequence
+from typing import TypedDict
+
+from gputop_dist.diagnosis.waits.divergence import (
+    first_parting,
+    judge,
+    numbered_keys,
+    side_fit,
+    size_fit,
+)
+from gputop_dist.diagnosis.waits.patterns import Fit, call_key
+from gputop_dist.diagnosis.waits.pending_calls import PendingCall
+from gputop_dist.diagnosis.waits.waiting import Waiting
+from gputop_dist.model.code import Frame
+from gputop_dist.model.collectives import Collective
+from gputop_dist.model.faults import (
+    AlarmAfter,
+    Blame,
+    ExtraCall,
+    Fault,
+    Mismatch,
+    MismatchInStacks,
+    Ranks,
+    Side,
+    Sign,
+)
+
+Entries = dict[int, Collective]
+
+
+def mismatch_at(call: PendingCall, waiting: Waiting) -> Fault:
+    job, group, seq, ranks = waiting.job, call.wait.group, call.wait.seq, call.sides
+    assert group is not None and seq is not None
+    parting = first_parting(job, group, ranks, seq) if call.entries else None
+    first_seq, entries = parting or (seq, call.entries)
+    sides, stuck = (_sides(ranks, found, waiting) for found in (entries, call.entries))
+    by_size = bool(entries) and len({call_key(entries[side[0]]) for side in ranks}) == 1
+    families = (_family(side[0], entries, waiting) for side in ranks)
+    by_size |= len(set(zip(families, (side.site for side in sides), strict=True))) == 1
+    if by_size and entries:
+        fits = [size_fit(job.ranks[side[0]].calls, entries[side[0]]) for side in ranks]
+    else:
+        fits = [side_fit(job, entries, side) for side in ranks]
+    absent = len(waiting.members(group, call.waiters[0])) - sum(map(len, ranks))
+    blame = judge(ranks, fits, absent)
+    # Members that are still on their way may yet turn the vote, so give them a stall's time.
+    coming = any(rank not in waiting.waits for rank in call.targets)
+    undecided = coming and blame.culprits != judge(ranks, fits).culprits
+    states = [job.ranks[rank] for rank in call.waiters]
+    return Mismatch(
+        **_common(sides, fits, blame, entries, stuck),
+        since=max(state.still_since for state in states),
+        seen_until=min(state.seen_at for state in states),
+        alarm_after=AlarmAfter.STALL if undecided else AlarmAfter.DEADLOCK,
+        disagreement=(group.name, first_seq),
+        wait=call.wait,
+        by_size=by_size,
+        later_sides=stuck if parting else (),
+    )
+
+
+def one_ahead(call: PendingCall, waiting: Waiting) -> Fault | None:
+    """The waiters are at a call that their idle peers have passed, one number earlier."""
+    job, group, seq = waiting.job, call.wait.group, call.wait.seq
+    if group is None or seq is None or call.hidden or not call.entries:
+        return None
+    ranks = [call.waiters, call.targets]
+    ahead, behind = (numbered_keys(job.ranks[side[0]].calls, group, seq) for side in ranks)
+    last = max(behind, default=seq)
+    if last >= seq or last not in ahead or not ahead.get(seq) == behind[last] != ahead[last]:
+        return None
+    parting = first_parting(job, group, ranks, seq)
+    if parting is None:
+        return None
+    first_seq, entries = parting
+    fits = [side_fit(job, entries, side) for side in ranks]
+    blame = judge(ranks, fits)
+    if blame.sign is Sign.NONE:
+        blame = Blame(Sign.ONE_AHEAD, (0,), departing=tuple(call.waiters))
+    stuck = _sides(ranks[:1], call.entries, waiting)
+    states = [job.ranks[rank] for side in ranks for rank in side]
+    return ExtraCall(
+        **_common(_sides(ranks, entries, waiting), fits, blame, entries, stuck),
+        since=max(state.moved_at for state in states if state.rank not in waiting.waits),
+        seen_until=min(state.seen_at for state in states if not state.death),
+        alarm_after=AlarmAfter.STALL,
+        disagreement=(group.name, first_seq),
+        wait=call.wait,
+        waiting=stuck[0],
+        passed_as=last,
+    )
+
+
+def mismatch_in_stacks(call: PendingCall, waiting: Waiting) -> Fault | None:
+    """With no counters: every rank is inside a collective, and they are not all the same one."""
+    by_family: dict[str, list[int]] = {}
+    for rank in call.waiters:
+        by_family.setdefault(_family(rank, {}, waiting), []).append(rank)
+    if len(by_family) < 2:
+        return None
+    ranks = sorted(by_family.values(), key=lambda side: -len(side))
+    fits = [Fit.UNKNOWN] * len(ranks)
+    return MismatchInStacks(
+        **_common(_sides(ranks, {}, waiting), fits, judge(ranks, fits), {}, ()),
+        since=max(waiting.waits[rank].since for rank in call.waiters),
+        seen_until=min(waiting.ranks[rank].seen_at for rank in call.waiters),
+        alarm_after=AlarmAfter.STALL,
+        wait=call.wait,
+    )
+
+
+class _Common(TypedDict):
+    ranks: Ranks
+    sites: tuple[Frame | None, ...]
+    sides: tuple[Side, ...]
+    blame: Blame
+    skipped: bool
+    in_handler: bool
+    in_backward: bool
+
+
+def _common(
+    sides: tuple[Side, ...],
+    fits: Sequence[Fit],
+    blame: Blame,
+    entries: Entries,
+    stuck: Sequence[Side],
+) -> _Common:
+    """What every kind of Disagreement has."""
+    guilty = [sides[index] for index in blame.culprits]
+    suspects = guilty or sides
+    paths = (entries[s.ranks[0]].operation.path for s in suspects if s.ranks[0] in entries)
+    frames = [*(side.site for side in suspects), *(frame for path in paths for frame in path)]
+    return _Common(
+        ranks=tuple(sorted(rank for side in guilty for rank in side.ranks)),
+        sites=tuple(side.site for side in (*guilty, *sides, *stuck)),
+        sides=sides,
+        blame=blame,
+        skipped=bool(guilty) and fits[blame.culprits[0]] is Fit.SKIPS,
+        in_handler=any(frame and frame.in_handler for frame in frames),
+        in_backward=any(entry.operation.from_backward for entry in entries.values()),
+    )
+
+
+def _family(rank: int, entries: Entries, waiting: Waiting) -> str:
+    return (entries[rank].operation if rank in entries else waiting.waits[rank]).traits.family
+
+
+def _sides(ranks: Sequence[Sequence[int]], entries: Entries, waiting: Waiting) -> tuple[Side, ...]:
+    return tuple(_side(side, entries, waiting) for side in ranks)
+
+
+def _side(ranks: Sequence[int], entries: Entries, waiting: Waiting) -> Side:
+    first, members = ranks[0], tuple(sorted(ranks))
+    entry = entries.get(first)
+    if entry is None:
+        return Side(members, waiting.waits[first].op, waiting.waits[first].site)
+    operation, state, wait = entry.operation, waiting.ranks[first], waiting.waits.get(first)
+    # A finished call's site can no longer be told from where its rank is.
+    is_pending = entry in state.calls.pending or (wait is not None and wait.entry is entry)
+    site = operation.site or (state.location if is_pending else None)
+    return Side(members, operation.op, site, operation.tensors)

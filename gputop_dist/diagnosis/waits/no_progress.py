@@ -1,0 +1,58 @@
+"""No rank is in a collective, and nothing moves."""
+
+from functools import partial
+
+from gputop_dist.diagnosis import policy
+from gputop_dist.diagnosis.resources.gpus import hardware_of, is_drawing_little
+from gputop_dist.model.cause import BlockedOn, Cause
+from gputop_dist.model.faults import (
+    AlarmAfter,
+    Doubt,
+    DoubtfulStandstill,
+    Fault,
+    Standstill,
+    StuckRanks,
+)
+from gputop_dist.model.state import JobState, RankState
+
+
+def standstill(job: JobState) -> Fault | None:
+    live = [state for state in job.ranks.values() if not state.death]
+    if not live or any(state.is_blind or state.is_working for state in live):
+        return None
+    causes = {state.rank: state.cause for state in live if state.cause}
+    stuck = _likeliest_culprits(live, causes)
+    first, cause = stuck[0], causes[stuck[0].rank]
+    doubt: Doubt | None = None
+    if job.unseen and cause.reason.on not in policy.STUCK_BY_ITSELF:
+        doubt = "unseen_ranks"
+    if cause.reason.on is BlockedOn.GPU:
+        draws = [is_drawing_little(gpu) for state in stuck for gpu in job.gpus_of(state)]
+        if False in draws:
+            return None
+        if not draws or None in draws:
+            doubt = "no_power_figures"
+    ranks = tuple(state.rank for state in stuck)
+    alike = (r for r in ranks if (causes[r].reason, causes[r].site) == (cause.reason, cause.site))
+    alarm_after = policy.alarm_after(cause.reason)
+    if alarm_after is AlarmAfter.STALL and job.world_size > 1 and all(s.phase for s in live):
+        alarm_after = AlarmAfter.SLOW_STALL
+    least_watch = 0.0 if alarm_after is AlarmAfter.HOLD else policy.LEAST_WATCH_OF_A_STANDSTILL
+    return (partial(DoubtfulStandstill, doubt=doubt) if doubt else Standstill)(
+        since=max(state.moved_at for state in live),
+        seen_until=min(state.seen_at for state in live),
+        alarm_after=AlarmAfter.NEVER if doubt else alarm_after,
+        ranks=() if doubt else ranks,
+        sites=tuple(site for rank in ranks[: policy.MOST_SITES] for site in causes[rank].sites),
+        needs_watching=any(s.watched < least_watch or causes[s.rank].needs_watching for s in live),
+        stuck=StuckRanks(tuple(alike), cause.reason, cause.site, first.pid, first.host),
+        hardware=hardware_of(job, stuck, with_traps=True),
+    )
+
+
+def _likeliest_culprits(states: list[RankState], causes: dict[int, Cause]) -> list[RankState]:
+    """Leaves out those that may be waiting for the rest, for as long as some remain."""
+    # A wait for the GPU may be one for a collective in a CUDA graph.
+    states = [s for s in states if causes[s.rank].reason.on is not BlockedOn.GPU] or states
+    states = [s for s in states if s.is_stopped or not causes[s.rank].in_torch_wait] or states
+    return [s for s in states if causes[s.rank].reason.on not in policy.MAY_AWAIT_A_RANK] or states

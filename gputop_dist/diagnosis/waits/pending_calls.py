@@ -1,0 +1,164 @@
+"""For whom a waiter waits. Ranks that are blocked in the same call share one PendingCall."""
+
+import math
+from collections.abc import Hashable, Iterable
+
+from gputop_dist.diagnosis.waits.waiting import Waiting
+from gputop_dist.model.call_log import GroupId
+from gputop_dist.model.collectives import UNNAMED_OP, Collective, Operation
+from gputop_dist.model.faults import Waiters
+from gputop_dist.model.state import RankState
+from gputop_dist.model.wait import Transfer, Wait
+
+Signature = tuple[str, int | None, str | None]
+"""What must agree between members: the op's family, the number of elements and their type."""
+
+
+class PendingCall:
+    def __init__(self, wait: Wait) -> None:
+        self.wait = wait
+        """That of its first waiter."""
+        self.waiters: list[int] = []
+        self.targets: list[int] = []
+        """Ranks that have to act before the call can finish."""
+        self.finished: list[int] = []
+        self.hidden: list[int] = []
+        """Members that cannot be seen."""
+        self.entries: dict[int, Collective] = {}
+        self.sides: list[list[int]] = []
+        """If members made calls that cannot meet: those of each call, the most numerous first."""
+        self.vague = False
+        """It waits for one of its targets, and which one is not known."""
+        self.proven = True
+
+    def as_waiters(self) -> Waiters:
+        return Waiters(tuple(self.waiters), self.wait)
+
+
+def signature(operation: Operation) -> Signature:
+    traits = operation.traits
+    if not traits.same_size or len(operation.shapes) != 1:
+        return traits.family, None, None
+    return traits.family, math.prod(operation.shapes[0]), operation.dtypes[0]
+
+
+def pending_calls(waiting: Waiting) -> list[PendingCall]:
+    calls: dict[Hashable, PendingCall] = {}
+    for rank, wait in waiting.waits.items():
+        key = _key(rank, wait)
+        call = calls.get(key) or calls.setdefault(key, PendingCall(wait))
+        call.waiters.append(rank)
+    for call in calls.values():
+        wait = call.wait
+        if wait.sets_up:
+            _aim_set_up(call, waiting)
+        elif wait.has_known_peers:
+            _aim_transfer(call, waiting)
+        elif wait.group is not None and wait.seq is not None:
+            _aim_collective(call, wait.group, wait.seq, waiting)
+        else:
+            _aim_at_anyone(call, waiting)
+    return list(calls.values())
+
+
+def _key(rank: int, wait: Wait) -> Hashable:
+    """Waits with no known peer share one call, and so do those with no known number."""
+    if wait.sets_up:
+        return wait.sets_up, wait.members
+    if wait.transfers:
+        return rank if wait.has_known_peers else Transfer
+    return None if wait.seq is None else (wait.group, wait.seq)
+
+
+def _in_sight(call: PendingCall, waiting: Waiting, ranks: Iterable[int]) -> list[RankState]:
+    states = []
+    for rank in ranks:
+        state = waiting.ranks.get(rank)
+        if state is None or state.is_blind:
+            call.hidden.append(rank)
+        else:
+            states.append(state)
+    return states
+
+
+def _aim_at_anyone(call: PendingCall, waiting: Waiting) -> None:
+    waiters = set(call.waiters)
+    others = (rank for rank in range(waiting.job.world_size) if rank not in waiters)
+    call.targets = [state.rank for state in _in_sight(call, waiting, others)]
+    call.vague, call.proven = True, False
+
+
+def _aim_set_up(call: PendingCall, waiting: Waiting) -> None:
+    wait, waiters = call.wait, set(call.waiters)
+    members = wait.members or range(waiting.job.world_size)
+    for state in _in_sight(call, waiting, (rank for rank in members if rank not in waiters)):
+        theirs = waiting.waits.get(state.rank)
+        has_joined = state.calls.groups or (theirs is not None and not theirs.sets_up)
+        if wait.sets_up == "subgroup" or not has_joined:
+            call.targets.append(state.rank)
+    call.vague = wait.sets_up == "subgroup" and wait.members is None
+    call.proven = False
+
+
+def _aim_transfer(call: PendingCall, waiting: Waiting) -> None:
+    wait, (rank,) = call.wait, call.waiters
+    for state in _in_sight(call, waiting, {t.peer for t in wait.transfers if t.peer is not None}):
+        theirs = waiting.waits.get(state.rank)
+        offered = theirs.transfers if theirs and theirs.group == wait.group else ()
+        answers = [Transfer(not t.sends, rank) for t in wait.transfers if t.peer == state.rank]
+        if not all(answer in offered for answer in answers):
+            call.targets.append(state.rank)
+            # The answer may be posted too, and be running beside what its rank waits for.
+            posted = (entry.operation for entry in state.calls.pending)
+            call.proven &= not any(Transfer(op.traits.sends, op.peer) in answers for op in posted)
+
+
+def _aim_collective(call: PendingCall, group: GroupId, seq: int, waiting: Waiting) -> None:
+    in_stacks: dict[int, Signature] = {}
+    for state in _in_sight(call, waiting, waiting.members(group, call.waiters[0])):
+        rank, theirs = state.rank, waiting.waits.get(state.rank)
+        if theirs is not None and theirs.seq == seq and theirs.group == group:
+            if theirs.entry is not None:
+                call.entries[rank] = theirs.entry
+            elif not group.on_stream and theirs.op != UNNAMED_OP:
+                in_stacks[rank] = theirs.traits.family, None, None
+        elif state.by_stacks_alone:
+            (call.hidden if theirs else call.targets).append(rank)
+        elif state.is_stopped or state.calls.issued.get(group, 0) < seq:
+            call.targets.append(rank)
+        elif state.calls.finished.get(group, -1) >= seq:
+            call.finished.append(rank)
+        else:
+            _aim_at_queued(call, state, group, seq, theirs)
+    for rank in call.finished if not call.targets else ():
+        if entry := waiting.ranks[rank].calls.entry_at(group, seq):
+            call.entries[rank] = entry
+    signatures = {rank: signature(entry.operation) for rank, entry in call.entries.items()}
+    call.sides = _sides(signatures or in_stacks)
+
+
+def _aim_at_queued(
+    call: PendingCall, state: RankState, group: GroupId, seq: int, theirs: Wait | None
+) -> None:
+    """A member that has issued the call and is held by something else, or by nothing."""
+    pending = state.calls.pending
+    for entry in pending:
+        if entry.seq == seq and state.calls.is_numbered_in(group, entry):
+            call.entries[state.rank] = entry
+            head = theirs.entry if theirs and theirs.entry else pending[0]
+            if state.death or (group.on_stream and head is not entry):
+                call.targets.append(state.rank)
+                call.proven &= not head.operation.traits.is_p2p
+            return
+
+
+def _sides(signatures: dict[int, Signature]) -> list[list[int]]:
+    distinct = set(signatures.values())
+    if len(distinct) < 2:
+        return []
+    # One rank may gather into a list, with no size to compare, and another into a tensor.
+    unsized = {op for op, size, _ in distinct if size is None}
+    sides: dict[Signature, list[int]] = {}
+    for rank, found in signatures.items():
+        sides.setdefault((found[0], None, None) if found[0] in unsized else found, []).append(rank)
+    return sorted(sides.values(), key=lambda side: -len(side)) if len(sides) > 1 else []

@@ -1,0 +1,71 @@
+"""Each rank's wait, with what only the other ranks can settle about it."""
+
+from collections.abc import Sequence
+
+from gputop_dist.model.call_log import GroupId
+from gputop_dist.model.state import JobState, RankState
+from gputop_dist.model.wait import Wait
+
+
+class Waiting:
+    def __init__(self, job: JobState) -> None:
+        self.job = job
+        self.ranks = job.ranks
+        self._holders: dict[GroupId, list[int]] | None = None
+        self._lowest: dict[GroupId, int] = {}
+        self.waits = {rank: wait for rank, state in job.ranks.items() if (wait := self._of(state))}
+
+    def members(self, group: GroupId, member: int) -> Sequence[int]:
+        """Those that `member` knows of, or else the ranks that are seen to have the group."""
+        if listed := self.ranks[member].calls.groups[group].members:
+            return listed
+        if self._holders is None:
+            self._holders = {}
+            for rank in sorted(self.ranks):
+                for held in self.ranks[rank].calls.groups:
+                    self._holders.setdefault(held, []).append(rank)
+        return self._holders[group]
+
+    def knows_every_member(self, group: GroupId, member: int) -> bool:
+        own = self.ranks[member].calls.groups[group]
+        return own.members is not None or 0 < own.size <= len(self.members(group, member))
+
+    def time_left(self) -> float | None:
+        """Until torch's own timeout ends the first of the waits."""
+        entries = (wait.entry for wait in self.waits.values() if wait.entry)
+        deadlines = (e.created + e.operation.timeout for e in entries if e.operation.timeout)
+        deadline = min(deadlines, default=None)
+        return None if deadline is None else deadline - self.job.now
+
+    def _of(self, state: RankState) -> Wait | None:
+        wait = state.wait
+        if state.waits_if_ahead:
+            wait = next((w for w in state.waits_if_ahead if self._is_ahead(w, state.rank)), wait)
+        return None if wait and state.is_stopped and not self._waits_anyway(wait, state) else wait
+
+    def _is_ahead(self, wait: Wait, rank: int) -> bool:
+        """Whether some member has not issued the call."""
+        group = wait.group
+        if group is None or wait.seq is None:
+            return False
+        if group not in self._lowest:
+            states = filter(None, map(self.ranks.get, self.members(group, rank)))
+            counted = (state for state in states if not (state.is_blind or state.by_stacks_alone))
+            self._lowest[group] = min((s.calls.issued.get(group, 0) for s in counted), default=0)
+        return self._lowest[group] < wait.seq
+
+    def _waits_anyway(self, wait: Wait, state: RankState) -> bool:
+        """Whether the call could not finish even if the debugger let go of its rank."""
+        group, seq = wait.group, wait.seq
+        if group is None or seq is None:
+            peers = (self.ranks.get(t.peer) for t in wait.transfers if t.peer is not None)
+            return any(map(_is_in_no_call, filter(None, peers)))
+        members = filter(None, map(self.ranks.get, self.members(group, state.rank)))
+        entries = filter(None, (member.calls.entry_at(group, seq) for member in members))
+        families = {entry.operation.traits.family for entry in entries}
+        return len(families) > 1 or self._is_ahead(wait, state.rank)
+
+
+def _is_in_no_call(state: RankState) -> bool:
+    stack = state.stack
+    return stack is not None and stack.is_fresh and not (stack.in_call or state.calls.pending)

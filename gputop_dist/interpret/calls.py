@@ -1,0 +1,89 @@
+"""Finds the torch.distributed call in a stack. No other variable's value leaves this module."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from gputop_dist.interpret import frames as known
+from gputop_dist.interpret.operations import OPS, RECV, SEND, op_name
+from gputop_dist.interpret.owners import Owner, owner
+from gputop_dist.model.code import Frame
+from gputop_dist.model.collectives import UNNAMED_OP, UNNAMED_TRANSFER
+from gputop_dist.model.stacks import Call, KernelWait
+from gputop_dist.model.wait import SetUp
+
+# Functions of torch/distributed/distributed_c10d.py, and their arguments.
+INIT, _NEW_GROUP = "init_process_group", "new_group"
+SET_UPS: dict[str, SetUp] = {INIT: "world", _NEW_GROUP: "subgroup"}
+_GROUP_MAKERS = (_NEW_GROUP, "_new_group_with_tag", "split_group")
+_OPS = {name: name for name in OPS}
+_OPS |= {"isend": SEND, "irecv": RECV, "batch_isend_irecv": UNNAMED_TRANSFER}
+_PEER_ARGUMENTS = {SEND: "dst", RECV: "src"}
+
+_INTEGER = re.compile(r"\d{1,7}")
+_INTEGERS = re.compile(r"[\[(]\d{1,7}(, \d{1,7})*,?[\])]")
+
+Variables = Callable[[int, str], str]
+"""From a frame's index and a variable's name to its repr, or nothing."""
+
+
+def _integer(text: str) -> int | None:
+    return int(text) if _INTEGER.fullmatch(text) else None
+
+
+def call_in(frames: Sequence[Frame], variables: Variables, kernel_wait: KernelWait) -> Call | None:
+    in_c10d = [at for at, frame in enumerate(frames) if known.C10D.has_file(frame.file)]
+    for at in reversed(in_c10d):
+        if frames[at].function == INIT:
+            rank, world_size = (_integer(variables(at, name)) for name in ("rank", "world_size"))
+            return Call(INIT, rank=rank, world_size=world_size)
+        if frames[at].function in _GROUP_MAKERS:
+            return Call(_NEW_GROUP, members=_members(in_c10d, variables))
+    for at in in_c10d:
+        if op := _OPS.get(op_name(frames[at].function)):
+            return Call(op, _peer(in_c10d, variables, op))
+    return _native_call(frames[0], kernel_wait) if frames else None
+
+
+def _native_call(innermost: Frame, kernel_wait: KernelWait) -> Call | None:
+    if known.DDP_SET_UP.matches(innermost):
+        return Call(UNNAMED_OP)
+    if kernel_wait != "lock":
+        return None
+    if known.BACKWARD.matches(innermost):
+        # Where DDP waits for its gradients.
+        return Call("all_reduce", guessed=True)
+    if known.MAY_WAIT_FOR_COLLECTIVES.matches(innermost):
+        return Call(UNNAMED_OP, guessed=True)
+    # Work.wait has no Python frame, unlike the waits of threading and multiprocessing.
+    if known.WORK_WAIT_TEXT.search(innermost.text) and owner(innermost.file) is not Owner.STDLIB:
+        return Call(UNNAMED_TRANSFER, guessed=True)
+    return None
+
+
+def _peer(in_c10d: Sequence[int], variables: Variables, op: str) -> int | None:
+    """A global rank. The `group_` twin of the argument is one only in the default group."""
+    argument = _PEER_ARGUMENTS.get(op)
+    if argument is None:
+        return None
+    for at in reversed(in_c10d):
+        peer = _integer(variables(at, argument))
+        if peer is None and variables(at, "group") == "None":
+            peer = _integer(variables(at, f"group_{argument}"))
+        if peer is not None:
+            return peer
+    return None
+
+
+def _members(in_c10d: Sequence[int], variables: Variables) -> tuple[int, ...] | None:
+    """py-spy cuts a long list short, and then the members are unknown."""
+    for at in in_c10d:
+        value = variables(at, "ranks")
+        if _INTEGERS.fullmatch(value):
+            return tuple(map(int, _INTEGER.findall(value)))
+    return () if variables(in_c10d[-1], "ranks") == "None" else None
+
+
+def spawn_index(frames: Sequence[Frame], variables: Variables) -> int | None:
+    """The argument that torch.multiprocessing.spawn gave this process."""
+    at = next((at for at, frame in enumerate(frames) if known.SPAWNED.matches(frame)), None)
+    return None if at is None else _integer(variables(at, "i"))

@@ -1,0 +1,30 @@
+"""One rank's sample, with what has been read out of it so far."""
+
+from msgspec import Struct
+
+from gputop_dist.interpret.activity import Activity
+from gputop_dist.interpret.call_log import LogReading
+from gputop_dist.model.code import Frame
+from gputop_dist.model.snapshot import RankSample
+from gputop_dist.model.stacks import Stack, Thread
+
+# Effort is measured after the stack is taken, in the same look.
+_SAME_LOOK_SECONDS = 0.5
+
+
+class Evidence(Struct, frozen=True, gc=False):
+    sample: RankSample
+    reading: LogReading
+    activity: Activity
+    stack: Stack | None
+    main: Thread | None
+    """The main thread, if it was seen whole and since the rank's collectives last moved."""
+    location: Frame | None
+    awaits_gpu: bool
+    from_dumps: bool
+
+    @property
+    def stack_is_current(self) -> bool:
+        """Whether its stack was taken after the last work that it did."""
+        worked_at = self.activity.moved_at - _SAME_LOOK_SECONDS
+        return bool(self.main and self.stack and self.stack.taken_at >= worked_at)

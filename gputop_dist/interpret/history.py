@@ -1,0 +1,37 @@
+"""Which of a rank's entries are worth keeping."""
+
+from collections.abc import Iterable
+from operator import attrgetter
+
+from gputop_dist.model.collectives import HISTORY_DEPTH, Collective, Operation
+
+_BATCHES = "batches"
+
+
+def _lane(operation: Operation) -> int | str | None:
+    """Calls in one lane of a group finish in order. The end of a batch speaks for its calls."""
+    traits = operation.traits
+    return _BATCHES if traits.closes_batch and not traits.is_numbered else operation.peer
+
+
+def recent(entries: Iterable[Collective], depth: int) -> tuple[Collective, ...]:
+    """The newest `depth` entries in order of issue, and older ones that may still be pending."""
+    ordered = sorted(entries, key=attrgetter("id"))
+    ordered.sort(key=attrgetter("created"))  # Two stable sorts cost less than one by a pair.
+    older = [entry for entry in ordered[:-depth] if not entry.retired]
+    if older:
+        finished = {
+            (entry.operation.group, _lane(entry.operation)): entry.id
+            for entry in ordered
+            if entry.retired
+        }
+        older = [
+            entry
+            for entry in older
+            if all(
+                entry.id > finished.get((entry.operation.group, lane), -1)
+                for lane in (_lane(entry.operation), _BATCHES)
+            )
+        ]
+    # The oldest pending entry is the stuck one, however far the CPU has run ahead of it.
+    return (*older[:HISTORY_DEPTH], *ordered[-depth:])

@@ -1,0 +1,70 @@
+"""Whose code a file is, and so which frame of a stack is worth citing."""
+
+import re
+from collections.abc import Sequence
+from enum import IntEnum
+from functools import lru_cache
+
+from gputop_dist.model.code import Frame
+
+
+class Owner(IntEnum):
+    """Whose code a file is, from the most telling to the least."""
+
+    USER = 0
+    PACKAGE = 1
+    FRAMEWORK = 2
+    STDLIB = 3
+    TORCH = 4
+
+
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/]+?)(?:\.py$|/)")
+_STDLIB = re.compile(r"^<frozen |^<built-in|^<shim>|/lib(?:64)?/python3\.\d+t?/")
+_TORCH_CHECKOUT = re.compile(
+    r"/torch/(?:(?:autograd|cuda|distributed|multiprocessing|nn|optim|utils|_\w+)/"
+    r"|(?:_\w+|serialization|functional)\.py$)"
+)
+_FRAMEWORK_CHECKOUT = re.compile(
+    r"/(?:megatron/(?:core|training)|deepspeed/(?:comm|runtime)"
+    r"|src/(?:accelerate|lightning|transformers))/"
+    r"|/bin/[\w-]+$|^<string>$|/torchinductor_[^/]+/|^<eval_with_key>"
+)
+_FRAMEWORKS = frozenset(
+    {
+        *("accelerate", "apex", "composer", "deepspeed", "fairscale", "hydra", "ignite"),
+        *("lightning", "lightning_fabric", "lightning_utilities", "pytorch_lightning"),
+        *("megatron", "mmengine", "nemo", "ray", "torchmetrics", "torchtitan", "tqdm"),
+        *("transformer_engine", "transformers", "triton", "trl"),
+    }
+)
+
+
+@lru_cache(maxsize=4096)
+def package(file: str) -> str | None:
+    """The installed package that a file belongs to."""
+    found = _INSTALLED.match(file)
+    return found[1] if found else None
+
+
+@lru_cache(maxsize=4096)
+def owner(file: str) -> Owner:
+    name = package(file)
+    if name is not None:
+        if name == "torch":
+            return Owner.TORCH
+        return Owner.FRAMEWORK if name in _FRAMEWORKS else Owner.PACKAGE
+    if _STDLIB.search(file):
+        return Owner.STDLIB
+    if _TORCH_CHECKOUT.search(file):
+        return Owner.TORCH
+    return Owner.FRAMEWORK if _FRAMEWORK_CHECKOUT.search(file) else Owner.USER
+
+
+def is_users(frame: Frame) -> bool:
+    return owner(frame.file) is Owner.USER
+
+
+def site_of(frames: Sequence[Frame]) -> Frame | None:
+    """The innermost frame of the most telling owner. `frames` runs from the innermost outwards."""
+    best = min(frames, key=lambda frame: owner(frame.file), default=None)
+    return None if best is None or owner(best.file) is Owner.TORCH else best

@@ -1,0 +1,183 @@
+"""What a rank is blocked on: its oldest pending collective, else the call in its stack."""
+
+from gputop_dist.interpret import frames as known
+from gputop_dist.interpret.activity import in_gpu_wait
+from gputop_dist.interpret.backends import backend
+from gputop_dist.interpret.calls import SET_UPS
+from gputop_dist.interpret.evidence import Evidence
+from gputop_dist.interpret.operations import RECV, SEND, family, traits_of
+from gputop_dist.interpret.owners import site_of
+from gputop_dist.model.call_log import CallLog, GroupId
+from gputop_dist.model.code import Frame
+from gputop_dist.model.collectives import UNNAMED_OP, UNNAMED_TRANSFER, Collective
+from gputop_dist.model.stacks import Call, Thread
+from gputop_dist.model.wait import Certainty, Transfer, Wait
+
+_DOUBTFUL, _LIKELY, _SURE = Certainty
+_ANY_PEER = (Transfer(sends=False, peer=None),)
+
+Waits = tuple[Wait | None, tuple[Wait, ...]]
+"""A RankState's `wait` and `waits_if_ahead`."""
+
+
+def waits_of(rank: Evidence) -> Waits:
+    thread, log, untracked = _calling_thread(rank), rank.reading.log, rank.reading.untracked
+    call = thread.call if thread else None
+    # gloo runs each call by itself, so the one in the stack holds the rank, not an older one.
+    if thread and call and not call.guessed and untracked is None:
+        leaves_no_entry = call.op in SET_UPS or call.op in (SEND, RECV)
+        if leaves_no_entry and not (log.pending and any(g.on_stream for g in log.groups)):
+            return _in_call(rank, thread, call)
+    if log.pending:
+        return _on_entry(rank, _holding_entry(log, call), thread), ()
+    if untracked and (call or rank.from_dumps):
+        return _on_entry(rank, untracked, thread), ()
+    if thread and call:
+        return _in_call(rank, thread, call)
+    return _by_counters(rank)
+
+
+def _calling_thread(rank: Evidence) -> Thread | None:
+    if rank.main is None or rank.main.call or rank.stack is None:
+        return rank.main
+    for thread in rank.stack.threads:
+        if thread.confirmed and thread.call and not thread.call.guessed:
+            return thread
+    return rank.main
+
+
+def _holds_the_rank(rank: Evidence, thread: Thread) -> bool:
+    return thread.is_main or bool(rank.main and known.THREAD_JOIN.is_among(rank.main.frames[:2]))
+
+
+def _holding_entry(log: CallLog, call: Call | None) -> Collective:
+    newest = log.pending[-1].operation
+    in_stack = call and not call.guessed and family(call.op) == newest.traits.family
+    if in_stack and not any(entry.operation.traits.on_stream for entry in log.pending):
+        return next(entry for entry in log.pending if entry.operation.group == newest.group)
+    # A send or recv that later calls have overtaken was posted early, and holds nothing up yet.
+    for entry in log.pending:
+        if not entry.operation.traits.is_p2p or entry.created >= log.last_done:
+            return entry
+    return log.pending[0]
+
+
+def _on_entry(rank: Evidence, entry: Collective, thread: Thread | None) -> Wait | None:
+    certainty = _SURE if rank.from_dumps else _certainty(rank, entry, thread)
+    if certainty is None:
+        return None
+    log, operation = rank.reading.log, entry.operation
+    op, traits, group = operation.op, operation.traits, log.group_of(operation)
+    transfers: tuple[Transfer, ...] = ()
+    if traits.is_p2p:
+        transfers = _batch_of(entry, log)
+        if len(transfers) > 1 or entry.created < log.last_done:
+            certainty = min(certainty, _LIKELY)
+    elif not traits.is_numbered:
+        op, transfers = UNNAMED_TRANSFER, _ANY_PEER
+    return Wait(
+        op, traits, rank.sample.still_since, certainty, operation.site or rank.location,
+        group, log.groups[group].description if group else "",
+        entry.seq if traits.is_numbered else None, entry, transfers,
+    )  # fmt: skip
+
+
+def _batch_of(entry: Collective, log: CallLog) -> tuple[Transfer, ...]:
+    batch = entry.operation.group, entry.p2p_seq
+    calls = [
+        other.operation
+        for other in log.pending
+        if other.operation.traits.is_p2p and (other.operation.group, other.p2p_seq) == batch
+    ]
+    return tuple(Transfer(call.traits.sends, call.peer) for call in calls or [entry.operation])
+
+
+def _certainty(rank: Evidence, entry: Collective, thread: Thread | None) -> Certainty | None:
+    """None if the rank is getting on with something else."""
+    sample, work, traits = rank.sample, rank.activity.work, entry.operation.traits
+    if thread is None:
+        moving = rank.stack is not None and rank.stack.taken_at >= sample.still_since
+        return None if work and (moving or not sample.uses_cuda) else _LIKELY
+    if thread.call is not None and _holds_the_rank(rank, thread):
+        several = len({pending.operation.group for pending in rank.reading.log.pending}) > 1
+        return _LIKELY if several and thread.call.guessed and not traits.on_stream else _SURE
+    if in_gpu_wait(sample, thread):
+        return _SURE
+    if sample.uses_cuda and not thread.kernel_wait and not thread.looping and work != "io":
+        # Once the launch queue is full, any CUDA call spins.
+        return _DOUBTFUL if traits.is_p2p else _LIKELY
+    return None if work else _DOUBTFUL
+
+
+def _in_call(rank: Evidence, thread: Thread, call: Call) -> Waits:
+    sample, op, site = rank.sample, call.op, site_of(thread.frames)
+    certainty = _SURE if _holds_the_rank(rank, thread) else _DOUBTFUL
+    if not (sample.uses_cuda or rank.stack_is_current):
+        return None, ()
+    if certainty is _DOUBTFUL and rank.activity.work:
+        return None, ()
+    since, unsure = sample.still_since, min(certainty, _LIKELY)
+    traits = traits_of("", op)  # A stack does not show the backend.
+    if op in SET_UPS:
+        since = max(since, rank.activity.moved_at)
+        return Wait(op, traits, since, unsure, site, sets_up=SET_UPS[op], members=call.members), ()
+    if sample.sight == "stacks":
+        since, certainty = rank.activity.moved_at, unsure
+    if op in (SEND, RECV):
+        return Wait(
+            op, traits, since, certainty, site, transfers=(Transfer(op == SEND, call.peer),)
+        ), ()
+    named = UNNAMED_OP if op == UNNAMED_TRANSFER else op
+    counted = [
+        _in_counted(rank, group, named, since, unsure if group.on_stream else certainty, site)
+        for group, _ in rank.reading.unrecorded
+    ]
+    otherwise = None
+    if _may_await_transfer(rank, call):
+        otherwise = Wait(UNNAMED_TRANSFER, traits, since, unsure, site, transfers=_ANY_PEER)
+    elif not call.guessed or sample.sight == "stacks":
+        otherwise = Wait(op, traits, since, unsure, site)
+    return _settle(rank, counted, otherwise)
+
+
+def _may_await_transfer(rank: Evidence, call: Call) -> bool:
+    """gloo's sends and recvs leave no entry, so a wait with nothing pending may be for one."""
+    log = rank.reading.log
+    if call.op == UNNAMED_TRANSFER:
+        uncounted = any(not backend(group.backend).counts_transfers for group in log.groups)
+        return rank.sample.sight == "stacks" or uncounted or log.has_unrecorded_transfers
+    return call.guessed and call.op == UNNAMED_OP and log.has_unrecorded_transfers
+
+
+def _by_counters(rank: Evidence) -> Waits:
+    """With no entry and no call in the stack, NCCL's counter may still show a rank ahead."""
+    sample, main = rank.sample, rank.main
+    moves = main.looping if main else rank.stack is not None
+    if moves or (rank.activity.work and not sample.uses_cuda):
+        return None, ()
+    held = main is None or not main.kernel_wait or rank.awaits_gpu
+    counted = []
+    for group, _ in rank.reading.unrecorded:
+        is_first = rank.reading.log.issued[group] == 1
+        # The capture of a CUDA graph counts calls that it does not run.
+        if is_first or not (sample.sight == "ring" and group.on_stream):
+            certainty = _LIKELY if held or is_first else _DOUBTFUL
+            since, site = sample.still_since, rank.location
+            counted.append(_in_counted(rank, group, UNNAMED_OP, since, certainty, site))
+    return _settle(rank, counted, None)
+
+
+def _in_counted(
+    rank: Evidence, group: GroupId, op: str, since: float, certainty: Certainty, site: Frame | None
+) -> Wait:
+    log = rank.reading.log
+    description, seq = log.groups[group].description, log.issued[group]
+    return Wait(op, traits_of(group.backend, op), since, certainty, site, group, description, seq)
+
+
+def _settle(rank: Evidence, counted: list[Wait], otherwise: Wait | None) -> Waits:
+    """A backend that runs on the CPU says itself whether a counted call is unfinished."""
+    for wait in counted:
+        if wait.group and not wait.group.on_stream and rank.reading.log.groups[wait.group].is_busy:
+            return wait, ()
+    return otherwise, tuple(counted)

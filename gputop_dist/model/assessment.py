@@ -1,0 +1,80 @@
+"""All that diagnosis says of one look: the verdict, the warnings, and a status for each rank."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gputop_dist.model.call_log import CallLog
+from gputop_dist.model.code import Frame
+from gputop_dist.model.collectives import Collective
+from gputop_dist.model.findings import Finding
+from gputop_dist.model.state import Phase
+from gputop_dist.model.verdict import Verdict
+
+Condition = Literal[
+    "starting", "running", "waiting", "stalled", "diverged", "stopped", "exited", "unknown"
+]
+
+
+class RankCall(Struct, frozen=True, gc=False):
+    """A rank's oldest pending call, else its latest."""
+
+    op: str | None
+    group: str | None
+    seq: int | None
+    peer: int | None
+    pending: bool
+    since: float | None
+    site: Frame | None
+    site_inferred: bool = False
+    last_issued: int | None = None
+    entry: Collective | None = None
+
+
+class RankStatus(Struct, frozen=True, gc=False):
+    state: Condition
+    phase: Phase | None
+    call: RankCall | None
+    calls: CallLog
+    location: Frame | None
+    wait_share: float | None
+
+    @property
+    def pending(self) -> tuple[Collective, ...]:
+        """Its log's, and the entry that only its stack shows to be unfinished."""
+        entry = self.call.entry if self.call and self.call.pending else None
+        logged = self.calls.pending
+        return logged if entry is None or entry in logged else (*logged, entry)
+
+
+class WaitEdge(Struct, frozen=True):
+    """Ranks that are blocked in one call, and the ranks that they wait for."""
+
+    ranks: tuple[int, ...]
+    call: RankCall
+    targets: tuple[int, ...]
+
+
+class Attempt(Struct, frozen=True):
+    """An earlier set of ranks of an elastic job, and how it ended."""
+
+    number: int
+    verdict: Verdict
+
+
+class Assessment(Struct, frozen=True, kw_only=True):
+    verdict: Verdict
+    statuses: dict[int, RankStatus]
+    unseen_ranks: tuple[int, ...]
+    findings: tuple[Finding, ...]
+    waits: tuple[WaitEdge, ...]
+    disagreement: tuple[str, int] | None
+    """The group and sequence number at which histories first part."""
+    steps_per_second: float | None
+    attempts: tuple[Attempt, ...]
+    settled: bool
+    """False while more watching is needed before a single answer can be given."""
+    focus: frozenset[int]
+    """The ranks whose whole history and fresh stacks would help."""
+    urgent: bool
+    """A look within the next second or two may turn this into an alarm."""

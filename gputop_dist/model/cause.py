@@ -1,0 +1,59 @@
+"""Why a rank does no work, when no other rank is known to hold it up."""
+
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from gputop_dist.model.code import Frame
+
+
+class BlockedOn(Enum):
+    EXITED = auto()
+    SIGNAL = auto()
+    TRACER = auto()
+    DEBUGGER_PROMPT = auto()
+    GPU = auto()
+    TEARDOWN = auto()
+    LOADER = auto()
+    LOCK = auto()
+    QUEUE = auto()
+    THREAD = auto()
+    DISK = auto()
+    FILE = auto()
+    PIPE = auto()
+    TERMINAL = auto()
+    CHILD = auto()
+    SOCKET = auto()
+    SOCKET_OR_PIPE = auto()
+    FILE_LOCK = auto()
+    SLEEP = auto()
+    POLLING = auto()
+    NOT_IN_DUMP = auto()
+    UNKNOWN = auto()
+
+
+class Reason(Struct, frozen=True, gc=False):
+    """Ranks whose reasons are equal are stuck in the same way."""
+
+    on: BlockedOn
+    worker_on: BlockedOn | None = None
+    """What the loader's worker is blocked on in its turn."""
+    in_handler: bool = False
+    exit_code: int | None = None
+
+
+class Cause(Struct, frozen=True, gc=False):
+    reason: Reason
+    sites: tuple[Frame | None, ...]
+    """The most telling first."""
+    needs_watching: bool
+    """It has been seen too briefly to be called stuck, however long ago it last moved."""
+    in_torch_wait: bool
+    """Its thread is in a wait of torch's that no group accounts for, such as an RPC's."""
+    may_await_gpu: bool
+    hides_calls: bool
+    """It may have made calls that leave nothing pending."""
+
+    @property
+    def site(self) -> Frame | None:
+        return self.sites[0] if self.sites else None

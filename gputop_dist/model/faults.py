@@ -1,0 +1,244 @@
+"""The things that can be wrong with a job, before time has decided whether they are an alarm."""
+
+from enum import Enum, auto
+from typing import ClassVar, Literal
+
+from msgspec import Struct
+
+from gputop_dist.model.cause import Reason
+from gputop_dist.model.code import Frame
+from gputop_dist.model.collectives import Collective
+from gputop_dist.model.hardware import Gpu, Host, Trap
+from gputop_dist.model.state import Work
+from gputop_dist.model.wait import Wait
+
+FaultKind = Literal[
+    "mismatch", "cycle", "device", "absent", "startup", "transport", "no_progress", "busy"
+]
+"""From the most telling to the least."""
+
+Ranks = tuple[int, ...]
+
+
+class AlarmAfter(Enum):
+    """Which threshold a fault is held against."""
+
+    HOLD = auto()
+    """A stopped rank, or a debugger."""
+    DEADLOCK = auto()
+    STALL = auto()
+    SLOW_STALL = auto()
+    """Start-up, or I/O."""
+    NEVER = auto()
+
+
+class Side(Struct, frozen=True):
+    """Ranks that made the same call at a point of disagreement."""
+
+    ranks: Ranks
+    op: str
+    site: Frame | None
+    tensors: str = ""
+    wait: Wait | None = None
+    """In a cycle."""
+
+
+class Waiters(Struct, frozen=True):
+    ranks: Ranks
+    wait: Wait
+
+
+class Sign(Enum):
+    """What tells which side of a disagreement diverged."""
+
+    NONE = auto()
+    MINORITY = auto()
+    DEPARTURE = auto()
+    """From the side's own repeating pattern."""
+    MINORITY_AND_DEPARTURE = auto()
+    SKIP = auto()
+    ONE_AHEAD = auto()
+    CONTESTED = auto()
+    """One side is the minority, and another departs."""
+    WIDESPREAD_DEPARTURE = auto()
+
+
+class Blame(Struct, frozen=True):
+    sign: Sign
+    culprits: tuple[int, ...] = ()
+    """Indices of sides. Empty if it cannot be told."""
+    minority: Ranks = ()
+    departing: Ranks = ()
+
+
+class Hardware(Struct, frozen=True):
+    """What the GPUs and hosts of the ranks in a hang have to say."""
+
+    faulty: tuple[tuple[int, Gpu], ...]
+    """Each with its rank."""
+    all_spin: bool
+    traps: tuple[tuple[str, Trap], ...]
+    """Each with its host."""
+
+
+class Fault(Struct, frozen=True, kw_only=True):
+    kind: ClassVar[FaultKind | None]
+    """None where the evidence ends before a culprit does."""
+    since: float
+    seen_until: float
+    """Every rank that it involves stood still from `since` until at least then."""
+    alarm_after: AlarmAfter
+    ranks: Ranks = ()
+    """The culprits."""
+    sites: tuple[Frame | None, ...] = ()
+    sides: tuple[Side, ...] = ()
+    needs_watching: bool = False
+    """It has been watched too briefly to raise an alarm, however old it is."""
+    disagreement: tuple[str, int] | None = None
+    """The group and sequence number at which histories first part."""
+
+    @property
+    def age(self) -> float:
+        return self.seen_until - self.since
+
+
+class StuckRanks(Struct, frozen=True):
+    """Ranks that do no work, all for one reason and at one place."""
+
+    ranks: Ranks
+    reason: Reason
+    site: Frame | None
+    pid: int | None
+    """This and the next are the first rank's."""
+    host: str
+
+
+class Absent(Fault, frozen=True, kw_only=True):
+    kind: ClassVar[FaultKind | None] = "absent"
+    stuck: StuckRanks
+    waiters: tuple[Waiters, ...]
+    last_call: tuple[int, Collective] | None
+    """One of the ranks, and its newest entry."""
+
+
+class AbsentFromSetUp(Absent, frozen=True):
+    kind = "startup"
+
+
+class MissingDumps(Fault, frozen=True, kw_only=True):
+    kind = "absent"
+    waiters: tuple[Waiters, ...]
+
+
+class Busy(Fault, frozen=True, kw_only=True):
+    kind = "busy"
+    waiters: tuple[Waiters, ...]
+    example: int
+    """The rank that the rest speak of."""
+    work: Work | None
+    unmoved_for: float | None
+
+
+class GpuWorkUnseen(Fault, frozen=True, kw_only=True):
+    kind = None
+    waiters: Waiters
+    awaited: Ranks
+
+
+class OutOfSight(Fault, frozen=True, kw_only=True):
+    kind = None
+    waiters: Waiters
+    hidden: Ranks
+    lost_hosts: tuple[Host, ...]
+    some_are_unreadable: bool
+    in_dumps: bool
+
+
+class Disagreement(Fault, frozen=True, kw_only=True):
+    kind = "mismatch"
+    blame: Blame
+    wait: Wait
+    """Where the ranks have stopped."""
+    skipped: bool = False
+    """The first culprits went straight to a call that has always come later."""
+    in_handler: bool = False
+    in_backward: bool = False
+
+
+class Mismatch(Disagreement, frozen=True, kw_only=True):
+    by_size: bool
+    later_sides: tuple[Side, ...]
+    """Where they have stopped, if they have been out of step since an earlier call."""
+
+
+class ExtraCall(Disagreement, frozen=True, kw_only=True):
+    """The first side waits at a call that the second has passed, one number earlier."""
+
+    waiting: Side
+    passed_as: int
+
+
+class MismatchInStacks(Disagreement, frozen=True):
+    pass
+
+
+class CycleStep(Struct, frozen=True):
+    waiters: Waiters
+    targets: Ranks
+    peer_is_unknown: bool
+
+
+class Cycle(Fault, frozen=True, kw_only=True):
+    kind = "cycle"
+    members: Ranks
+    steps: tuple[CycleStep, ...]
+    blame: Blame | None
+    odd_and_rest: tuple[Waiters, Waiters] | None
+    common_wait: Wait | None
+    """If all are in the same call."""
+    has_transfers: bool
+
+
+class StuckDevice(Fault, frozen=True, kw_only=True):
+    kind = "device"
+    wait: Wait
+    finished: Ranks
+    hardware: Hardware
+
+
+class StuckTransport(Fault, frozen=True, kw_only=True):
+    kind = "transport"
+    waiters: Waiters
+    on_gpus: bool
+    hardware: Hardware
+
+
+class StuckRendezvous(Fault, frozen=True, kw_only=True):
+    kind = "startup"
+    launcher: str
+
+
+class StuckSetUp(Fault, frozen=True, kw_only=True):
+    kind = "startup"
+    waiters: Waiters
+    all_waiters: tuple[Waiters, ...]
+    never_started: Ranks
+    elsewhere: Waiters | None
+    hidden: Ranks
+    world_size: int
+    launched_size: int | None
+    hardware: Hardware
+
+
+class Standstill(Fault, frozen=True, kw_only=True):
+    kind: ClassVar[FaultKind | None] = "no_progress"
+    stuck: StuckRanks
+    hardware: Hardware
+
+
+Doubt = Literal["unseen_ranks", "no_power_figures"]
+
+
+class DoubtfulStandstill(Standstill, frozen=True, kw_only=True):
+    kind = None
+    doubt: Doubt

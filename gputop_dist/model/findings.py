@@ -1,0 +1,113 @@
+"""Warnings, which stand beside the verdict and never change it."""
+
+from typing import ClassVar, Literal
+
+from msgspec import Struct
+
+from gputop_dist.model.code import Frame
+from gputop_dist.model.hardware import Gpu, Host
+
+FindingKind = Literal[
+    "straggler", "rotating_straggler", "communication_bound",
+    "host_memory", "shm", "gpu_memory",
+    "gpu_error", "gpu_throttling", "gpu_power", "gpu_shared", "gpu_stray_context",
+    "host_unreachable", "recording_cut", "recording_damaged",
+]  # fmt: skip
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    kind: ClassVar[FindingKind]
+    ranks: tuple[int, ...] = ()
+    on_host: str | None = None
+    """Given only where the job has several."""
+
+
+class Straggler(Finding, frozen=True):
+    kind = "straggler"
+    lag: float
+    cost: float
+    """The share of the others' time."""
+    site: Frame | None
+
+
+class RotatingStraggler(Finding, frozen=True):
+    kind = "rotating_straggler"
+    cost: float
+
+
+class CommunicationBound(Finding, frozen=True):
+    kind = "communication_bound"
+    share: float
+
+
+class Growth(Struct, frozen=True):
+    used: int
+    limit: int
+    rate: float
+    """Bytes a second."""
+    seconds_left: float
+
+
+class HostMemoryGrows(Finding, frozen=True):
+    kind = "host_memory"
+    growth: Growth
+    scope: str
+    in_workers: bool
+    site: Frame | None
+
+
+class SharedMemoryGrows(Finding, frozen=True):
+    kind = "shm"
+    growth: Growth
+
+
+class GpuMemoryGrows(Finding, frozen=True):
+    kind = "gpu_memory"
+    growth: Growth
+    index: int
+
+
+class GpuError(Finding, frozen=True):
+    kind = "gpu_error"
+    gpu: Gpu
+
+
+class GpuThrottled(Finding, frozen=True):
+    kind = "gpu_throttling"
+    gpu: Gpu
+    reasons: tuple[str, ...]
+
+
+class GpusAtPowerLimit(Finding, frozen=True):
+    kind = "gpu_power"
+    drawn: float
+    allowed: float
+
+
+class GpuShared(Finding, frozen=True):
+    kind = "gpu_shared"
+    index: int
+
+
+class StrayContext(Finding, frozen=True):
+    kind = "gpu_stray_context"
+    index: int
+    memory: int
+
+
+class HostUnreachable(Finding, frozen=True):
+    kind = "host_unreachable"
+    host: Host
+    age: float
+
+
+class RecordingDamaged(Finding, frozen=True):
+    kind = "recording_damaged"
+
+
+class RecordingCut(Finding, frozen=True):
+    kind = "recording_cut"
+    time: float
+    last_seen: Host | None
+    recorded_on: str
+    has_rebooted: bool | None

@@ -1,0 +1,120 @@
+"""What the samples mean. The rules of diagnosis see nothing rawer than this."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gputop_dist.model.call_log import CallLog
+from gputop_dist.model.cause import Cause
+from gputop_dist.model.code import Frame
+from gputop_dist.model.hardware import Gpu, GpuUse, Host
+from gputop_dist.model.unavailable import Unavailable
+from gputop_dist.model.wait import Wait
+
+Phase = Literal["imports", "set-up", "process group", "first collective"]
+Work = Literal["cpu", "io", "child"]
+Error = Literal["timeout", "wrong_size", "lost_peer", "interrupt"]
+
+
+class Death(Struct, frozen=True, gc=False):
+    rank: int
+    time: float
+    code: int | None
+    """The exit status, or minus the signal's number. None if it could not be read."""
+    exception: str | None
+    errors: frozenset[Error]
+    """What the exception is known to mean."""
+    oom_killed: bool | None
+    alone: bool
+    """No other rank was on its way out at that moment."""
+
+
+class StackState(Struct, frozen=True, gc=False):
+    """The last stack of the main thread that is known to be whole."""
+
+    site: Frame | None
+    taken_at: float
+    is_fresh: bool
+    """It was taken since the rank's collectives last moved."""
+    in_call: bool
+    unmoved_since: float | None
+
+
+class RankState(Struct, frozen=True, gc=False):
+    """It follows from one rank's samples alone, whatever the other ranks do."""
+
+    rank: int
+    host: str
+    pid: int | None
+    seen_at: float
+
+    # How well it can be seen
+    is_blind: bool
+    """Too little is known of it now to judge it, or others by it."""
+    by_stacks_alone: bool
+    is_dated: bool
+    """False while `still_since` is only the moment that we began to look."""
+
+    # Whether it works
+    stands_still: bool
+    """Two looks in a row found the same collectives."""
+    still_since: float
+    watched: float
+    """Seconds of this stillness over which its effort was measured."""
+    moved_at: float
+    """The last sign of real work."""
+    work: Work | None
+    is_working: bool
+    idles_in_call: bool
+    """It is inside a collective that runs on the CPU, and does not compute meanwhile."""
+
+    # What it is blocked on
+    calls: CallLog
+    wait: Wait | None
+    waits_if_ahead: tuple[Wait, ...]
+    """Collectives that it has counted and that left no entry. It is in the first of them that
+    some member has not issued, if there is one, and only otherwise in `wait`."""
+
+    # Why it does not work
+    is_stopped: bool
+    cause: Cause | None
+    """None while it works, or while its wait is more than doubtful and nothing has stopped it."""
+    death: Death | None
+    phase: Phase | None
+    """How far start-up has come. None once it has finished a collective."""
+
+    # Where it is
+    stack: StackState | None
+    location: Frame | None
+    """The site of its stack, if that is fresh."""
+    worker_location: Frame | None
+
+    # What it holds
+    uses_gpu: bool
+    gpus: tuple[GpuUse, ...]
+    memory: int | None
+    workers_memory: int | None
+
+
+class JobState(Struct, frozen=True, gc=False, kw_only=True):
+    now: float
+    ranks: dict[int, RankState]
+    hosts: dict[str, Host]
+    world_size: int
+    unseen: tuple[int, ...]
+    launcher: str
+    launched_size: int | None
+    attempt: int
+    started_at: float | None
+    rendezvous_since: float | None
+    """Set while the launcher waits for other nodes, and has started no rank."""
+    ended: bool
+    exit_code: int | None
+    from_dumps: bool
+    """One final look, in which every threshold has passed."""
+    unavailable: tuple[Unavailable, ...]
+
+    def gpus_of(self, state: RankState) -> list[Gpu]:
+        host = self.hosts.get(state.host)
+        found = (host.gpu(use.index) for use in state.gpus) if host else ()
+        return [gpu for gpu in found if gpu]

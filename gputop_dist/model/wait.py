@@ -1,0 +1,50 @@
+"""The call that a rank is blocked in."""
+
+from enum import IntEnum
+from typing import Literal
+
+from msgspec import Struct
+
+from gputop_dist.model.call_log import GroupId
+from gputop_dist.model.code import Frame
+from gputop_dist.model.collectives import Collective, Traits
+
+SetUp = Literal["world", "subgroup"]
+
+
+class Certainty(IntEnum):
+    """How surely the call is what holds the rank."""
+
+    DOUBTFUL = 0
+    """The call is pending, but the stack is somewhere else."""
+    LIKELY = 1
+    SURE = 2
+
+
+class Transfer(Struct, frozen=True, gc=False):
+    sends: bool
+    peer: int | None
+
+
+class Wait(Struct, frozen=True, gc=False):
+    op: str
+    """For people to read."""
+    traits: Traits
+    since: float
+    certainty: Certainty
+    site: Frame | None
+    group: GroupId | None = None
+    description: str = ""
+    """The group's."""
+    seq: int | None = None
+    entry: Collective | None = None
+    transfers: tuple[Transfer, ...] = ()
+    """The sends and recvs that it waits for."""
+    sets_up: SetUp | None = None
+    """What the call makes, if it makes a group."""
+    members: tuple[int, ...] | None = None
+    """Of the group that it makes. Empty means all ranks."""
+
+    @property
+    def has_known_peers(self) -> bool:
+        return bool(self.transfers) and all(t.peer is not None for t in self.transfers)

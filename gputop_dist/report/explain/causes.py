@@ -1,0 +1,76 @@
+"""Why ranks are stuck, and what to do about it."""
+
+from gputop_dist.model.cause import BlockedOn
+from gputop_dist.model.faults import StuckRanks
+from gputop_dist.model.wording import ending, named
+from gputop_dist.report.explain.phrases import at
+
+_IO_STEP = "Check the file system or server that this line uses; a dead mount blocks for ever."
+_HANDLER_STEP = "An exception is probably being handled on this rank alone: log it before clean-up."
+
+# What a rank is, to follow "is" or "are", and the next step.
+WORDS = {
+    BlockedOn.EXITED: (
+        "gone: it {ending}",
+        "Make every rank run the same number of steps, and meet at a barrier before exit.",
+    ),
+    BlockedOn.SIGNAL: ("stopped by a signal", "Resume it with `kill -CONT {pid}` on {host}."),
+    BlockedOn.TRACER: ("held by a debugger", "Continue or detach the debugger."),
+    BlockedOn.DEBUGGER_PROMPT: (
+        "at a debugger prompt",
+        "Continue the debugger, or remove the breakpoint.",
+    ),
+    BlockedOn.GPU: (
+        "stuck waiting for the GPU",
+        "Look for Xid errors in `dmesg`; CUDA_LAUNCH_BLOCKING=1 shows which kernel hangs.",
+    ),
+    BlockedOn.TEARDOWN: (
+        "shutting down",
+        "It left the training loop early: look for an exception, a break or shorter data.",
+    ),
+    BlockedOn.LOADER: (
+        "waiting for its data loader",
+        "Try num_workers=0 to confirm it; the `spawn` start method avoids inherited locks.",
+    ),
+    BlockedOn.LOCK: (
+        "blocked on a lock",
+        "Find who holds it in that rank's other threads; a lock that is held at a fork stays held.",
+    ),
+    BlockedOn.QUEUE: ("waiting on a queue", "Check whether the other end of the queue has died."),
+    BlockedOn.THREAD: ("waiting for a thread", "Look at what that thread waits for in its turn."),
+    BlockedOn.DISK: ("in uninterruptible sleep", _IO_STEP),
+    BlockedOn.FILE: ("blocked in file I/O", _IO_STEP),
+    BlockedOn.PIPE: ("blocked on a pipe", "Check the process at the pipe's other end."),
+    BlockedOn.TERMINAL: ("waiting for terminal input", "Answer the prompt, or remove it."),
+    BlockedOn.CHILD: ("waiting for a child process", "Look at what the child does."),
+    BlockedOn.SOCKET: ("blocked on a socket", _IO_STEP),
+    BlockedOn.SOCKET_OR_PIPE: ("waiting for a socket or pipe", _IO_STEP),
+    BlockedOn.FILE_LOCK: ("waiting for a file lock", "`lslocks` shows who holds it."),
+    BlockedOn.SLEEP: ("asleep", "Check why only some ranks sleep here, and for how long."),
+    BlockedOn.POLLING: (
+        "polling in a sleep loop",
+        "Check what the loop waits for: if another rank makes it after a collective, "
+        "it never comes.",
+    ),
+    BlockedOn.NOT_IN_DUMP: (
+        "held up outside NCCL",
+        "Dumps hold no stacks: attach to the live job to see the line, or read that rank's log.",
+    ),
+    BlockedOn.UNKNOWN: ("doing no work", "Press s, or run `gputop-dist dump`, for its stack."),
+}
+
+
+def being_stuck(stuck: StuckRanks) -> str:
+    reason = stuck.reason
+    state = WORDS[reason.on][0].format(ending=ending(reason.exit_code))
+    if reason.worker_on:
+        state = f"waiting for a loader worker that is {WORDS[reason.worker_on][0]}"
+    if reason.in_handler:
+        state += " in an exception handler"
+    return f"{named(stuck.ranks, 'is', 'are')} {state}{at(stuck.site)}"
+
+
+def step_for(stuck: StuckRanks) -> str:
+    if stuck.reason.in_handler:
+        return _HANDLER_STEP
+    return WORDS[stuck.reason.on][1].format(pid=stuck.pid, host=stuck.host)

@@ -1,0 +1,109 @@
+"""Jobs in which ranks have died."""
+
+import signal
+
+from gputop_dist.model import verdict as grounds
+from gputop_dist.model.state import Death
+from gputop_dist.model.verdict import LastSeen
+from gputop_dist.model.view import Explanation
+from gputop_dist.model.wording import duration, ending, named, sentence, size
+from gputop_dist.report.explain.phrases import at
+
+_STEPS: dict[int | None, str] = {
+    -signal.SIGKILL: "Look for who sent it: a scheduler's limit, a launcher, or a line in `dmesg`.",
+    -signal.SIGSEGV: "Rerun with PYTHONFAULTHANDLER=1 to get the line of the crash.",
+    -signal.SIGBUS: "A bus error usually means that /dev/shm is full: make it larger.",
+    0: "Give every rank the same number of steps, and meet at a barrier before exit.",
+}
+_OOM_STEP = "Use less host memory (fewer loader workers, no growing lists), or raise the limit."
+
+
+def launcher_failed(failure: grounds.LauncherFailed) -> Explanation:
+    when = ", after its ranks had finished" if failure.had_ranks else " before it started a rank"
+    summary = sentence(f"{failure.launcher} {ending(failure.code)}{when}")
+    return Explanation(summary, next_steps=("Read the launcher's output.",))
+
+
+def timed_out(victim: Death, hang: Explanation | None) -> Explanation:
+    gave_up = f"Rank {victim.rank} gave up first, which makes it a victim and not the cause."
+    evidence = (gave_up, *_exception(victim))
+    if hang is None:
+        step = "Watch the next run with `gputop-dist run`, or replay PyTorch's dumps."
+        return Explanation("torch's timeout ended a hang that was not seen.", evidence, (step,))
+    summary = f"torch's timeout ended the job: {hang.summary[0].lower()}{hang.summary[1:]}"
+    return Explanation(summary, (*hang.evidence, *evidence), hang.next_steps)
+
+
+def sizes_differed(witness: Death, mismatch: Explanation | None) -> Explanation:
+    summary = f"Rank {witness.rank} ended because the ranks' tensors or calls did not match."
+    return Explanation(
+        f"{summary} {mismatch.summary if mismatch else 'It is only the one that noticed.'}",
+        _exception(witness),
+        ("Rerun with TORCH_DISTRIBUTED_DEBUG=DETAIL, which prints each rank's shapes.",),
+    )
+
+
+def died_with_no_first(died: grounds.DiedWithNoFirst, hang: Explanation | None) -> Explanation:
+    summary = f"rank {died.example.rank} {ending(died.example.code)}"
+    if len(died.ranks) > 1:
+        summary = f"{named(died.ranks)} ended together, and {summary}"
+    if died.some_are_unseen:
+        summary += "; the cause may be on a rank that is out of sight"
+    step = "The job was ended from outside: check the scheduler, and who sent the signal."
+    if died.some_are_unseen or died.some_lost_a_peer:
+        step = "These are bystanders. Look for the first error on the other ranks or nodes."
+    return Explanation(sentence(summary), (*_exception(died.example), *_hung(hang)), (step,))
+
+
+def died(died: grounds.Died, hang: Explanation | None) -> Explanation:
+    death = died.first
+    summary = f"rank {death.rank} {_how(death)}"
+    if len(died.together) > 1:
+        summary = f"{named(died.together)} ended at about the same time: {summary}"
+    evidence = [*_last_seen(died.last_seen, death), *_memory(died.last_seen)]
+    if died.followers:
+        evidence.append(sentence(f"{named(died.followers)} ended in the wake of that"))
+    step = _OOM_STEP if death.oom_killed else _STEPS.get(death.code)
+    step = step or f"Read the output of rank {death.rank}: the others' errors follow from it."
+    return Explanation(sentence(summary), (*evidence, *_hung(hang)), (step,))
+
+
+def _exception(death: Death) -> tuple[str, ...]:
+    return (death.exception,) if death.exception else ()
+
+
+def _hung(hang: Explanation | None) -> list[str]:
+    return [f"The job was hung before that. {hang.summary}"] if hang else []
+
+
+def _how(death: Death) -> str:
+    if death.oom_killed:
+        return "was killed by the OOM killer (SIGKILL): host memory ran out"
+    if death.code == 0:
+        return "exited with status 0 while the others still needed it"
+    return f"{ending(death.code)}: {death.exception}" if death.exception else ending(death.code)
+
+
+def _last_seen(seen: LastSeen, death: Death) -> list[str]:
+    lines = []
+    if seen.call:
+        call = f"{seen.call.operation.op} #{seen.call.seq}{at(seen.call.operation.site)}"
+        before = duration(death.time - seen.time)
+        lines.append(f"Its last collective, as seen {before} before its end, was {call}.")
+    if seen.stack and seen.stack.site:
+        age = duration(death.time - seen.stack.taken_at)
+        lines.append(f"Its last stack, taken {age} before its end, was at {seen.stack.site.place}.")
+    if death.oom_killed is False:
+        lines.append("The OOM killer ended no process in its cgroup.")
+    return lines
+
+
+def _memory(seen: LastSeen) -> list[str]:
+    if seen.memory is None:
+        return []
+    text = f"It held {size(seen.memory)}"
+    if seen.workers_memory:
+        text += f", and its workers {size(seen.workers_memory)}"
+    if seen.host and seen.host.memory_limit:
+        text += f"; the {seen.host.memory_scope}'s limit is {size(seen.host.memory_limit)}"
+    return [f"{text}."]

@@ -1,0 +1,137 @@
+"""Mismatches and cycles: who called what, and what shows which side diverged."""
+
+from collections.abc import Iterable
+
+from gputop_dist.model import faults
+from gputop_dist.model.faults import Blame, Disagreement, Side, Sign
+from gputop_dist.model.view import Explanation
+from gputop_dist.model.wording import named, sentence
+from gputop_dist.report.explain.phrases import at, being_in, group_text, op_text, waiting
+
+_SAME_CALLS = (
+    "Every rank of a group must make the same collectives in the same order: "
+    "move the call out of the branch, or make all ranks take it."
+)
+_SAME_SIZES = "Pad or cast the tensor to the same shape and dtype on every rank."
+_UNEVEN_DATA = "If the ranks have different numbers of batches, use drop_last=True or DDP's join()."
+_HIDDEN_EXCEPTION = (
+    "That call is in an except or finally block, so an exception is probably being hidden: "
+    "log it first, and make no collective while handling it."
+)
+_ORDER_TRANSFERS = (
+    "Let one side of each pair send first and the other receive first, or use batch_isend_irecv."
+)
+_ORDER_GROUPS = "Make every rank use its groups in the same order, and skip no call in any of them."
+_MOST_SIDES_CITED = 4
+
+
+def mismatch(fault: faults.Mismatch) -> Explanation:
+    label = _label(fault)
+    evidence = [f"At {label}, {_called(side)}." for side in fault.sides[:_MOST_SIDES_CITED]]
+    if fault.later_sides:
+        calls = "; ".join(map(_called, fault.later_sides))
+        evidence.append(
+            f"They have been out of step since, and stopped at #{fault.wait.seq}: {calls}."
+        )
+    return _explained(fault, _summary(fault, label, fault.by_size), evidence, fault.by_size)
+
+
+def extra_call(fault: faults.ExtraCall) -> Explanation:
+    label, stuck, (ahead, behind) = _label(fault), fault.waiting, fault.sides
+    summary = _summary(fault, label, by_size=False)
+    if fault.blame.culprits == (0,):
+        summary = (
+            f"{named(ahead.ranks)} made an extra {ahead.op}{at(ahead.site)}, so nobody "
+            f"comes to the next one{at(stuck.site)}"
+        )
+    evidence = [
+        *(f"At {label}, {_called(side)}." for side in fault.sides),
+        f"{named(behind.ranks).capitalize()} passed {stuck.op}{at(stuck.site)} as "
+        f"#{fault.passed_as}; {named(ahead.ranks, 'waits', 'wait')} there at #{fault.wait.seq}.",
+    ]
+    return _explained(fault, summary, evidence, by_size=False)
+
+
+def mismatch_in_stacks(fault: faults.MismatchInStacks) -> Explanation:
+    evidence = [sentence(_called(side)) for side in fault.sides[:_MOST_SIDES_CITED]]
+    evidence.append("This is judged from stacks alone, as if all ranks were in one group.")
+    return _explained(fault, _summary(fault, "the same point", False), evidence, by_size=False)
+
+
+def cycle(fault: faults.Cycle) -> Explanation:
+    summary = f"{named(fault.members)} wait for each other"
+    if fault.odd_and_rest:
+        odd, rest = map(being_in, fault.odd_and_rest)
+        summary = f"{odd} while {rest}, and each waits for the other"
+    elif fault.common_wait:
+        summary += f", all in {op_text(fault.common_wait)}{at(fault.common_wait.site)}"
+    evidence = [
+        waiting(step.waiters)
+        + (" for a peer that cannot be read" if step.peer_is_unknown else "")
+        + ("" if step.waiters.wait.transfers else f" for {named(step.targets)}")
+        for step in fault.steps
+    ]
+    evidence += [_sign(fault.blame)] if fault.blame else []
+    step = _ORDER_TRANSFERS if fault.has_transfers else _ORDER_GROUPS
+    return Explanation(summary, tuple(map(sentence, evidence)), (step,))
+
+
+def _explained(
+    fault: Disagreement, summary: str, evidence: Iterable[str], by_size: bool
+) -> Explanation:
+    steps = [_SAME_CALLS, _UNEVEN_DATA] if fault.in_backward else [_SAME_CALLS]
+    steps = [_SAME_SIZES] if by_size else [_HIDDEN_EXCEPTION] if fault.in_handler else steps
+    return Explanation(summary, (*evidence, sentence(_sign(fault.blame))), tuple(steps))
+
+
+def _sign(blame: Blame) -> str:
+    few = f"{named(blame.minority, 'is', 'are')} in the minority"
+    departs = (
+        f"{named(blame.departing, 'departs from its', 'depart from their')} own repeating pattern"
+    )
+    return {
+        Sign.NONE: "neither numbers nor history show which side is wrong",
+        Sign.MINORITY: few,
+        Sign.DEPARTURE: departs,
+        Sign.MINORITY_AND_DEPARTURE: f"{departs}, and the majority does not",
+        Sign.SKIP: f"{departs}, by leaving out a call that has always come here",
+        Sign.ONE_AHEAD: f"{named(blame.departing, 'is', 'are')} one call ahead",
+        Sign.CONTESTED: f"{few}, but {departs}",
+        Sign.WIDESPREAD_DEPARTURE: "the ranks that depart from their pattern do so along with "
+        "most others",
+    }[blame.sign]
+
+
+def _label(fault: Disagreement) -> str:
+    seq = fault.disagreement[1] if fault.disagreement else fault.wait.seq
+    return f"#{seq}{group_text(fault.wait)}"
+
+
+def _called(side: Side, with_tensors: bool = True) -> str:
+    tensors = f" on {side.tensors}" if side.tensors and with_tensors else ""
+    return f"{named(side.ranks)} called {side.op}{tensors}{at(side.site)}"
+
+
+def _summary(fault: Disagreement, label: str, by_size: bool) -> str:
+    sides, culprits = fault.sides, fault.blame.culprits
+    if not culprits:
+        calls = ", but ".join(_called(side, by_size) for side in sides[:3])
+        return f"ranks disagree at {label}: {calls}"
+    odd = sides[culprits[0]]
+    usual = next(side for index, side in enumerate(sides) if index not in culprits)
+    if len(culprits) > 1:
+        return (
+            f"{named(fault.ranks)} did not make the same call as the rest, "
+            f"{usual.op} {label}{at(usual.site)}"
+        )
+    if by_size:
+        return (
+            f"{named(odd.ranks)} passed {odd.tensors} to {odd.op} {label}{at(odd.site)}, "
+            f"where {named(usual.ranks)} passed {usual.tensors}"
+        )
+    if fault.skipped:
+        return (
+            f"{named(odd.ranks)} skipped {usual.op} {label}{at(usual.site)} "
+            f"and went on to {odd.op}{at(odd.site)}"
+        )
+    return f"{_called(odd, False)} at {label}, where {_called(usual, False)}"

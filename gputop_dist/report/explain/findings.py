@@ -1,0 +1,131 @@
+"""A sentence or two for each warning."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gputop_dist.model import findings
+from gputop_dist.model.findings import Finding, Growth
+from gputop_dist.model.wording import clock, duration, named, sentence, size, size_of_limit
+from gputop_dist.report.explain.phrases import at, gpu_errors
+
+
+def finding_text(finding: Finding) -> str:
+    return FOR_FINDINGS[type(finding)](finding)
+
+
+def _where(finding: Finding) -> str:
+    return f" on {finding.on_host}" if finding.on_host else ""
+
+
+def _straggler(found: findings.Straggler) -> str:
+    late = duration(found.lag) if found.lag >= 1 else f"{found.lag * 1e3:.3g} ms"
+    site = found.site
+    return (
+        f"Rank {found.ranks[0]} keeps arriving last, by {late}, "
+        f"which costs the others {found.cost:.0%} of their time."
+    ) + (f" It is most often seen at {site.place} in {site.function}." if site else "")
+
+
+def _rotating_straggler(found: findings.RotatingStraggler) -> str:
+    return (
+        f"Ranks spend {found.cost:.0%} of their time waiting for whichever is last, and no one "
+        "rank is: look for uneven batches, data loading or garbage collection."
+    )
+
+
+def _communication_bound(found: findings.CommunicationBound) -> str:
+    return (
+        f"All ranks spend about {found.share:.0%} of their time inside collectives: use "
+        "larger batches, gradient accumulation or a faster link, and run `gputop-dist doctor`."
+    )
+
+
+def _grows(growth: Growth) -> str:
+    return (
+        f"is at {size_of_limit(growth.used, growth.limit)} and grows {size(60 * growth.rate)} "
+        f"a minute: it runs out in about {duration(growth.seconds_left)}"
+    )
+
+
+def _host_memory(found: findings.HostMemoryGrows) -> str:
+    who = "The growth is not in the ranks or their workers."
+    if found.ranks:
+        workers = f"the workers of {named(found.ranks)} are"
+        growers = workers if found.in_workers else named(found.ranks, "is", "are")
+        who = sentence(f"{growers} growing{at(found.site)}")
+    scope = "The cgroup's memory" if found.scope == "cgroup" else "Host memory"
+    return f"{scope}{_where(found)} {_grows(found.growth)}. {who}"
+
+
+def _shared_memory(found: findings.SharedMemoryGrows) -> str:
+    return f"/dev/shm{_where(found)} {_grows(found.growth)}."
+
+
+def _gpu_memory(found: findings.GpuMemoryGrows) -> str:
+    return f"The memory of GPU {found.index}{_where(found)} {_grows(found.growth)}."
+
+
+def _gpu_error(found: findings.GpuError) -> str:
+    return f"GPU {found.gpu.index}{_where(found)} {gpu_errors(found.gpu)}."
+
+
+def _gpu_throttled(found: findings.GpuThrottled) -> str:
+    heat = "" if found.gpu.temperature is None else f", at {found.gpu.temperature} C"
+    return f"GPU {found.gpu.index}{_where(found)} is throttled ({', '.join(found.reasons)}){heat}."
+
+
+def _at_power_limit(found: findings.GpusAtPowerLimit) -> str:
+    return (
+        f"The GPUs{_where(found)} draw {found.drawn:.0f} W of their {found.allowed:.0f} W limit; "
+        "if the machine reboots under load, lower it with `nvidia-smi -pl`."
+    )
+
+
+def _gpu_shared(found: findings.GpuShared) -> str:
+    advice = "call torch.cuda.set_device(local_rank) before any CUDA work"
+    return sentence(f"{named(found.ranks)} share GPU {found.index}: {advice}")
+
+
+def _stray_context(found: findings.StrayContext) -> str:
+    return sentence(
+        f"{named(found.ranks, 'keeps', 'keep')} a stray context of {size(found.memory)} on "
+        f"GPU {found.index}: call set_device first, and give torch.load a map_location"
+    )
+
+
+def _host_unreachable(found: findings.HostUnreachable) -> str:
+    age = f"; its data is {duration(found.age)} old" if found.ranks else ""
+    return f"{found.host.name} {found.host.problem}{age}."
+
+
+def _recording_cut(found: findings.RecordingCut) -> str:
+    text, host = f"The recording just stops, at {clock(found.time, True)}.", found.last_seen
+    if host and host.memory_used is not None and host.memory_limit:
+        text += f" Memory was at {size_of_limit(host.memory_used, host.memory_limit)}."
+    if host and (powers := [gpu.power for gpu in host.gpus if gpu.power is not None]):
+        limit = sum(gpu.power_limit or 0 for gpu in host.gpus)
+        text += f" The GPUs drew {sum(powers):.0f} W" + (f" of {limit:.0f} W." if limit else ".")
+    since = {
+        None: f"Replay it on {found.recorded_on} to learn whether that host has rebooted since.",
+        True: "The host has rebooted since.",
+        False: "The host has not rebooted since: the monitor was killed, or is still writing.",
+    }
+    return f"{text} {since[found.has_rebooted]}"
+
+
+FOR_FINDINGS: dict[type[Finding], Callable[[Any], str]] = {
+    findings.Straggler: _straggler,
+    findings.RotatingStraggler: _rotating_straggler,
+    findings.CommunicationBound: _communication_bound,
+    findings.HostMemoryGrows: _host_memory,
+    findings.SharedMemoryGrows: _shared_memory,
+    findings.GpuMemoryGrows: _gpu_memory,
+    findings.GpuError: _gpu_error,
+    findings.GpuThrottled: _gpu_throttled,
+    findings.GpusAtPowerLimit: _at_power_limit,
+    findings.GpuShared: _gpu_shared,
+    findings.StrayContext: _stray_context,
+    findings.HostUnreachable: _host_unreachable,
+    findings.RecordingDamaged: lambda _: "Part of this recording is damaged, and was left out.",
+    findings.RecordingCut: _recording_cut,
+}

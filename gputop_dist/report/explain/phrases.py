@@ -1,0 +1,75 @@
+"""The parts that the sentences share."""
+
+from gputop_dist.model.code import Frame
+from gputop_dist.model.collectives import UNNAMED_OP, UNNAMED_TRANSFER
+from gputop_dist.model.faults import Hardware, Side, Waiters
+from gputop_dist.model.hardware import Gpu
+from gputop_dist.model.wait import Wait
+from gputop_dist.model.wording import named, sentence
+
+ALL_NODES_STEP = "To see every node, use `gputop-dist attach --hosts HOSTS` or `--slurm JOBID`."
+_UNNAMED = {UNNAMED_OP: "a collective", UNNAMED_TRANSFER: "a send or recv"}
+
+
+def at(site: Frame | None) -> str:
+    return f" ({site.place})" if site else ""
+
+
+def op_text(wait: Wait) -> str:
+    return _UNNAMED.get(wait.op, wait.op)
+
+
+def call_name(wait: Wait) -> str:
+    """Like `all_reduce #97` or `recv from rank 2`."""
+    if len(wait.transfers) == 1 and wait.has_known_peers:
+        transfer = wait.transfers[0]
+        return f"{'send to' if transfer.sends else 'recv from'} rank {transfer.peer}"
+    return op_text(wait) if wait.seq is None else f"{op_text(wait)} #{wait.seq}"
+
+
+def group_text(wait: Wait) -> str:
+    """Like ` of group 3 (tp)`, or nothing for the default group."""
+    if wait.group is None or wait.group.name == "0":
+        return ""
+    described = "" if wait.description in ("", "undefined") else f" ({wait.description})"
+    return f" {'in' if wait.transfers else 'of'} group {wait.group.name[:8]}{described}"
+
+
+def call_text(wait: Wait) -> str:
+    return f"{call_name(wait)}{group_text(wait)}{at(wait.site)}"
+
+
+def waiting(waiters: Waiters) -> str:
+    return f"{named(waiters.ranks, 'waits', 'wait')} in {call_text(waiters.wait)}"
+
+
+def being_in(waiters: Waiters) -> str:
+    return f"{named(waiters.ranks, 'is', 'are')} in {call_text(waiters.wait)}"
+
+
+def it_or_them(ranks: tuple[int, ...]) -> str:
+    return "it" if len(ranks) == 1 else "them"
+
+
+def side_detail(side: Side) -> str:
+    return call_name(side.wait) if side.wait else side.tensors
+
+
+def gpu_errors(gpu: Gpu) -> str:
+    parts = ["does not answer"] if gpu.lost else []
+    if gpu.xids:
+        parts.append(f"has reported Xid {', '.join(map(str, gpu.xids))}")
+    if gpu.ecc_errors:
+        parts.append(f"has {gpu.ecc_errors} uncorrected ECC errors")
+    return " and ".join(parts)
+
+
+def hardware_evidence(hardware: Hardware) -> list[str]:
+    lines = [f"GPU {gpu.index} of rank {rank} {gpu_errors(gpu)}." for rank, gpu in hardware.faulty]
+    if hardware.all_spin:
+        lines.append("The GPUs are at full utilization and low power: they spin, not compute.")
+    return lines + [f"On {host}, {trap.problem}." for host, trap in hardware.traps]
+
+
+def hardware_steps(hardware: Hardware) -> list[str]:
+    return [sentence(trap.remedy) for _, trap in hardware.traps]

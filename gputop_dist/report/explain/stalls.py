@@ -1,0 +1,167 @@
+"""Waits that end at a rank, a call or a group's set-up, and jobs in which nothing moves."""
+
+from gputop_dist.model import faults
+from gputop_dist.model.faults import Doubt
+from gputop_dist.model.state import Work
+from gputop_dist.model.view import Explanation
+from gputop_dist.model.wording import duration, named, sentence
+from gputop_dist.report.explain.causes import being_stuck, step_for
+from gputop_dist.report.explain.phrases import (
+    ALL_NODES_STEP,
+    at,
+    being_in,
+    call_text,
+    hardware_evidence,
+    hardware_steps,
+    it_or_them,
+    waiting,
+)
+
+_DOING: dict[Work | None, str] = {
+    "cpu": "computing",
+    "io": "reading or writing",
+    "child": "running a child process",
+    None: "working",
+}
+_DOUBTS: dict[Doubt, str] = {
+    "unseen_ranks": "ranks that are out of sight may be working",
+    "no_power_figures": "without power figures a long kernel or a CUDA graph looks the same",
+}
+_ADDRESS_STEP = (
+    "Check that every node was started, with the same world size, address and port, "
+    "and that no firewall closes that port."
+)
+_NEW_GROUP_STEP = (
+    "Every rank must call new_group, members or not, with the same ranks and in the same order."
+)
+_NETWORK_STEP = (
+    "Check the links between these ranks, and that NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME "
+    "names an interface that they share."
+)
+_DEVICE_STEP = "Look for Xid errors in `dmesg` on its host, and leave that GPU out of the next run."
+
+
+def absent(fault: faults.Absent) -> Explanation:
+    first, evidence = fault.waiters[0], [sentence(waiting(waiters)) for waiters in fault.waiters]
+    if fault.last_call:
+        rank, entry = fault.last_call
+        number = "" if entry.operation.traits.is_p2p else f" #{entry.seq}"
+        call = f"{entry.operation.op}{number}{at(entry.operation.site)}"
+        evidence.append(f"The last call of rank {rank} was {call}.")
+    summary = (
+        f"{being_stuck(fault.stuck)}, and {named(first.ranks, 'waits', 'wait')} "
+        f"for {it_or_them(fault.ranks)} in {call_text(first.wait)}"
+    )
+    return Explanation(summary, tuple(evidence), (step_for(fault.stuck),))
+
+
+def missing_dumps(fault: faults.MissingDumps) -> Explanation:
+    return Explanation(
+        f"{named(fault.ranks)} wrote no dump, and {waiting(fault.waiters[0])} "
+        f"for {it_or_them(fault.ranks)}",
+        tuple(sentence(waiting(waiters)) for waiters in fault.waiters),
+        ("A rank writes no dump if it is dead, frozen or on another disk: check its host.",),
+    )
+
+
+def busy(fault: faults.Busy) -> Explanation:
+    evidence = [sentence(waiting(waiters)) for waiters in fault.waiters]
+    if fault.unmoved_for is not None:
+        unmoved = duration(fault.unmoved_for)
+        evidence.append(f"The stack of rank {fault.example} has not moved for {unmoved}.")
+    step = (
+        "If this can outlast torch's timeout, do the work before init_process_group, "
+        "or pass that a longer timeout."
+    )
+    doing = f"{named(fault.ranks, 'is', 'are')} {_DOING[fault.work]}{at(fault.sites[0])}"
+    return Explanation(f"{doing} while {waiting(fault.waiters[0])}", tuple(evidence), (step,))
+
+
+def gpu_work_unseen(fault: faults.GpuWorkUnseen) -> Explanation:
+    return Explanation(
+        f"{waiting(fault.waiters)} for {named(fault.awaited)}, whose GPU work cannot be seen",
+        ("A rank that waits for its GPU may be inside a call that left no entry.",),
+        ("Compare the stacks. With the recorder on and no CUDA graphs, more shows.",),
+    )
+
+
+def out_of_sight(fault: faults.OutOfSight) -> Explanation:
+    who = named(fault.hidden, "is", "are") if fault.hidden else "some members are"
+    problems = [f"{host.name} {host.problem}" for host in fault.lost_hosts]
+    step = ALL_NODES_STEP
+    if fault.in_dumps:
+        step = "Replay the dumps of all ranks together."
+    elif fault.some_are_unreadable or problems:
+        step = "Check what keeps those ranks from being read: a host that is down hangs the job."
+    return Explanation(
+        f"{waiting(fault.waiters)}, and {who} out of sight{f': {problems[0]}' if problems else ''}",
+        tuple(f"{problem}." for problem in problems[1:]),
+        (step,),
+    )
+
+
+def stuck_device(fault: faults.StuckDevice) -> Explanation:
+    whose = "its GPU or watchdog is" if len(fault.ranks) == 1 else "their GPUs or watchdogs are"
+    went_on = f"{named(fault.finished).capitalize()} went on past #{fault.wait.seq}."
+    return Explanation(
+        f"{named(fault.ranks, 'is', 'are')} still in {call_text(fault.wait)}, which "
+        f"{named(fault.finished, 'has', 'have')} finished: {whose} stuck",
+        (went_on, *hardware_evidence(fault.hardware)),
+        (_DEVICE_STEP, *hardware_steps(fault.hardware)),
+    )
+
+
+def stuck_transport(fault: faults.StuckTransport) -> Explanation:
+    evidence = ["No rank is behind, so none is to blame.", *hardware_evidence(fault.hardware)]
+    what, steps = call_text(fault.waiters.wait), hardware_steps(fault.hardware)
+    if fault.waiters.wait.transfers:
+        what = "a matching send and recv"
+        evidence.append("A send and a recv with different tags or sizes look the same.")
+    if fault.on_gpus:
+        evidence.append("A kernel that is stuck ahead of the call on one GPU looks the same.")
+        steps.append("Run `gputop-dist doctor`, and rerun with NCCL_DEBUG=INFO to see the route.")
+    summary = f"{named(fault.waiters.ranks, 'is', 'are')} in {what}, and it does not finish"
+    return Explanation(summary, tuple(evidence), (*steps, _NETWORK_STEP))
+
+
+def in_rendezvous(launcher: str) -> str:
+    return f"{launcher} is still in its rendezvous, and has started no rank"
+
+
+def stuck_rendezvous(fault: faults.StuckRendezvous) -> Explanation:
+    evidence = "It starts its ranks only when as many nodes have joined as --nnodes asks for."
+    return Explanation(in_rendezvous(fault.launcher), (evidence,), (_ADDRESS_STEP,))
+
+
+def stuck_set_up(fault: faults.StuckSetUp) -> Explanation:
+    step = _NEW_GROUP_STEP if fault.waiters.wait.sets_up == "subgroup" else _ADDRESS_STEP
+    if fault.never_started:
+        why = f"and {named(fault.never_started, 'was', 'were')} never started"
+        step = (
+            f"The script asks for {fault.world_size} ranks and {fault.launched_size} were "
+            "launched. Make the two agree."
+        )
+    elif fault.elsewhere:
+        why = f"but {being_in(fault.elsewhere)}"
+    elif fault.hidden:
+        why = f"and {named(fault.hidden, 'is', 'are')} out of sight"
+    else:
+        why = "and it does not finish"
+    calls = (sentence(being_in(waiters)) for waiters in fault.all_waiters)
+    return Explanation(
+        f"{waiting(fault.waiters)}, {why}",
+        (*calls, *hardware_evidence(fault.hardware)),
+        (step, *hardware_steps(fault.hardware)),
+    )
+
+
+def standstill(fault: faults.Standstill) -> Explanation:
+    summary = f"nothing moves: {being_stuck(fault.stuck)}"
+    if isinstance(fault, faults.DoubtfulStandstill):
+        summary = f"{being_stuck(fault.stuck)}, but {_DOUBTS[fault.doubt]}"
+    nobody_waits = "No rank waits in a collective, and no thread or child is working."
+    return Explanation(
+        summary,
+        (nobody_waits, *hardware_evidence(fault.hardware)),
+        (*hardware_steps(fault.hardware), step_for(fault.stuck)),
+    )

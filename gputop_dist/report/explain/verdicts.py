@@ -1,0 +1,118 @@
+"""The one entry: from a verdict to its summary, evidence and next steps."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from gputop_dist.model import faults
+from gputop_dist.model import verdict as grounds
+from gputop_dist.model.faults import Fault
+from gputop_dist.model.verdict import Grounds, Verdict
+from gputop_dist.model.view import Explanation
+from gputop_dist.model.wording import duration, named, sentence
+from gputop_dist.report.explain import deaths, disagreements, stalls
+from gputop_dist.report.explain.phrases import ALL_NODES_STEP
+
+_MOST_OTHERS, _MOST_WITH_STEPS, _MOST_LINES = 4, 3, 12
+
+# A fault's summary is a clause, with no capital and no full stop.
+FOR_FAULTS: dict[type[Fault], Callable[[Any], Explanation]] = {
+    faults.Absent: stalls.absent,
+    faults.AbsentFromSetUp: stalls.absent,
+    faults.MissingDumps: stalls.missing_dumps,
+    faults.Busy: stalls.busy,
+    faults.GpuWorkUnseen: stalls.gpu_work_unseen,
+    faults.OutOfSight: stalls.out_of_sight,
+    faults.StuckDevice: stalls.stuck_device,
+    faults.StuckTransport: stalls.stuck_transport,
+    faults.StuckRendezvous: stalls.stuck_rendezvous,
+    faults.StuckSetUp: stalls.stuck_set_up,
+    faults.Standstill: stalls.standstill,
+    faults.DoubtfulStandstill: stalls.standstill,
+    faults.Mismatch: disagreements.mismatch,
+    faults.ExtraCall: disagreements.extra_call,
+    faults.MismatchInStacks: disagreements.mismatch_in_stacks,
+    faults.Cycle: disagreements.cycle,
+}
+
+
+def explain(verdict: Verdict) -> Explanation:
+    return FOR_GROUNDS[type(verdict.grounds)](verdict.grounds)
+
+
+def _earlier(verdict: Verdict | None) -> Explanation | None:
+    return explain(verdict) if verdict else None
+
+
+def _faults(found: grounds.Faults) -> Explanation:
+    explained = (FOR_FAULTS[type(fault)](fault) for fault in found.faults)
+    leading = list(itertools.islice(explained, _MOST_WITH_STEPS))
+    first, summaries = leading[0], {}
+    for other in itertools.chain(leading, explained):
+        summaries[other.summary] = f"Also, {other.summary}."
+        if len(summaries) > _MOST_OTHERS:
+            break
+    summary = first.summary
+    if more := {rank for f in found.faults for rank in f.ranks}.difference(found.faults[0].ranks):
+        summary += f"; {named(more, 'is', 'are')} at fault too"
+    evidence = [*list(summaries.values())[1:], *first.evidence]
+    if found.hang_in is not None:
+        evidence.append(f"This counts as a hang in {duration(found.hang_in)}, if it lasts.")
+    return Explanation(
+        sentence(summary),
+        tuple(dict.fromkeys(evidence))[:_MOST_LINES],
+        tuple(dict.fromkeys(step for fault in leading for step in fault.next_steps)),
+    )
+
+
+def _long_wait(wait: grounds.LongWait) -> Explanation:
+    who = named(wait.awaited, "was", "were") if wait.awaited else "others were"
+    waiters = named(wait.waiters, "waits", "wait")
+    return Explanation(sentence(f"{waiters}, and {who} working until a moment ago"))
+
+
+def _running(job: grounds.Running) -> Explanation:
+    summary = f"{named(job.seen, 'is', 'are')} running" if job.seen else "the ranks have finished"
+    if hidden := (*job.unseen, *job.blind):
+        summary += f"; {named(hidden, 'is', 'are')} out of sight"
+    return Explanation(sentence(summary), next_steps=(ALL_NODES_STEP,) if job.unseen else ())
+
+
+def _no_rank_yet(job: grounds.NoRankYet) -> Explanation:
+    if job.in_rendezvous:
+        return Explanation(f"{stalls.in_rendezvous(job.launcher)}.")
+    return Explanation(f"{job.launcher} has not started a rank yet.")
+
+
+def _unreadable(job: grounds.Unreadable) -> Explanation:
+    gaps = [gap for gap in job.gaps if gap.source != "nvml"]
+    summary = "Too little can be read to judge the job" + (f": {gaps[0].reason}" if gaps else "")
+    return Explanation(sentence(summary), next_steps=tuple(sentence(g.remedy) for g in gaps[:2]))
+
+
+def _nothing_pending(_: Grounds) -> Explanation:
+    step = "If the job was hung, it was outside any collective: attach to it while it runs."
+    return Explanation("No collective is pending in these dumps.", next_steps=(step,))
+
+
+def _ended(job: grounds.Ended) -> Explanation:
+    if job.is_known_to_be_clean:
+        return Explanation("The job has finished.")
+    return Explanation("The job has ended, and its exit status could not be read.")
+
+
+FOR_GROUNDS: dict[type[Grounds], Callable[[Any], Explanation]] = {
+    grounds.Faults: _faults,
+    grounds.LongWait: _long_wait,
+    grounds.Running: _running,
+    grounds.StartingUp: lambda job: Explanation(f"The ranks are starting up ({job.phase})."),
+    grounds.NoRankYet: _no_rank_yet,
+    grounds.Unreadable: _unreadable,
+    grounds.NothingPendingInDumps: _nothing_pending,
+    grounds.Ended: _ended,
+    grounds.LauncherFailed: deaths.launcher_failed,
+    grounds.TimedOut: lambda end: deaths.timed_out(end.victim, _earlier(end.hang)),
+    grounds.SizesDiffered: lambda end: deaths.sizes_differed(end.witness, _earlier(end.mismatch)),
+    grounds.Died: lambda end: deaths.died(end, _earlier(end.earlier_hang)),
+    grounds.DiedWithNoFirst: lambda end: deaths.died_with_no_first(end, _earlier(end.earlier_hang)),
+}
