@@ -147,7 +147,8 @@ class Registry:
                 yield field
 
     def _listed_members(self, backend: int, size: int) -> tuple[int, ...] | None:
-        options = next(self._pointees(backend, b"7OptionsE"), None)
+        # A nested class `Options`, or from torch 2.16 nccl2's `NCCLOptions`.
+        options = next(self._pointees(backend, b"OptionsE"), None)
         if options is None:
             return None
         fields = words(self._memory, options, _OPTIONS_WORDS)
