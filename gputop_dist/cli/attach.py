@@ -4,18 +4,20 @@ import argparse
 import contextlib
 
 from gputop_dist.cli.choosing import open_source
-from gputop_dist.cli.output import exit_status, print_views, wants_screen
+from gputop_dist.cli.output import exit_status, wants_screen
 
 
 def run(options: argparse.Namespace) -> int:
     source = open_source(options, options.interval)
     if source is None:
         return 0
-    from gputop_dist.cli.watching import extras_for, monitor_of, show
+    from gputop_dist.cli.printers import print_views
+    from gputop_dist.cli.watching import show, side_outputs
+    from gputop_dist.monitor.live import Monitor
 
-    with contextlib.closing(source), extras_for(options, options.record) as extras:
-        monitor = monitor_of(source, options, extras)
+    with contextlib.closing(source), side_outputs(options, options.record) as beside:
+        monitor = Monitor(source, options.interval, options.hang_after)
         if wants_screen(options):
             monitor.start_early()
-            return exit_status(show(monitor, options)[0])
-        return exit_status(print_views(monitor.views(), options))
+            return exit_status(show(monitor, options, beside)[0])
+        return exit_status(print_views(monitor.views(), options, beside))

@@ -7,14 +7,15 @@ import signal
 import socket
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
-from gputop_dist.cli.output import exit_status, print_one, print_views, say, wants_screen
+from gputop_dist.cli.output import exit_status, say, wants_screen
+from gputop_dist.cli.printers import Printer, print_answer, print_views
 from gputop_dist.cli.run import launched_job
-from gputop_dist.cli.watching import extras_for, monitor_of, show
+from gputop_dist.cli.watching import show, side_outputs
 from gputop_dist.errors import UserError
 from gputop_dist.model.view import View
+from gputop_dist.monitor.live import Monitor
 from gputop_dist.sources.launch.job import Launch
 from gputop_dist.sources.launch.output import LogTail
 
@@ -29,23 +30,21 @@ def run(options: argparse.Namespace) -> int:
     # Unlike a job under `run`, the demo's must not outlive its terminal.
     signal.signal(signal.SIGHUP, signal.default_int_handler)
     options.hang_after = options.hang_after or _HANG_AFTER
-    with tempfile.TemporaryDirectory() as name, extras_for(options, options.record) as extras:
+    with tempfile.TemporaryDirectory() as name, side_outputs(options, options.record) as beside:
         # A copy, because a script that is installed in a package does not count as the user's own.
         for script, copy in ((options.scenario, "train"), ("toy", "toy")):
             Path(name, f"{copy}.py").write_bytes((_SCRIPTS / f"{script}.py").read_bytes())
         launch = _launch(Path(name), options)
-        extras.log = LogTail(launch.log).lines
+        log_lines = LogTail(launch.log).lines
         try:
             with launched_job(launch, options.interval) as source:
-                monitor = monitor_of(source, options, extras)
+                monitor = Monitor(source, options.interval, options.hang_after, log_lines)
                 if wants_screen(options):
-                    return exit_status(show(monitor, options)[0])
+                    return exit_status(show(monitor, options, beside)[0])
                 if (options.json or options.follow) and not options.once:
-                    return exit_status(print_views(monitor.views(), options))
+                    return exit_status(print_views(monitor.views(), options, beside))
                 say(f"running the {options.scenario} demo until there is something to show")
-                view = _outcome(monitor.views())
-                print_one(view, options)
-                return exit_status(view)
+                return exit_status(print_answer(monitor.views(), _Outcome(), options, beside))
         finally:
             launch.stop(0)
             launch.wait()
@@ -65,16 +64,16 @@ def _launch(folder: Path, options: argparse.Namespace) -> Launch:
     )
 
 
-def _outcome(views: Iterator[View]) -> View:
-    healthy_since = float("inf")
-    for view in views:
-        verdict, now = view.verdict, view.snapshot.time
-        healthy_since = (
-            min(healthy_since, now) if view.assessment.steps_per_second else float("inf")
-        )
-        is_slow = any(finding.kind == "straggler" for finding in view.assessment.findings)
+class _Outcome(Printer):
+    """Waits until there is something to show."""
+
+    _healthy_since = float("inf")
+
+    def observe(self, view: View) -> None:
+        verdict, now, assessment = view.verdict, view.snapshot.time, view.assessment
+        since = min(self._healthy_since, now) if assessment.steps_per_second else float("inf")
+        is_slow = any(finding.kind == "straggler" for finding in assessment.findings)
         timing_out = verdict.timeout_in is not None and verdict.timeout_in < 30
         alarm = verdict.status == "failed" or (verdict.status == "hung" and not timing_out)
-        if alarm or is_slow or verdict.kind == "busy" or now - healthy_since > _HEALTHY_SECONDS:
-            break
-    return view
+        self.latest, self._healthy_since = view, since
+        self.is_done = alarm or is_slow or verdict.kind == "busy" or now - since > _HEALTHY_SECONDS

@@ -5,7 +5,9 @@ import contextlib
 
 from gputop_dist.cli import output
 from gputop_dist.cli.choosing import open_source
-from gputop_dist.monitor.live import Extras, Monitor
+from gputop_dist.cli.printers import FirstAnswer
+from gputop_dist.monitor.live import Monitor
+from gputop_dist.monitor.outputs import broadcast
 from gputop_dist.report.document import dump
 from gputop_dist.report.json_report import json_line
 
@@ -18,10 +20,12 @@ def run(options: argparse.Namespace) -> int:
     if source is None:
         return 0
     with contextlib.closing(source):
-        monitor = Monitor(source, _INTERVAL, options.hang_after, Extras())
+        monitor = Monitor(source, _INTERVAL, options.hang_after)
         monitor.request_stacks()
-        views = monitor.views()
-        view = output.settled(views, _LONGEST_WATCH)
+        views, answer = monitor.views(), FirstAnswer(_LONGEST_WATCH)
+        broadcast(views, [answer])
+        view = answer.latest
+        assert view is not None
         if options.native:
             output.say("pausing each rank for a moment, to read its native stack")
             monitor.request_stacks(native=True)

@@ -1,4 +1,4 @@
-"""Printing views where there is no screen, and the exit status that a verdict gives."""
+"""Writing to the terminal or a pipe, and the exit status that a verdict gives."""
 
 import argparse
 import contextlib
@@ -6,8 +6,7 @@ import locale
 import os
 import shutil
 import sys
-import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 from gputop_dist.errors import UserError
 from gputop_dist.model.view import View
@@ -24,7 +23,6 @@ _COLOURS = {
     "warn": 33,
     "bad": "1;31",
 }
-_NOTICE_AFTER_SECONDS = 1.5
 
 
 class ReaderGone(Exception):
@@ -98,60 +96,3 @@ def print_one(view: View, options: argparse.Namespace) -> None:
             from gputop_dist.report.document import summary
 
             write_lines(summary(view, text_width()), is_ascii(options))
-
-
-def settled(views: Iterable[View], most_seconds: float = float("inf")) -> View:
-    """The first view that can stand as the one answer."""
-    began, said = time.monotonic(), False
-    for view in views:
-        waited = time.monotonic() - began
-        if view.assessment.settled or waited > most_seconds:
-            break
-        if waited > _NOTICE_AFTER_SECONDS and not said and not view.assessment.urgent:
-            said = True
-            say("nothing shows how long the job has stood still; watching until it moves or hangs")
-    return view
-
-
-def changes(views: Iterable[View]) -> Iterator[tuple[View, list[Line]]]:
-    """Every view, with a line if its verdict is new, and one for each new warning."""
-    from gputop_dist.model.wording import clock
-    from gputop_dist.report.explain.findings import finding_text
-    from gputop_dist.report.verdict import change_line
-
-    identity = None
-    warned: dict[object, float] = {}
-    for view in views:
-        now = view.snapshot.time
-        lines = [] if view.verdict.identity == identity else [change_line(view)]
-        identity = view.verdict.identity
-        notes: list[tuple[object, str]] = [
-            ((f.kind, f.ranks), finding_text(f)) for f in view.assessment.findings
-        ]
-        gaps = (g for g in view.snapshot.unavailable if g.source in ("recording", "on-hang"))
-        notes += [((gap.source, ()), f"{gap.reason}; {gap.remedy}.") for gap in gaps]
-        for key, text in notes:
-            # One that comes and goes is said again only after a quiet minute.
-            if now - warned.get(key, 0.0) > 60:
-                lines.append([(f"{clock(now)}  ", "dim"), ("WARNING", "warn"), (f"  {text}", "")])
-            warned[key] = now
-        yield view, lines
-
-
-def print_views(views: Iterable[View], options: argparse.Namespace) -> View | None:
-    """As the options ask. Returns the last view."""
-    if options.once or not (options.json or options.follow):
-        view = settled(views)
-        print_one(view, options)
-        return view
-    from gputop_dist.report.json_report import json_line
-
-    last = None
-    with contextlib.suppress(ReaderGone, KeyboardInterrupt):
-        if options.json:
-            for last in views:
-                write(json_line(last))
-        else:
-            for last, lines in changes(views):  # noqa: B007
-                write_lines(lines, is_ascii(options))
-    return last

@@ -4,7 +4,8 @@ import argparse
 import contextlib
 from pathlib import Path
 
-from gputop_dist.cli.output import exit_status, print_one, print_views, wants_screen
+from gputop_dist.cli.output import exit_status, print_one, wants_screen
+from gputop_dist.cli.printers import print_views
 from gputop_dist.cli.watching import show
 from gputop_dist.errors import UserError
 from gputop_dist.monitor.replay import Replay, Still

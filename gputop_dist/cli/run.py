@@ -7,11 +7,14 @@ import signal
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gputop_dist.cli.output import changes, is_ascii, say, wants_screen
-from gputop_dist.cli.watching import extras_for, monitor_of, show
+from gputop_dist.cli.output import is_ascii, say, wants_screen
+from gputop_dist.cli.printers import Changes
+from gputop_dist.cli.watching import show, side_outputs
+from gputop_dist.model.view import View
 from gputop_dist.monitor.live import Monitor
+from gputop_dist.monitor.outputs import Output, broadcast
 from gputop_dist.probes.gpu.nvml import Nvml
-from gputop_dist.report.spans import as_text
+from gputop_dist.report.spans import Line, as_text
 from gputop_dist.sources.launch.job import Launch
 from gputop_dist.sources.launch.output import LogTail
 from gputop_dist.sources.local.discovery import Processes, Target
@@ -25,9 +28,9 @@ _STOP_SECONDS = 10.0
 def run(options: argparse.Namespace) -> int:
     on_screen, stem = wants_screen(options), store.new_run_stem()
     record = options.record or (None if options.no_record else f"{stem}{store.SUFFIX}")
-    with extras_for(options, record) as extras:
+    with side_outputs(options, record) as beside:
         launch = _start(options.command, stem, on_screen)
-        extras.log = LogTail(launch.log).lines if on_screen else tuple
+        log_lines = LogTail(launch.log).lines if on_screen else tuple
         kept = [f"output in {log}" for log in launch.logs]
         kept += [f"recording in {record}"] if record else []
         if kept and not on_screen:
@@ -35,11 +38,11 @@ def run(options: argparse.Namespace) -> int:
         stop_job = False
         try:
             with launched_job(launch, options.interval) as source:
-                monitor = monitor_of(source, options, extras)
+                monitor = Monitor(source, options.interval, options.hang_after, log_lines)
                 if on_screen:
-                    stop_job = show(monitor, options, owns_job=True)[1]
+                    stop_job = show(monitor, options, beside, owns_job=True)[1]
                 else:
-                    _follow(monitor, launch, is_ascii(options))
+                    _follow(monitor, launch, is_ascii(options), beside)
         except Exception as error:
             say(f"the monitor has failed, and the job goes on: {error!r}")
     if not on_screen:
@@ -61,19 +64,29 @@ def launched_job(launch: Launch, interval: float) -> Iterator[LocalJob]:
         yield source
 
 
-def _follow(monitor: Monitor, launch: Launch, ascii_only: bool) -> None:
+def _follow(monitor: Monitor, launch: Launch, ascii_only: bool, beside: Sequence[Output]) -> None:
     signal.signal(signal.SIGCHLD, lambda *_: monitor.wake() if launch.has_ended() else None)
-    was_over = False
-    for view, lines in changes(monitor.views()):
+
+    def tell(view: View, lines: list[Line]) -> None:
         for line in as_text(lines, ascii_only).splitlines():
             say(line)
         if lines and view.verdict.status in ("hung", "failed"):
             for text in (*view.explanation.evidence, *view.explanation.next_steps):
                 say(f"  {text}")
-        # Ranks that outlive the command must not keep us from exiting as it did.
-        if was_over:
-            return
-        was_over = launch.has_ended()
+
+    broadcast(monitor.views(), [*beside, Changes(tell), _UntilItEnds(launch)])
+
+
+class _UntilItEnds(Output):
+    """Ranks that outlive the command must not keep us from exiting as it did."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._was_over = False
+
+    def observe(self, view: View) -> None:
+        # One more view is taken after its end, to hold how it ended.
+        self.is_done, self._was_over = self._was_over, self._launch.has_ended()
 
 
 def _start(command: Sequence[str], stem: Path, on_screen: bool) -> Launch:

@@ -45,6 +45,8 @@ class View(Struct, frozen=True):
     """By host."""
     events: tuple[Event, ...] = ()
     log: tuple[str, ...] = ()
+    is_provisional: bool = False
+    """One more look may turn it into an alarm, which should then be the first answer."""
     answers_request: bool = False
     """It holds the stacks that were asked for."""
     span: tuple[float, float] | None = None

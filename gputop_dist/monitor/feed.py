@@ -1,4 +1,4 @@
-"""What the screen and the printers need of a live monitor or of a replay."""
+"""What views come from, and what the screen's keys act on: a live monitor or a replay."""
 
 from collections.abc import Iterator
 from typing import Protocol, runtime_checkable

@@ -4,20 +4,21 @@ import subprocess
 import tempfile
 import threading
 
+from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.model.view import View
+from gputop_dist.monitor.outputs import Output
 from gputop_dist.report.json_report import json_line
 
 _LONGEST_WAIT = 60.0
 
 
-class HangHook:
+class HangHook(Output):
     def __init__(self, command: str, quiet: bool) -> None:
         """`quiet` discards its output, which would otherwise go to our standard error."""
         self._command = command
         self._output = subprocess.DEVNULL if quiet else 2
         self._armed = True
         self._running: list[threading.Thread] = []
-        self.problem: str | None = None
 
     def observe(self, view: View) -> None:
         verdict = view.verdict
@@ -29,7 +30,7 @@ class HangHook:
             self._running = [*filter(threading.Thread.is_alive, self._running), thread]
             thread.start()
 
-    def wait(self) -> None:
+    def close(self) -> None:
         for thread in self._running:
             thread.join(_LONGEST_WAIT)
 
@@ -42,6 +43,10 @@ class HangHook:
                 status = subprocess.call(
                     self._command, shell=True, stdin=file, stdout=self._output, stderr=self._output
                 )
-            self.problem = f"the --on-hang command exited with status {status}" if status else None
+            self.problem = _failure(f"exited with status {status}") if status else None
         except OSError as error:
-            self.problem = f"the --on-hang command could not be run: {error.strerror}"
+            self.problem = _failure(f"could not be run: {error.strerror}")
+
+
+def _failure(how: str) -> Unavailable:
+    return Unavailable("on-hang", f"the --on-hang command {how}", "try it by hand")

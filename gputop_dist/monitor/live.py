@@ -1,56 +1,56 @@
-"""The one loop: samples a source, diagnoses, records, and takes requests for stacks."""
+"""The one loop: samples a source, diagnoses, and takes requests for stacks."""
 
 import contextlib
 import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.model.view import View
 from gputop_dist.monitor.budget import CpuBudget
 from gputop_dist.monitor.history import History
 from gputop_dist.sources.source import Source
-from gputop_dist.sources.task_thread import TaskThread
-
-if TYPE_CHECKING:
-    from gputop_dist.monitor.hang_hook import HangHook
-    from gputop_dist.sources.recording.writer import Recorder
 
 _URGENT_INTERVAL = 0.4
 _FIRST_ANSWER_SECONDS = 2.0
 _LONGEST_URGENCY = 8.0
 
 
-@dataclass
-class Extras:
-    recorder: "Recorder | None" = None
-    hook: "HangHook | None" = None
-    log: Callable[[], tuple[str, ...]] = tuple
-
-
 class Monitor:
     def __init__(
-        self, source: Source, interval: float, hang_after: float | None, extras: Extras
+        self,
+        source: Source,
+        interval: float,
+        hang_after: float | None,
+        log: Callable[[], tuple[str, ...]] = tuple,
     ) -> None:
+        """`log` gives the end of the job's own output."""
         self._source = source
         self._interval = interval
-        self._extras = extras
+        self._log = log
         self._history = History(hang_after)
         self._wakings: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._stopped = False
         self._requested = False
-        self._early: TaskThread | None = None
-        self._ready: list[View] = []
+        self._first_view: Callable[[], View] = self._next_view
 
     def start_early(self) -> None:
         """Take the first sample now, while the screen is being loaded."""
-        self._early = TaskThread("first sample")
-        self._early.start(lambda: self._ready.append(self._next_view()))
+        from concurrent.futures import Future
+
+        first: Future[View] = Future()
+
+        def take() -> None:
+            try:
+                first.set_result(self._next_view())
+            except Exception as error:
+                first.set_exception(error)
+
+        # Unlike an executor's thread, a daemon cannot hold up our exit.
+        threading.Thread(target=take, name="first sample", daemon=True).start()
+        self._first_view = first.result
 
     def request_stacks(self, native: bool = False) -> None:
         self._source.request_stacks(native)
@@ -69,20 +69,15 @@ class Monitor:
         """Until the job ends."""
         budget = CpuBudget()
         began = calm_at = time.monotonic()
-        shown = False
-        if self._early:
-            self._early.wait(threading.TIMEOUT_MAX)
-            self._early.close()
+        next_view, is_provisional = self._first_view, True
         while not self._stopped:
             started = time.monotonic()
             while not self._wakings.empty():
                 self._wakings.get()
-            view = self._ready.pop() if self._ready else self._next_view()
+            view, next_view = next_view(), self._next_view
             urgent = view.assessment.urgent
-            # An old hang that needs one more look is worth a short wait, to be the first answer.
-            if shown or not urgent or started - began > _FIRST_ANSWER_SECONDS:
-                shown = True
-                yield view
+            is_provisional &= urgent and started - began <= _FIRST_ANSWER_SECONDS
+            yield replace(view, is_provisional=is_provisional)
             if view.snapshot.job.ended:
                 return
             calm_at = calm_at if urgent else started
@@ -96,18 +91,6 @@ class Monitor:
 
     def _next_view(self) -> View:
         requested, self._requested = self._requested, False
-        snapshot, extras = self._source.sample(), self._extras
-        view = self._history.view_of(snapshot)
+        view = self._history.view_of(self._source.sample())
         self._source.request_history(view.assessment.focus)
-        problems: list[Unavailable] = []
-        if extras.recorder:
-            troubled = view.verdict.status not in ("healthy", "starting")
-            extras.recorder.add(snapshot, whole=troubled or view.assessment.urgent)
-            problems += filter(None, [extras.recorder.problem])
-        if extras.hook:
-            extras.hook.observe(view)
-            if extras.hook.problem:
-                problems.append(Unavailable("on-hang", extras.hook.problem, "try it by hand"))
-        if problems:
-            snapshot = replace(snapshot, unavailable=(*problems, *snapshot.unavailable))
-        return replace(view, snapshot=snapshot, log=extras.log(), answers_request=requested)
+        return replace(view, log=self._log(), answers_request=requested)

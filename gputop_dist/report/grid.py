@@ -3,6 +3,7 @@
 import string
 from collections.abc import Sequence
 
+from gputop_dist.model.assessment import RankStatus
 from gputop_dist.model.collectives import Collective, Operation
 from gputop_dist.model.snapshot import Group, RankSample
 from gputop_dist.model.view import View
@@ -51,9 +52,18 @@ def _entries(sample: RankSample, group: Group) -> dict[int, Collective]:
     return {
         entry.seq: entry
         for entry in sample.history
-        if entry.operation.group == group.name
-        and entry.operation.op not in ("send", "recv", "coalesced")
+        if entry.operation.group == group.name and entry.operation.traits.is_numbered
     }
+
+
+def _pending(status: RankStatus, group: Group) -> set[int]:
+    """The numbers of its pending calls, as the table has them."""
+    calls = (e for e in status.pending if e.operation.traits.is_numbered)
+    numbers = {entry.seq for entry in calls if entry.operation.group == group.name}
+    call = status.call
+    if call and call.pending and not call.entry and call.group == group.name and call.seq:
+        numbers.add(call.seq)
+    return numbers
 
 
 def _group_grid(
@@ -70,7 +80,8 @@ def _group_grid(
         return []
     cell = max(3, len(str(last)) + (marked is not None)) + 1
     count = max(2, min(24, (width - 18) // cell))
-    stuck = (seq for found in entries.values() for seq, e in found.items() if not e.retired)
+    pending = {rank: _pending(view.assessment.statuses[rank], group) for rank in issued}
+    stuck = (seq for numbers in pending.values() for seq in numbers)
     # The CPU can be dozens of calls past the one that matters.
     anchor = marked if marked is not None else min(stuck, default=last)
     last = min(last, anchor + count // 3)
@@ -79,7 +90,12 @@ def _group_grid(
     rows: dict[tuple[Span, ...], list[int]] = {}
     for rank, found in entries.items():
         if rank in issued:
-            row = (_cell(found.get(seq), seq <= issued[rank], seq == marked, calls) for seq in seqs)
+            row = (
+                _cell(
+                    found.get(seq), seq <= issued[rank], seq in pending[rank], seq == marked, calls
+                )
+                for seq in seqs
+            )
             rows.setdefault(tuple(row), []).append(rank)
     labels = {cells: rank_list(ranks, most=3) for cells, ranks in rows.items()}
     label_width = min(14, max([5, *map(len, labels.values())]))
@@ -115,13 +131,15 @@ def _group_grid(
     return lines
 
 
-def _cell(entry: Collective | None, issued: bool, marked: bool, calls: Calls) -> Span:
+def _cell(
+    entry: Collective | None, issued: bool, pending: bool, marked: bool, calls: Calls
+) -> Span:
     if entry is None:
-        return ("✓ " if issued else "· "), "dim"
+        return ("[?]", "warn") if pending else ("✓ " if issued else "· ", "dim")
     operation = entry.operation
     key = operation.op, operation.site, operation.tensors
     if key not in calls:
         calls[key] = _LETTERS[len(calls) : len(calls) + 1] or "?", operation
     letter = calls[key][0]
-    style = "bad" if marked else "" if entry.retired else "warn"
-    return (f"{letter} " if entry.retired else f"[{letter}]"), style
+    style = "bad" if marked else "warn" if pending else ""
+    return (f"[{letter}]" if pending else f"{letter} "), style

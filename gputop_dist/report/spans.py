@@ -1,6 +1,6 @@
 """Lines of styled text. A style is only a role's name, and text is never read as markup."""
 
-import unicodedata
+import re
 from collections.abc import Iterable, Sequence
 
 Span = tuple[str, str]
@@ -10,6 +10,7 @@ Line = list[Span]
 STYLES = ("dim", "bold", "head", "user", "accent", "good", "warn", "bad")
 BARS = " ▁▂▃▄▅▆▇█"
 _ASCII = str.maketrans(BARS + "─│┌┐└┘├▶▼→←…·✓↑↓", " ._-=+*##" + "-|++`++>v><~.+^v")
+_NOT_ASCII = re.compile(r"[^\0-\x7f]+")
 
 
 def clean(text: str) -> str:
@@ -22,18 +23,17 @@ def clean(text: str) -> str:
 def to_ascii(text: str) -> str:
     """Keeps the width, so that columns stay aligned."""
     text = text.translate(_ASCII)
-    return text if text.isascii() else "".join(c if c.isascii() else "?" * _cells(c) for c in text)
-
-
-def _cells(character: str) -> int:
-    if unicodedata.combining(character):
-        return 0
-    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
+    return text if text.isascii() else _NOT_ASCII.sub(lambda run: "?" * cell_width(run[0]), text)
 
 
 def cell_width(text: str) -> int:
     text = clean(text)
-    return len(text) if text.isascii() else sum(map(_cells, text))
+    if text.isascii() or text.translate(_ASCII).isascii():
+        return len(text)
+    # Only now, as most reports hold nothing but our own narrow symbols, and start-up time counts.
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def line_width(line: Iterable[Span]) -> int:
@@ -41,14 +41,13 @@ def line_width(line: Iterable[Span]) -> int:
 
 
 def _head(text: str, width: int) -> str:
+    """The longest start of `text` that fits."""
     if text.isascii():
         return text[: max(0, width)]
-    used = 0
-    for at, character in enumerate(text):
-        used += _cells(character)
-        if used > width:
-            return text[:at]
-    return text
+    from rich.cells import chop_cells
+
+    head = chop_cells(text, width)[0] if width > 0 else ""
+    return head if cell_width(head) <= width else ""
 
 
 def fit(text: str, width: int, right: bool = False) -> str:

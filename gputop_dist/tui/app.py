@@ -4,12 +4,14 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Sequence
 
 from textual import events
 from textual.message import Message
 
 from gputop_dist.model.view import View
 from gputop_dist.monitor.feed import Feed
+from gputop_dist.monitor.outputs import Output, broadcast
 from gputop_dist.report.spans import Line, wrap
 from gputop_dist.tui import chrome, layout
 from gputop_dist.tui.base import PlainApp
@@ -27,11 +29,22 @@ class Sampled(Message):
         self.view = view
 
 
+class ScreenOutput(Output):
+    def __init__(self, app: "MonitorApp") -> None:
+        self._app = app
+
+    def observe(self, view: View) -> None:
+        self._app.post_message(Sampled(view))
+
+
 class MonitorApp(PlainApp):
-    def __init__(self, feed: Feed, ascii_only: bool, owns_job: bool = False) -> None:
+    def __init__(
+        self, feed: Feed, ascii_only: bool, owns_job: bool = False, beside: Sequence[Output] = ()
+    ) -> None:
         super().__init__(ascii_only, *_PANES)
         self.controls = Controls(feed, ascii_only, owns_job)
         self._feed = feed
+        self._outputs = [*beside, ScreenOutput(self)]
         self._failure: Exception | None = None
         self._reader = threading.Thread(target=self._read, name="monitor", daemon=True)
         self._arrived_at = time.monotonic()
@@ -62,8 +75,7 @@ class MonitorApp(PlainApp):
 
     def _read(self) -> None:
         try:
-            for view in self._feed.views():
-                self.post_message(Sampled(view))
+            broadcast(self._feed.views(), self._outputs)
         except Exception as error:
             self._failure = error
             self.call_later(self.exit)

@@ -12,6 +12,7 @@ ON_NCCL2 = nccl_backend() == "nccl2"
 BLOCKING = {"TORCH_NCCL_BLOCKING_WAIT": "1"}
 NO_RECORDER = {"TORCH_NCCL_TRACE_BUFFER_SIZE": "0"}
 TIMING = {"TORCH_NCCL_ENABLE_TIMING": "1"}
+SET_UP_SPINS = "a spin in NCCL's set-up reads as work"
 STAND_INS = pytest.mark.stand_ins_only
 
 
@@ -88,15 +89,15 @@ HANGS = [
     hang("graph", 2, "no_progress", [1], "block",
          marks=wrong("a spin behind a graph's all_reduce reads as work")),
     hang("skipped_group", 2, "startup", [1], "block",
-         marks=wrong("a spin in NCCL's set-up reads as work")),
+         marks=wrong(SET_UP_SPINS)),
     hang("extra_barrier", 3, "mismatch", [1], "extra_barrier", BLOCKING,
-         marks=wrong("blocking wait is taken to hold the CPU")),
+         marks=wrong("blocking wait is taken to hold the CPU", not ON_NCCL2)),
     hang("stick_gpu", 2, "device", [1], None, TIMING,
          marks=wrong("whose kernel never started is not read")),
     hang("cut_links", 2, "transport", [], None, NO_RECORDER,
          marks=[STAND_INS, wrong("the backend's status is not read without the recorder")]),
     hang("coalesced", 2, "transport", [],
-         marks=[STAND_INS, wrong("coalesced collectives are taken for sends and recvs")]),
+         marks=[STAND_INS, wrong("coalesced collectives are taken for sends and recvs", not ON_NCCL2)]),
 ]  # fmt: skip
 
 
@@ -109,8 +110,8 @@ def test_hang(request, machine, scenario, ranks, variables, wanted, mark):
 @pytest.mark.parametrize(
     "scenario",
     [
-        "late_to_init",
-        pytest.param("late_to_eager_init", marks=wrong("a spin in NCCL's set-up reads as work")),
+        pytest.param("late_to_init", marks=wrong(SET_UP_SPINS, ON_NCCL2)),
+        pytest.param("late_to_eager_init", marks=wrong(SET_UP_SPINS)),
     ],
 )
 def test_a_rank_that_never_joins(request, machine, scenario):
@@ -123,11 +124,12 @@ def test_a_rank_that_never_joins(request, machine, scenario):
     check(report, ("hung", "absent" if is_lazy else "startup", [1]), "block")
 
 
-@wrong("the batches are not compared, and the whole ring is blamed")
+@wrong("the batches are not compared, and the advice is the call in use")
 def test_a_batch_that_lacks_a_send(request, machine):
     with machine.watching(machine.fork(SCRIPT, "unpaired_batch", 3)) as reports:
-        status, _, ranks = gist(outcome(request, reports))
-    require(status == "hung" and ranks in ([1], [1, 2]), (status, ranks))
+        verdict = outcome(request, reports)["verdict"]
+    require(verdict["status"] == "hung" and verdict["ranks"] in ([1], [1, 2]), verdict)
+    require("use batch_isend_irecv" not in " ".join(verdict["next_steps"]), verdict)
 
 
 @wrong("a rank that has gone is called out of sight")

@@ -47,6 +47,14 @@ def flight_recorder_dump():
     return pickle.loads(c10d._dump_nccl_trace())
 
 
+def settled(take_dump):
+    """A backend's thread retires an entry a moment after its call has finished."""
+    while True:
+        dump = take_dump()
+        if all(entry["retired"] for entry in dump["entries"]):
+            return dump
+
+
 def ones(size=4):
     return torch.ones(size, device="cuda")
 

@@ -204,8 +204,7 @@ def graph(rank):
     values, step = gpu.ones(), torch.cuda.CUDAGraph()
     for _ in range(FAULT_STEP):
         dist.all_reduce(values)
-    torch.cuda.synchronize()
-    dist.group.WORLD._wait_for_pending_works()
+    gpu.settled(gpu.flight_recorder_dump)  # A watchdog that asks after a call breaks a capture.
     with torch.cuda.graph(step):
         dist.all_reduce(values)
     for is_fault in steps(rank):

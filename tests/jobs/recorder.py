@@ -39,14 +39,6 @@ def publish(dump, **more):
     threading.Event().wait()
 
 
-def settled(take_dump):
-    """A backend's thread retires an entry a moment after its call has finished."""
-    while True:
-        dump = take_dump()
-        if all(entry["retired"] for entry in dump["entries"]):
-            return dump
-
-
 def make_calls(device):
     """Returns the default group, and those that rank 0 is in. Only that rank returns."""
     rank = dist.get_rank()
@@ -65,14 +57,16 @@ def gloo():
     dist.init_process_group("gloo")
     make_calls("cpu")
     records = hasattr(c10d, "_dump_fr_trace")
-    publish(settled(lambda: pickle.loads(c10d._dump_fr_trace())) if records else None)
+    publish(gpu.settled(lambda: pickle.loads(c10d._dump_fr_trace())) if records else None)
 
 
 def nccl():
     gpu.join()
     groups = make_calls("cuda")
-    dump = gpu.flight_recorder_dump
-    publish(settled(dump), counts=[group._get_sequence_number_for_group() for group in groups])
+    publish(
+        gpu.settled(gpu.flight_recorder_dump),
+        counts=[group._get_sequence_number_for_group() for group in groups],
+    )
 
 
 def full_speed():

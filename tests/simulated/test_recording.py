@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 from gputop_dist.errors import UserError
 from gputop_dist.monitor.history import History
+from gputop_dist.monitor.outputs import broadcast
+from gputop_dist.monitor.recording import RecordingOutput
 from gputop_dist.monitor.replay import Replay
 from gputop_dist.report.document import dump
 from gputop_dist.report.json_report import json_line
@@ -34,13 +36,11 @@ def snapshots(fault="skip", count=12, **modes):
 
 
 def record(path, taken, **options):
-    recorder, history, views = Recorder(path, None, **options), History(None), []
-    for snapshot in taken:
-        view = history.view_of(snapshot)
-        views.append(view)
-        recorder.add(snapshot, view.verdict.status != "healthy" or view.assessment.urgent)
-    recorder.close()
-    assert recorder.problem is None
+    output = RecordingOutput(Recorder(path, None, **options))
+    views = list(map(History(None).view_of, taken))
+    broadcast(views, [output])
+    output.close()
+    assert output.problem is None
     return views
 
 

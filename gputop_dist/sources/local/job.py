@@ -16,6 +16,7 @@ from gputop_dist.sources.local.discovery import Processes, Target
 from gputop_dist.sources.local.gaps import gaps
 from gputop_dist.sources.local.host import HostProbe
 from gputop_dist.sources.local.rank import RankProbe
+from gputop_dist.sources.local.rank_stacks import has_stalled
 from gputop_dist.sources.local.roster import RankProcess, Roster
 from gputop_dist.sources.task_thread import Task, TaskThread, run_all, start_all, wait_all
 
@@ -170,7 +171,7 @@ class LocalJob:
         ]
         due = [probe for probe in ready if requested or probe.stacks.are_due(probe.sample, now)]
         suspects = [p for p in ready if p.sample.rank in self._focus and p.sample.looks < 2]
-        if due:
+        if due or first:
             self._rotated_at = now
         elif suspects and now - self._rotated_at > _FOCUS_SECONDS:
             self._rotated_at = now
@@ -185,12 +186,7 @@ class LocalJob:
             if requested or growing or probe.stacks.wants_workers(probe.sample, now):
                 children = self._processes.all(self._workers(probe))
                 workers = [child for child in children if child.is_python]
-            stalled = now - probe.sample.still_since > 1 or not probe.sample.dated
-            # The first screen of a job that moves need not wait for its stacks. But only its
-            # stack has the number under which a spawned rank's exception will be printed.
-            if first and not (stalled or requested or self._roster.style == "spawn"):
-                continue
-            twice = bool(requested) or (first and stalled)
+            twice = bool(requested) or (first and has_stalled(probe.sample, now))
             take = partial(probe.stacks.take, workers, twice, requested == "native")
             tasks.append((probe.stacks.thread, take))
         return tasks

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import ChainMap
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,7 +23,8 @@ class Listing(NamedTuple):
     started_at: float
     key: str
     """What the parts of one job on several hosts have in common."""
-    slurm_job: str | None
+    variables: dict[str, str]
+    """Those that we read, of its first rank that has each, or else of its launcher."""
 
     @property
     def description(self) -> str:
@@ -43,10 +45,9 @@ def _listing(processes: Processes, target: Target) -> Listing:
     script = launchers.script_of(root.command) or next(
         (launchers.script_of(member.command) for member in members), ""
     )
-    slurm_jobs = (process.environment.get("SLURM_JOB_ID") for process in (*members, root))
-    slurm_job = next(filter(None, slurm_jobs), None)
-    key = _key(root, members, script, slurm_job)
-    return Listing(root.pid, roster.style, script, len(members), root.started_at, key, slurm_job)
+    variables = dict(ChainMap(*(process.environment for process in (*members, root))))
+    key = _key(root, members, script, variables.get("SLURM_JOB_ID"))
+    return Listing(root.pid, roster.style, script, len(members), root.started_at, key, variables)
 
 
 def _key(root: Process, members: Sequence[Process], script: str, slurm_job: str | None) -> str:

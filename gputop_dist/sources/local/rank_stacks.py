@@ -16,6 +16,7 @@ from gputop_dist.sources.task_thread import TaskThread
 
 _SHORTEST_STALL, _LONGEST_STALL = 0.9, 6.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.4, 15.0
+_STALLED_AT_FIRST_LOOK = 1.0
 _WORKERS_AFTER = 1.5
 _MOST_WORKERS = 64
 _py_spy_slots = threading.Semaphore(max(2, min(8, (os.cpu_count() or 1) // 4)))
@@ -29,6 +30,7 @@ class RankStacks:
         self._workers_at = 0.0
         self._ran_at = 0.0
         self._has_started = False
+        self._was_asked = False
 
     def current(self) -> tuple[Stack, ...]:
         followers = (self.own, *self._workers.values())
@@ -38,7 +40,10 @@ class RankStacks:
         """At first, after start-up, when a stall begins, and ever more rarely while it lasts."""
         tried_at, had_started = self.own.tried_at, self._has_started
         self._has_started |= sum(g.issued or 0 for g in sample.groups) > START_UP_CALLS
-        if not tried_at or self._has_started != had_started:
+        is_first_look, self._was_asked = not self._was_asked, True
+        if not tried_at:
+            return not (is_first_look and self._can_wait(sample, now))
+        if self._has_started != had_started:
             return True
         if sample.effort and not _is_idle(sample, 0.05) and sample.process_state == "alive":
             self._ran_at = now + _SHORTEST_PAUSE
@@ -56,6 +61,11 @@ class RankStacks:
         if main is None or not main.still:
             known_for = min(still_for, 4 * _LONGEST_STALL)
         return now - tried_at >= min(max(_SHORTEST_PAUSE, known_for / 4), _LONGEST_PAUSE)
+
+    def _can_wait(self, sample: RankSample, now: float) -> bool:
+        """The first screen need not wait for a stack that says neither who a rank is nor why it
+        stands still. Where no launcher has numbered a rank, only its stack ties it to its log."""
+        return self.own.process.claim is not None and not has_stalled(sample, now)
 
     def wants_workers(self, sample: RankSample, now: float) -> bool:
         """They matter when their rank has stopped, and not to wait in a collective."""
@@ -85,6 +95,11 @@ class RankStacks:
     def forget_workers(self, alive: Sequence[int]) -> None:
         if any(worker.pid not in alive for worker in self._workers):
             self._workers = {p: f for p, f in self._workers.items() if p.pid in alive}
+
+
+def has_stalled(sample: RankSample, now: float) -> bool:
+    """Or may have, as far as one look can tell."""
+    return now - sample.still_since > _STALLED_AT_FIRST_LOOK or not sample.dated
 
 
 def _is_idle(sample: RankSample, cpu_share: float) -> bool:

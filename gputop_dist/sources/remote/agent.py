@@ -71,7 +71,7 @@ class Agent:
         if isinstance(request, protocol.Ping):
             return protocol.Pong(request.sent_at, time.time())
         if isinstance(request, protocol.ListJobs):
-            return protocol.Jobs(_candidates(request.slurm_job))
+            return protocol.Jobs(_candidates(request.variables))
         if isinstance(request, protocol.Attach):
             processes = Processes()
             target = find_job(processes, request.pid)
@@ -94,13 +94,13 @@ class Agent:
             yield from lines
 
 
-def _candidates(slurm_job: str | None) -> list[protocol.Candidate]:
+def _candidates(variables: dict[str, str]) -> list[protocol.Candidate]:
     processes = Processes()
     try:
         return [
             protocol.Candidate(job.key, job.pid, job.description)
             for job in list_jobs(processes)
-            if slurm_job is None or job.slurm_job == slurm_job
+            if variables.items() <= job.variables.items()
         ]
     finally:
         processes.close()

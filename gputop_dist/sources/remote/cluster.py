@@ -12,7 +12,7 @@ from gputop_dist.model.snapshot import Snapshot
 from gputop_dist.sources.remote import protocol
 from gputop_dist.sources.remote.merge import Part, merge
 from gputop_dist.sources.remote.node import Node
-from gputop_dist.sources.remote.transport import Slurm, Transport, agent_script
+from gputop_dist.sources.remote.transport import Transport, agent_script
 from gputop_dist.sources.wire.tables import Pool
 
 _MOST_CONNECTING = 64
@@ -30,11 +30,11 @@ class Choice(NamedTuple):
 class Cluster:
     def __init__(self, transport: Transport, remote_command: str | None, interval: float) -> None:
         hosts, script = transport.hosts(), agent_script(remote_command)
-        slurm_job = transport.job if isinstance(transport, Slurm) else None
+        wanted = protocol.ListJobs(transport.job_variables())
         _allow_many_files()
         self._selector, pool = selectors.DefaultSelector(), Pool()
         self._nodes = [
-            Node(host, transport.command(host, script), slurm_job, self._selector, pool)
+            Node(host, transport.command(host, script), wanted, self._selector, pool)
             for host in hosts
         ]
         self._interval = interval

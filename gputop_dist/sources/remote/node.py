@@ -30,13 +30,13 @@ class Node:
         self,
         name: str,
         command: Sequence[str],
-        slurm_job: str | None,
+        list_jobs: protocol.ListJobs,
         selector: selectors.BaseSelector,
         pool: Pool,
     ) -> None:
         self.name = name
         self._command = command
-        self._slurm_job = slurm_job
+        self._list_jobs = list_jobs
         self._selector = selector
         self._pool = pool
         self._link: Link | None = None
@@ -167,7 +167,7 @@ class Node:
             self._pings.append((now - reply.sent_at, (now + reply.sent_at) / 2 - reply.clock))
             if not self.is_attached:
                 more = len(self._pings) < _FIRST_PINGS
-                self._send(protocol.Ping(now) if more else protocol.ListJobs(self._slurm_job))
+                self._send(protocol.Ping(now) if more else self._list_jobs)
         elif isinstance(reply, protocol.Jobs) and self._pings:
             self.candidates, self._asked_at = reply.found, None
         elif isinstance(reply, protocol.Refusal):

@@ -20,7 +20,8 @@ class Ping(Struct, tag=True):
 
 
 class ListJobs(Struct, tag=True):
-    slurm_job: str | None = None
+    variables: dict[str, str] = {}
+    """Only the jobs whose environment holds these."""
 
 
 class Attach(Struct, tag=True):

@@ -1,4 +1,4 @@
-"""How to run a command on a node. A new way is one more class with these two methods."""
+"""How to run a command on a node. A new way is one more class with these three methods."""
 
 import os
 import re
@@ -20,6 +20,9 @@ class Transport(Protocol):
 
     def command(self, host: str, script: str) -> list[str]:
         """The local command that runs the shell `script` on `host`, with its streams as ours."""
+
+    def job_variables(self) -> dict[str, str]:
+        """What the environment of the job that is meant holds, once `hosts` has been asked."""
 
 
 class Ssh:
@@ -47,15 +50,18 @@ class Ssh:
         flags = [word for option in options for word in ("-o", option)]
         return [*self._program, "-T", *flags, "--", host, f"sh -c {shlex.quote(script)}"]
 
+    def job_variables(self) -> dict[str, str]:
+        return {}
+
 
 class Slurm:
     def __init__(self, job: str) -> None:
         if not re.fullmatch(r"\d+(_\d+)?", job, re.ASCII):
             raise UserError(f"{job!r} is not a Slurm job id", "give a number from `squeue --me`")
-        self.job = job
+        self._job = job
 
     def hosts(self) -> list[str]:
-        command = ["squeue", "--noheader", f"--jobs={self.job}", "--format=%A %T %N"]
+        command = ["squeue", "--noheader", f"--jobs={self._job}", "--format=%A %T %N"]
         try:
             done = subprocess.run(command, capture_output=True, text=True, timeout=30)
         except (OSError, subprocess.TimeoutExpired) as error:
@@ -64,17 +70,20 @@ class Slurm:
         words = done.stdout.split()
         if len(words) != 3 or words[1] != "RUNNING":
             said = done.stderr.strip().partition("\n")[0] or " ".join(words[1:2]) or "not listed"
-            problem = f"Slurm job {self.job} is not one running job ({said})"
+            problem = f"Slurm job {self._job} is not one running job ({said})"
             raise UserError(problem, "give a running job from `squeue --me`")
-        self.job = words[0]  # An array's task has an id of its own, which its processes carry.
+        self._job = words[0]  # An array's task has an id of its own, which its processes carry.
         return expand(words[2])
 
     def command(self, host: str, script: str) -> list[str]:
         # Inside an allocation srun would take its defaults from the variables of that step.
         unset = [f"--unset={name}" for name in os.environ if re.match(r"SLURM_(?!CONF)", name)]
-        place = [f"--jobid={self.job}", f"--nodelist={host}", "--nodes=1", "--ntasks=1"]
+        place = [f"--jobid={self._job}", f"--nodelist={host}", "--nodes=1", "--ntasks=1"]
         options = ["--overlap", "--quiet", "--mpi=none", "--job-name=gputop-dist", "--chdir=/"]
         return ["env", *unset, "srun", *place, *options, "sh", "-c", script]
+
+    def job_variables(self) -> dict[str, str]:
+        return {"SLURM_JOB_ID": self._job}
 
 
 def expand(pattern: str) -> list[str]:

@@ -1,0 +1,96 @@
+"""The outputs for where there is no screen."""
+
+import argparse
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+from gputop_dist.cli.output import ReaderGone, is_ascii, print_one, say, write, write_lines
+from gputop_dist.model.view import View
+from gputop_dist.model.wording import clock
+from gputop_dist.monitor.outputs import Output, broadcast
+from gputop_dist.report.spans import Line
+
+_NOTICE_AFTER_SECONDS = 1.5
+_QUIET_SECONDS = 60.0
+
+
+class Printer(Output):
+    latest: View | None = None
+
+
+class FirstAnswer(Printer):
+    """Waits for a view that can stand as the one answer."""
+
+    def __init__(self, most_seconds: float = float("inf")) -> None:
+        self._most_seconds = most_seconds
+        self._began = time.monotonic()
+        self._has_said = False
+
+    def observe(self, view: View) -> None:
+        waited, assessment = time.monotonic() - self._began, view.assessment
+        self.latest, self.is_done = view, assessment.settled or waited > self._most_seconds
+        if waited > _NOTICE_AFTER_SECONDS and not (
+            self.is_done or self._has_said or assessment.urgent
+        ):
+            self._has_said = True
+            say("nothing shows how long the job has stood still; watching until it moves or hangs")
+
+
+class JsonLines(Printer):
+    def observe(self, view: View) -> None:
+        from gputop_dist.report.json_report import json_line
+
+        self.latest = view
+        write(json_line(view))
+
+
+class Changes(Printer):
+    """A line for each new verdict, and one for each new warning."""
+
+    def __init__(self, show: Callable[[View, list[Line]], None]) -> None:
+        self._show = show
+        self._warned_at: dict[object, float] = {}
+
+    def observe(self, view: View) -> None:
+        from gputop_dist.report.explain.findings import finding_text
+        from gputop_dist.report.verdict import change_line
+
+        is_new = self.latest is None or self.latest.verdict.identity != view.verdict.identity
+        self.latest, now, lines = view, view.snapshot.time, [change_line(view)] if is_new else []
+        notes: dict[object, str] = {}
+        for finding in view.assessment.findings:
+            notes.setdefault((finding.kind, finding.ranks), finding_text(finding))
+        for gap in view.snapshot.unavailable:
+            if gap.source in ("recording", "on-hang"):
+                notes[gap.source] = f"{gap.reason}; {gap.remedy}."
+        for key, text in notes.items():
+            # One that comes and goes is said again only after a quiet spell.
+            if now - self._warned_at.get(key, 0.0) > _QUIET_SECONDS:
+                lines.append([(f"{clock(now)}  ", "dim"), ("WARNING", "warn"), (f"  {text}", "")])
+            self._warned_at[key] = now
+        self._show(view, lines)
+
+
+def print_views(
+    views: Iterable[View], options: argparse.Namespace, beside: Sequence[Output] = ()
+) -> View | None:
+    """As the options ask. Returns the last view."""
+    if options.once or not (options.json or options.follow):
+        return print_answer(views, FirstAnswer(), options, beside)
+    printer: Printer = JsonLines()
+    if not options.json:
+        printer = Changes(lambda _, lines: write_lines(lines, is_ascii(options)))
+    with contextlib.suppress(ReaderGone, KeyboardInterrupt):
+        broadcast(views, [*beside, printer])
+    return printer.latest
+
+
+def print_answer(
+    views: Iterable[View], chooser: Printer, options: argparse.Namespace, beside: Sequence[Output]
+) -> View | None:
+    """Prints the one view at which `chooser` stops."""
+    broadcast(views, [*beside, chooser])
+    if chooser.latest:
+        print_one(chooser.latest, options)
+    return chooser.latest
