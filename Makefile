@@ -40,7 +40,7 @@ demo: .venv/demo-ready
 	$(BIN)/gputop-dist demo $(SCENARIO) || test $$? -gt 2
 
 test-quick: .venv/dev-ready
-	$(BIN)/pytest tests/unit tests/simulated
+	$(BIN)/pytest --numprocesses=2 tests/unit tests/simulated
 
 test: .venv/launchers-ready
 	$(BIN)/pytest

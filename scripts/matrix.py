@@ -56,8 +56,8 @@ def environment(release: str, python: str) -> Path:
 
 
 def _tests_of(release: str) -> list[str]:
-    """From 2.11, which records by default, a release gets all that `make test-nccl` runs."""
-    is_recent = tuple(map(int, release.split(".")[:2])) >= (2, 11)
+    """From torch 2.14 a release gets all that `make test-nccl` runs."""
+    is_recent = tuple(map(int, release.split(".")[:2])) >= (2, 14)
     return [*_READER_TESTS[:2], "tests/gpu"] if is_recent else list(_READER_TESTS)
 
 

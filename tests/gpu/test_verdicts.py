@@ -97,7 +97,7 @@ HANGS = [
     hang("cut_links", 2, "transport", [], None, NO_RECORDER,
          marks=[STAND_INS, wrong("the backend's status is not read without the recorder")]),
     hang("coalesced", 2, "transport", [],
-         marks=[STAND_INS, wrong("coalesced collectives are taken for sends and recvs", not ON_NCCL2)]),
+         marks=[STAND_INS, wrong("they are taken for sends and recvs", not ON_NCCL2)]),
 ]  # fmt: skip
 
 

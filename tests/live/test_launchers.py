@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from gputop_dist.sources.remote import protocol
 from tests.support.environments import site_packages
 from tests.support.jobs import PYTHON, free_port, marked_line, torchrun
 from tests.support.tool import cited, first_alarm, gist, once, refusal, tool, watching
@@ -71,6 +72,10 @@ def test_two_jobs_stay_apart(work, namespaces):
     assert [line.split()[1:5] for line in listed[1:]] == [
         ["spawn", "faults.py,", "2", "ranks,"]
     ] * 2
+    port = shell.children()[0].environ()["MASTER_PORT"]
+    request = protocol.line_of(protocol.ListJobs({"MASTER_PORT": port})).decode()
+    reply = tool("node", prefix=inside, stdin=None, input=request).stdout.splitlines()[-1]
+    assert len(protocol.reply_in(reply.encode()).found) == 1
     hung, healthy = sorted(shell.children(), key=lambda job: job.cmdline()[2] != "poll")
     with watching(hung.pid) as reports:
         assert gist(first_alarm(reports)) == ("hung", "absent", [1])

@@ -18,6 +18,7 @@ from tests.support.tool import gist, once, refusal
 
 def dump_of(sample, only_unfinished):
     ids = {group.name: at for at, group in enumerate(sample.groups)}
+    used = {found.operation.group for found in sample.history}
 
     def entry(found):
         operation, name = found.operation, f"nccl:{found.operation.op}"
@@ -41,7 +42,12 @@ def dump_of(sample, only_unfinished):
 
     return {
         "version": "2.10",
-        "pg_config": {g.name: {"desc": "", "ranks": str(list(g.members))} for g in sample.groups},
+        # A group that was never used is missing.
+        "pg_config": {
+            g.name: {"desc": "", "ranks": str(list(g.members))}
+            for g in sample.groups
+            if g.name in used
+        },
         "entries": [entry(e) for e in sample.history if not (only_unfinished and e.retired)],
     }
 

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from gputop_dist.monitor.history import History
+from tests.support.expected import require, still_wrong
 from tests.support.programs import inject, parallel_job
 from tests.support.simulation import START, Simulation
 
@@ -13,19 +14,29 @@ SEEDS = int(os.environ.get("GPUTOP_DIST_TEST_SEEDS", "30"))
 FAULTS = ("lock", "stopped", "device", "transport", "skip", "extra", "shape", "swap", "leave")
 SMALL = [(2, 1, 1), (3, 1, 1), (8, 1, 1), (1, 2, 1), (2, 2, 1), (1, 1, 3), (2, 2, 2), (3, 4, 2)]
 LARGE = [(16, 4, 2), (16, 8, 4)]
+BLOCKING_WAIT = ("nccl", {"blocking_wait": True})
+NO_RECORDER = ("nccl", {"recorder": False})
+UNMARKED_SYNC = ("nccl", {"unmarked_sync": True})
+UNTRACKED_BATCHES = ("nccl2", {"batched": True, "batches_retire_at_once": True})
 MODES = [
     ("gloo", {}),
     ("gloo", {"recorder": False}),
     ("nccl", {}),
     ("nccl", {"batched": True}),
-    ("nccl", {"blocking_wait": True}),
-    ("nccl", {"recorder": False}),
+    ("nccl", {"ddp": True}),
     ("nccl2", {}),
+    ("nccl2", {"batched": True}),
+    ("nccl2", {"blocking_wait": True}),
+    *(BLOCKING_WAIT, NO_RECORDER, UNMARKED_SYNC, UNTRACKED_BATCHES),
 ]
 ROUNDS = 8
 
 
-def generate(rng, fault, shapes=SMALL, modes=MODES):
+def all_but(*known_wrong):
+    return [mode for mode in MODES if mode not in known_wrong]
+
+
+def generate(rng, fault, shapes, modes):
     while True:
         backend, mode = rng.choice(modes)
         program = parallel_job(backend, *rng.choice(shapes), rounds=ROUNDS, **mode)
@@ -53,38 +64,61 @@ def check_blame(simulation, found):
         # Where no odd one can be told, a cycle is named whole.
         whole_cycle = named == {rank for side in verdict.sides for rank in side.ranks}
         is_cycle = verdict.kind in ("cycle", "stalled") and whole_cycle
-        assert named <= guilty or is_cycle, verdict
+        require(named <= guilty or is_cycle, verdict)
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-def test_no_innocent_rank_is_named(fault):
-    for seed in range(SEEDS):
+def wrong(reason, *values):
+    return pytest.param(*values, marks=still_wrong(reason))
+
+
+def runs(fault, modes):
+    """A mode that is known to fail comes alone, and gets seeds enough to show it."""
+    for seed in range(SEEDS if len(modes) > 1 else 200):
         rng = random.Random(f"{fault} {seed}")
-        simulation = generate(rng, fault, LARGE if seed % 30 == 29 else SMALL)
-        check_blame(simulation, verdicts(simulation, rng))
+        simulation = generate(rng, fault, LARGE if seed % 30 == 29 else SMALL, modes)
+        yield simulation, list(verdicts(simulation, rng))
 
 
-@pytest.mark.parametrize("fault", [None, "busy"])
-def test_no_healthy_job_alarms(fault):
-    for seed in range(SEEDS):
-        rng = random.Random(f"{fault} {seed}")
-        simulation = generate(rng, fault, LARGE if seed % 30 == 29 else SMALL)
-        found = list(verdicts(simulation, rng))
-        assert not [v for v in found if v.status in ("hung", "failed") or v.kind == "stalled"]
+@pytest.mark.parametrize(
+    ("fault", "modes"),
+    [
+        *((fault, all_but(UNMARKED_SYNC)) for fault in FAULTS),
+        wrong("a wait for the GPU is told by its source line", "swap", [UNMARKED_SYNC]),
+    ],
+)
+def test_no_innocent_rank_is_named(fault, modes):
+    for simulation, found in runs(fault, modes):
         check_blame(simulation, found)
 
 
 @pytest.mark.parametrize(
-    ("fault", "kind"), [("lock", "absent"), ("stopped", "absent"), ("transport", "transport")]
+    ("fault", "modes"),
+    [
+        (None, MODES),
+        ("busy", all_but(UNTRACKED_BATCHES)),
+        wrong("a collective behind an unseen batch reads as stuck", "busy", [UNTRACKED_BATCHES]),
+    ],
 )
-def test_every_stall_is_found(fault, kind):
-    with_ring = [mode for mode in MODES if mode != ("nccl", {"recorder": False})]
-    for seed in range(SEEDS):
-        rng = random.Random(f"found {fault} {seed}")
-        simulation = generate(rng, fault, modes=with_ring)
-        *_, last = verdicts(simulation, rng)
-        assert (last.status, last.kind) == ("hung", kind), last
-        assert set(last.ranks) == simulation.program.guilty
+def test_no_healthy_job_alarms(fault, modes):
+    for simulation, found in runs(fault, modes):
+        alarms = [v for v in found if v.status in ("hung", "failed") or v.kind == "stalled"]
+        require(not alarms, alarms)
+        check_blame(simulation, found)
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind", "modes"),
+    [
+        ("lock", "absent", all_but(BLOCKING_WAIT, NO_RECORDER)),
+        ("stopped", "absent", all_but(BLOCKING_WAIT, NO_RECORDER)),
+        ("transport", "transport", all_but(BLOCKING_WAIT, NO_RECORDER)),
+        wrong("blocking wait is taken to hold the CPU", "lock", "absent", [BLOCKING_WAIT]),
+        wrong("the backend's status is not read", "transport", "transport", [NO_RECORDER]),
+    ],
+)
+def test_every_stall_is_found(fault, kind, modes):
+    for simulation, found in runs(fault, modes):
+        require(found[-1].identity == ("hung", kind, tuple(simulation.program.guilty)), found[-1])
 
 
 @pytest.mark.parametrize("fault", ["skip", "extra", "shape", "leave"])

@@ -3,12 +3,14 @@
 import dataclasses
 import os
 
+import pytest
 from msgspec.structs import replace
 
 from gputop_dist.model.code import Frame
 from gputop_dist.model.snapshot import Exit, Group, RankSample
 from gputop_dist.model.stacks import Stack, Thread
 from gputop_dist.monitor.history import History
+from gputop_dist.probes.linux.launchers import claim_of
 from gputop_dist.probes.process import Process
 from gputop_dist.report.explain.findings import finding_text
 from gputop_dist.sources.local.rank_stacks import RankStacks
@@ -41,6 +43,26 @@ def test_a_straggler_is_not_placed_by_a_stack_from_its_start_up():
     assert [(f.kind, f.ranks, "seen at" in finding_text(f)) for f in findings] == [
         ("straggler", (1,), False)
     ]
+
+
+@pytest.mark.parametrize(
+    ("is_numbered", "still_for", "at_once"), [(True, 0, False), (True, 5, True), (False, 0, True)]
+)
+def test_the_first_stack_waits_a_look_unless_it_is_needed(is_numbered, still_for, at_once):
+    process = Process.open(os.getpid())
+    process.claim = claim_of({"RANK": "0", "WORLD_SIZE": "2"} if is_numbered else {})
+    stacks, sample = RankStacks(process), RankSample(0, "", START, still_since=START, dated=True)
+    stacks.thread.close()
+    assert [stacks.are_due(sample, START + still_for) for _ in range(2)] == [at_once, True]
+
+
+def test_workers_are_looked_at_though_blocking_wait_has_retired_nothing():
+    simulation = Simulation(parallel_job("nccl", 2, blocking_wait=True))
+    now = simulation.last_move + 5
+    sample = replace(simulation.snapshot(now).ranks[0], effort=None)
+    stacks = RankStacks(Process.open(os.getpid()))
+    stacks.thread.close()
+    assert not sample.history[-1].retired and stacks.wants_workers(sample, now)
 
 
 def test_the_stack_from_start_up_is_replaced_once_the_job_trains():

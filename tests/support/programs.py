@@ -15,6 +15,7 @@ class Step:
     seconds: float = 0.01
     then_sync: bool = False
     """The CPU reads a result afterwards, and so waits for the GPU."""
+    in_backward: bool = False
     fault: str = ""
 
 
@@ -27,10 +28,14 @@ class Program:
     blocking_wait: bool = False
     batched: bool = False
     """Sends and recvs go through batch_isend_irecv."""
+    batches_retire_at_once: bool = False
+    """As on the nccl2 of torch 2.15, and no longer on that of 2.16."""
+    unmarked_sync: bool = False
+    """The line that waits for the GPU does not look as if it did."""
     guilty: set[int] = field(default_factory=set)
 
 
-def parallel_job(backend, data=2, tensor=1, pipeline=1, rounds=12, layers=2, **modes):
+def parallel_job(backend, data=2, tensor=1, pipeline=1, rounds=12, layers=2, ddp=False, **modes):
     size = data * tensor * pipeline
     groups = {"0": tuple(range(size))}
     names = {}
@@ -60,7 +65,7 @@ def parallel_job(backend, data=2, tensor=1, pipeline=1, rounds=12, layers=2, **m
             first = stage * stage_size + column
             members = range(first, first + stage_size, tensor)
             group = "0" if len(members) == size else group_of(members)
-            one.append(Step("all_reduce", group, 50, size=4096))
+            one.append(Step("all_reduce", group, 50, size=4096, in_backward=ddp))
         one += [Step("all_reduce", "0", 60, size=1), Step("broadcast", "0", 61, then_sync=True)]
         steps[rank] = one * rounds
     groups = {name: tuple(members) for name, members in groups.items()}

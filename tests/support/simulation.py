@@ -1,7 +1,7 @@
 """Runs a generated program on paper, and gives the snapshots that a monitor would take of it.
 
-gloo blocks in each call. NCCL only enqueues: the CPU runs ahead, spins when it needs a result,
-and a watchdog retires finished entries a moment later.
+It plays only torch and the job. What the monitor makes of their entries and stacks is the product's
+own code. The tests named test_simulator hold it against the real backends.
 """
 
 import bisect
@@ -9,21 +9,34 @@ import math
 import random
 from collections import defaultdict, deque
 
+from gputop_dist.interpret.calls import call_in
 from gputop_dist.interpret.history import recent
-from gputop_dist.interpret.operations import traits_of
+from gputop_dist.interpret.operations import operation_from_record
+from gputop_dist.interpret.stillness import Stillness
 from gputop_dist.model.code import Frame
-from gputop_dist.model.collectives import HISTORY_DEPTH, Collective, Operation
+from gputop_dist.model.collectives import HISTORY_DEPTH, Collective
 from gputop_dist.model.hardware import Host
 from gputop_dist.model.snapshot import Effort, Group, Job, RankSample, Snapshot
-from gputop_dist.model.stacks import Call, Stack, Thread
+from gputop_dist.model.stacks import Stack, Thread
 
 START = 1_800_000_000.0
 NEVER = math.inf
 _C10D = "/env/site-packages/torch/distributed/distributed_c10d.py"
 _MAIN = Frame("/src/train.py", 100, "<module>", "main()")
 _SYNC = (Frame("/src/train.py", 70, "step", "total += loss.item()"), _MAIN)
+_UNMARKED_SYNC = (Frame("/src/train.py", 70, "step", "if loss > best:"), _MAIN)
 _COMPUTE = (Frame("/src/train.py", 80, "step", "prepare(batch)"), _MAIN)
 _LOCKED = (Frame("/src/train.py", 85, "step", "lock.acquire()"), _MAIN)
+_WATCHDOG_SECONDS = {"gloo": 0.0, "nccl": 0.1, "nccl2": 1.0}
+
+
+def _wait_in_call(program, step):
+    """How the CPU waits for this call: asleep in this, or "" if it spins. None if it runs ahead."""
+    if program.backend == "gloo":
+        return "lock"
+    if program.backend == "nccl2" and program.blocking_wait:
+        return "sleep"
+    return "" if step.op == "barrier" else None
 
 
 class Timeline:
@@ -31,7 +44,7 @@ class Timeline:
 
     def __init__(self, program, rng):
         self.program = program
-        self.ahead = program.backend != "gloo" and not program.blocking_wait
+        self._on_gpu = program.backend != "gloo"
         self.created = {rank: [] for rank in program.steps}
         self.done = {rank: [] for rank in program.steps}
         self._rng = rng
@@ -46,11 +59,12 @@ class Timeline:
         while len(created) < len(steps):
             at = len(created)
             step = steps[at]
-            waits = at and (not self.ahead or steps[at - 1].then_sync)
+            last = steps[at - 1]
+            waits = at and (last.then_sync or _wait_in_call(self.program, last) is not None)
             if step.fault in ("lock", "stopped") or (waits and len(done) < at):
                 return
             before = done[at - 1] if waits else created[-1] if at else START
-            on_cpu = step.seconds if not self.ahead or step.fault == "busy" else step.seconds / 10
+            on_cpu = step.seconds if not self._on_gpu or step.fault == "busy" else step.seconds / 10
             created.append(before + on_cpu * self._rng.uniform(0.9, 1.1))
 
     def _advance(self, rank):
@@ -65,7 +79,7 @@ class Timeline:
         if step.peer is not None:
             pair = (rank, step.peer) if step.op == "send" else (step.peer, rank)
             key, size = (pair, counts[lane]), 2
-        free = self.done[rank][-1] + 0.01 if at and self.ahead else 0
+        free = self.done[rank][-1] + 0.01 if at and self._on_gpu else 0
         arrivals = self._arrivals[key]
         arrivals[rank] = max(self.created[rank][at], free), step
         if len(arrivals) < size:
@@ -93,8 +107,9 @@ class Simulation:
         for name, members in program.groups.items():
             for rank in members:
                 self._groups_of[rank].append(name)
-        self._operations, self._frames, self._previous = {}, {}, {}
-        self._lag = 0.0 if program.backend == "gloo" else 0.1
+        self._operations, self._calls, self._previous = {}, {}, {}
+        self._stillness = defaultdict(Stillness)
+        self._lag = _WATCHDOG_SECONDS[program.backend]
 
     @property
     def last_move(self):
@@ -113,16 +128,11 @@ class Simulation:
         count = bisect.bisect_right(self.timeline.created[rank], now)
         retired = bisect.bisect_right(self.timeline.done[rank], now - self._lag)
         before, progress = self._previous.get(rank, (None, None))
-        if progress == (count, retired):
-            groups, history = before.groups, before.history
-            since, dated, looks = before.still_since, before.dated, before.looks + 1
-        else:
-            groups, history = self._records(rank, count, retired)
-            stamp = max((e.completed or e.created for e in history[-16:]), default=None)
-            if stamp is None or any(group.p2p_count for group in groups):
-                since, dated, looks = now, before is not None, 1
-            else:
-                since, dated, looks = max(stamp, before.seen_at if before else 0), True, 1
+        unchanged = progress == (count, retired)
+        groups, history = (
+            (before.groups, before.history) if unchanged else self._records(rank, count, retired)
+        )
+        since, dated, looks = self._stillness[rank].after_look(groups, history, now)
         thread, spinning, stopped = self._thread(rank, count, now, since)
         seconds = now - before.seen_at if before else 0.1
         sample = RankSample(
@@ -139,36 +149,38 @@ class Simulation:
 
     def _records(self, rank, count, retired):
         program, timeline = self.program, self.timeline
-        on_gloo = program.backend == "gloo"
+        on_gloo, is_legacy = program.backend == "gloo", program.backend == "nccl"
+        has_watchdog = not (is_legacy and program.blocking_wait)
         seqs, transfers, busy = defaultdict(int), defaultdict(int), set()
         entries = []
 
-        def record(operation, step, at, is_retired):
-            completed = timeline.finish_of(rank, at) + self._lag
+        def record(op, step, at, retired_at):
             entries.append(
                 Collective(
-                    len(entries), operation, seqs[step.group],
-                    transfers[step.group] * (not on_gloo),
-                    timeline.created[rank][at], is_retired,
-                    completed if is_retired and not on_gloo else None,
+                    len(entries), self._operation(rank, step, op), seqs[step.group],
+                    transfers[step.group] * (not on_gloo), timeline.created[rank][at],
+                    retired_at is not None, None if on_gloo else retired_at,
                 )
             )  # fmt: skip
 
         for at, step in enumerate(program.steps[rank][:count]):
-            (seqs if step.peer is None else transfers)[step.group] += 1
-            is_retired = at < retired and not program.blocking_wait
-            if (
-                at >= retired
-                and not program.blocking_wait
-                and not (on_gloo and step.peer is not None)
-            ):
+            is_transfer = step.peer is not None
+            (transfers if is_transfer else seqs)[step.group] += 1
+            if is_transfer and on_gloo:
+                continue
+            retired_at = None
+            if has_watchdog and at < retired:
+                retired_at = timeline.finish_of(rank, at) + self._lag
+            elif has_watchdog:
                 busy.add(step.group)
-            if step.peer is None or not on_gloo:
-                batched = program.batched and step.peer is not None
-                record(self._operation(step, step.op), step, at, is_retired and not batched)
-                if batched:
-                    record(self._operation(step, "coalesced"), step, at, is_retired)
-        has_status = on_gloo or (program.recorder and program.backend == "nccl")
+            if is_transfer and program.batched and is_legacy:
+                record(step.op, step, at, None)
+                record("coalesced", step, at, retired_at)
+            elif is_transfer and program.batched and program.batches_retire_at_once:
+                record(step.op, step, at, timeline.created[rank][at])
+            else:
+                record(step.op, step, at, retired_at)
+        has_status = on_gloo or (program.recorder and is_legacy)
         groups = tuple(
             Group(
                 name, "default_pg" if name == "0" else "undefined", program.backend,
@@ -179,38 +191,50 @@ class Simulation:
         )  # fmt: skip
         return groups, recent(entries, HISTORY_DEPTH) if program.recorder else ()
 
-    def _operation(self, step, op):
+    def _operation(self, rank, step, op):
         key = op, step.group, step.line, step.peer, step.size
         if key not in self._operations:
-            path = Frame("/src/train.py", step.line, "step", f"dist.{step.op}(tensor)"), _MAIN
-            tensors = ((), ()) if op == "coalesced" else (((step.size,),), ("float32",))
-            peer = None if op == "coalesced" else step.peer
-            self._operations[key] = Operation(
-                step.group,
-                self.program.backend,
-                op,
-                traits_of(self.program.backend, op),
-                peer,
-                *tensors,
-                path,
-                timeout=600.0,
+            backend, members = self.program.backend, self.program.groups[step.group]
+            name, shapes = f"{backend}:{op}", ((step.size,),)
+            if op in ("send", "recv"):
+                arrow = "->" if op == "send" else "<-"
+                name += f" {members.index(rank)}{arrow}{members.index(step.peer)}"
+            if op == "barrier":
+                shapes = ((1,),) if backend == "nccl" else ()
+            if op == "coalesced" or (op, backend) == ("recv", "nccl2"):
+                shapes = ()
+            # On a GPU, DDP's all_reduce comes from autograd's thread, which has no Python frames.
+            frames = () if step.in_backward and backend != "gloo" else self._call(step)[0]
+            self._operations[key] = operation_from_record(
+                name, step.group, members, frames, shapes, ("float32",) * len(shapes), 600.0
             )
         return self._operations[key]
 
+    def _call(self, step):
+        """The stack inside this call, and what the monitor makes of it."""
+        key = step.op, step.line, step.peer
+        if key not in self._calls:
+            caller = Frame("/src/train.py", step.line, "step", f"dist.{step.op}(tensor)")
+            frames = self._calls.setdefault(key[:2], (Frame(_C10D, 1, step.op), caller, _MAIN))
+            arguments = dict.fromkeys(("src", "dst"), str(step.peer))
+            wait = _wait_in_call(self.program, step) or ""
+            self._calls[key] = (
+                frames,
+                call_in(frames, lambda _, name: arguments.get(name, ""), wait),
+            )
+        return self._calls[key]
+
     def _thread(self, rank, count, now, since):
         """The main thread, whether it burns CPU, and whether the process is stopped."""
-        steps, timeline = self.program.steps[rank], self.timeline
+        program, steps = self.program, self.program.steps[rank]
         last = steps[count - 1] if count else None
-        unfinished = count and timeline.finish_of(rank, count - 1) > now
+        unfinished = count and self.timeline.finish_of(rank, count - 1) > now
         fault = steps[count].fault if count < len(steps) else ""
         frames, wait, call = _COMPUTE, "", None
-        if unfinished and not timeline.ahead:
-            key = last.op, last.line
-            inner = Frame(_C10D, 1, last.op), *self._operation(last, last.op).path
-            frames, wait = self._frames.setdefault(key, inner), "lock"
-            call = Call(last.op, last.peer)
+        if unfinished and _wait_in_call(program, last) is not None:
+            (frames, call), wait = self._call(last), _wait_in_call(program, last)
         elif unfinished and last.then_sync:
-            frames = _SYNC
+            frames = _UNMARKED_SYNC if program.unmarked_sync else _SYNC
         elif fault in ("lock", "stopped"):
             frames, wait = _LOCKED, "lock"
         looping = frames is _COMPUTE
