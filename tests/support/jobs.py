@@ -22,7 +22,8 @@ _PATIENCE = 120
 
 def nccl_backend():
     """What a job gets when it asks for "nccl"."""
-    return "nccl2" if torch_release(PYTHON) >= (2, 15) else "nccl"
+    is_new = torch_release(PYTHON) >= (2, 15) and os.environ.get("TORCH_DIST_USE_NCCL2") != "0"
+    return "nccl2" if is_new else "nccl"
 
 
 def free_port():

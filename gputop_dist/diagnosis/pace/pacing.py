@@ -1,7 +1,6 @@
 """Why a job that moves is slow: one straggler, a rotating one, or the communication itself."""
 
 import itertools
-import statistics
 from collections import Counter, deque
 from collections.abc import Sequence
 
@@ -115,7 +114,7 @@ class Pacing:
         cost = caused[rank] / others_time
         if len(lags) < policy.LEAST_TIMES_LAST or cost <= policy.STRAGGLERS_COST:
             return None
-        lag = statistics.median(lags)
+        lag = sorted(lags)[len(lags) // 2]
         if lag <= 2 * max((host.clock_error for host in job.hosts.values()), default=0.0):
             return None
         began = min(call.time for call in timed)
@@ -128,7 +127,7 @@ class Pacing:
     ) -> Finding | None:
         share = sum(call.transfer * len(call.spans) for call in timed) / watched
         if not share and len(self._inside) >= policy.LEAST_LOOKS:
-            share = statistics.fmean(self._inside) - statistics.fmean(shares.values())
+            share = sum(self._inside) / len(self._inside) - sum(shares.values()) / len(shares)
         return CommunicationBound(min(share, 1.0)) if share >= policy.COMMUNICATION_SHARE else None
 
 

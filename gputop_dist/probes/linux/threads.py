@@ -1,7 +1,6 @@
 """What the kernel knows of single threads: how much they run, and what they sleep in."""
 
 import os
-import platform
 from typing import Literal, NamedTuple
 
 from gputop_dist.model.stacks import KernelWait
@@ -18,7 +17,7 @@ _X86_64_SYSCALLS: dict[int, KernelWait | Literal["descriptor", "select"]] = {
     **dict.fromkeys((2, 257), "file"),
     202: "lock",
 }
-_SYSCALLS = _X86_64_SYSCALLS if platform.machine() == "x86_64" else {}
+_SYSCALLS = _X86_64_SYSCALLS if os.uname().machine == "x86_64" else {}
 
 
 class Runtime(NamedTuple):
