@@ -69,6 +69,8 @@ def alarm_after(reason: Reason) -> AlarmAfter:
 
 WITNESSES = 3
 """Of each side, the histories of this many of its lowest ranks are read. Nodes send no more."""
+LEAST_REPEATS = 3
+"""Twice may be chance. Anything that has come this often is a pattern."""
 LONGEST_SKIP = 8
 """A branch holds a few calls. Over more, one repeating history matches another by chance."""
 LONGEST_LOOKBACK = 128
@@ -109,6 +111,12 @@ PROMPT_SECONDS = 0.25
 """A GPU call's times are those of enqueueing. They are the GPU's too if it ends this soon after."""
 COMPLETION_SECONDS = 120.0
 """A member's entry that has not come by then has left its ring unread."""
+LOOKS_KEPT, STACKS_KEPT = 30, 15
+"""About one window's worth of each."""
+BUCKET_LOOKBACK = 48
+"""Entries that hold two steps of most models' gradient buckets."""
+RATE_LOOKBACK, PERIOD_LOOKBACK, RATE_STEPS = 256, 160, 40
+"""Entries searched for steps, and for a period, and the steps averaged: a review stays cheap."""
 PATTERN_AGREEMENT = 0.95
 """Logging and evaluation put a few other calls among a step's."""
 
@@ -129,8 +137,8 @@ TREND_HORIZON = 10
 TREND_TURN, TREND_LEVELLING = 0.9, 0.4
 """Use that has fallen to the first share of its peak is a sawtooth. A last rise of less than the
 second share of the mean is a plateau."""
-IMMINENT_SECONDS, LONG_WATCH_SECONDS = 25.0, 120.0
-"""Under half of the limit, growth is usually loading, unless it is this fast or this lasting."""
+SERIOUS_SHARE, IMMINENT_SECONDS, LONG_WATCH_SECONDS = 0.5, 25.0, 120.0
+"""Under this share of the limit, growth is usually loading, unless it is this near or lasting."""
 TREND_FROM_SHARE = 1 / 8
 """GPU and shared memory below this share of the limit are not worth following."""
 LEAST_GROWTH, GROWERS_SHARE = 1 << 20, 1 / 3

@@ -20,7 +20,7 @@ def test_every_status_and_kind_is_pinned():
     texts = map(Path.read_text, FOLDER.glob("*.jsonl"))
     verdicts = [json.loads(line) for text in texts for line in text.splitlines()]
     statuses = {"starting", "healthy", "waiting", "hung", "failed", "finished", "unknown"}
-    hangs = {"absent", "mismatch", "cycle", "transport", "startup", "no_progress"}
+    hangs = {"absent", "mismatch", "cycle", "device", "transport", "startup", "no_progress"}
     assert {verdict["status"] for verdict in verdicts} == statuses
     assert {verdict["kind"] for verdict in verdicts} >= {*hangs, "busy", "died", "timeout"}
 

@@ -60,7 +60,7 @@ class Arrivals:
             start -= 1
         if len(history) - start < 2:
             return
-        last_bucket = _last_bucket(history[-48:])
+        last_bucket = _last_bucket(history[-policy.BUCKET_LOOKBACK :])
         pending = state.calls.pending[0] if state.calls.pending else None
         for entry, following in itertools.pairwise(history[start:]):
             if entry is pending:

@@ -24,7 +24,7 @@ class Pacing:
     def __init__(self) -> None:
         self._arrivals = Arrivals()
         self._timed: deque[TimedCall] = deque()
-        self._inside: deque[float] = deque(maxlen=30)
+        self._inside: deque[float] = deque(maxlen=policy.LOOKS_KEPT)
         """At each look, the share of ranks that were idle inside a collective on the CPU."""
         self._sites: dict[int, deque[tuple[float, Frame]]] = {}
         self._pace = Pace({})
@@ -50,7 +50,7 @@ class Pacing:
         for state in states:
             stack = state.stack
             if stack and stack.site and not stack.in_call:
-                seen = self._sites.setdefault(state.rank, deque(maxlen=15))
+                seen = self._sites.setdefault(state.rank, deque(maxlen=policy.STACKS_KEPT))
                 if not seen or seen[-1][0] != stack.taken_at:
                     seen.append((stack.taken_at, stack.site))
 

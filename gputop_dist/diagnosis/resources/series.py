@@ -54,7 +54,7 @@ class Series:
                 continue
             rate = sum(rises) / (whole[-1].start - whole[0].start)
             left = max(0, limit - max(self._used, whole[-1].high)) / rate
-            serious = self._used >= limit / 2 or left < policy.IMMINENT_SECONDS
+            serious = self._used >= policy.SERIOUS_SHARE * limit or left < policy.IMMINENT_SECONDS
             if left < policy.TREND_HORIZON * watched and (
                 serious or watched > policy.LONG_WATCH_SECONDS
             ):

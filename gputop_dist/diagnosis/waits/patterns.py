@@ -43,7 +43,7 @@ class Fit(Enum):
 
 def fit_of(keys: Sequence[Key]) -> Fit:
     """Judges the last of `keys` by those before it."""
-    if len(keys) < 4:
+    if len(keys) <= policy.LEAST_REPEATS:
         return Fit.UNKNOWN
     *past, current = keys
     visits = [at for at, key in enumerate(past[:-1]) if key == past[-1]]
@@ -64,7 +64,7 @@ def _rhythm(successors: list[Key], current: Key) -> Fit:
     rare = min(kinds, key=successors.count)
     taken = [at for at, key in enumerate(successors) if key == rare]
     periods = {later - earlier for earlier, later in itertools.pairwise(taken)}
-    if len(taken) < 3 or len(periods) != 1:
+    if len(taken) < policy.LEAST_REPEATS or len(periods) != 1:
         return Fit.KEEPS
     since, period = len(successors) - taken[-1], periods.pop()
     if since > period or (since == period) == (current == rare):
