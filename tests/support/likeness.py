@@ -66,7 +66,9 @@ def _compared(snapshot):
     lines = []
     for sample in snapshot.ranks:
         main, rank = sample.main_thread, f"rank {sample.rank} ({sample.sight})"
-        lines.append(f"{rank} {'sleeps' if main.kernel_wait else 'spins'} in {main.call}")
+        # One look may find a thread that polls between two sleeps.
+        sleeps = main.kernel_wait or sample.effort.wakeups
+        lines.append(f"{rank} {'sleeps' if sleeps else 'spins'} in {main.call}")
         lines += [f"{rank} {group}" for group in sample.groups]
         for entry in sample.history:
             call = entry.operation
