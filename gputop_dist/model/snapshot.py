@@ -27,7 +27,7 @@ class Group(Struct, frozen=True, gc=False):
     p2p_count: int = 0
     """Sends and recvs so far, on a backend whose recorder leaves them out."""
     in_flight: bool | None = None
-    """Whether the backend's own status shows unfinished work."""
+    """Whether the backend itself holds unfinished work."""
 
 
 class Effort(Struct, frozen=True, gc=False):

@@ -9,7 +9,7 @@ import threading
 import gpu
 import torch
 import torch.distributed as dist
-from signals import say
+from signals import listen, say
 
 c10d = torch._C._distributed_c10d
 DTYPES = (torch.float32, torch.int64, torch.float16, torch.uint8)
@@ -67,6 +67,21 @@ def nccl():
         gpu.settled(gpu.flight_recorder_dump),
         counts=[group._get_sequence_number_for_group() for group in groups],
     )
+
+
+def overtaken():
+    """On rank 0 the second call ends first, as only the first one needs rank 2."""
+    dist.init_process_group("gloo")
+    rank, one = dist.get_rank(), torch.ones(1)
+    if rank == 2:
+        listen()
+    parts = [torch.ones(1) for _ in range(3)]
+    calls = [dist.gather(one, parts if rank == to else None, to, async_op=True) for to in (0, 1)]
+    for call in reversed(calls):
+        call.wait()
+        if rank == 0:
+            say(os.getpid())
+    threading.Event().wait()
 
 
 def full_speed():

@@ -1,5 +1,7 @@
 """The memory reader against torch's own dump. `make matrix` runs these on every release."""
 
+import time
+
 import pytest
 
 from tests.support.environments import torch_release
@@ -38,6 +40,19 @@ def test_gloo_groups(gloo_rank, stripped):
     assert found == [("0", "gloo", 2, 76, 1), ("1", "gloo", 1, 38, 0), ("2", "gloo", 2, 37, 0)]
     assert state.groups[0].members == (0, 1)
     assert [group.members for group in state.groups[1:]] in ([(0,), (0, 1)], [None, None])
+
+
+@pytest.mark.skipif(torch_release(PYTHON) < (2, 4), reason="this torch has no registry")
+def test_gloo_groups_have_work_until_all_calls_have_ended_in_any_order(work):
+    work.start(torchrun(3, "recorder.py", "overtaken"))
+    reader = reader_of(int(work.hear()))
+    assert reader.read().groups[0].in_flight is True
+    work.tell()
+    work.hear()
+    # A worker lets go of its call a moment after it has woken the caller.
+    deadline = time.monotonic() + 20
+    while reader.read().groups[0].in_flight is not False:
+        assert time.monotonic() < deadline
 
 
 @needs_ring

@@ -1,4 +1,4 @@
-"""libstdc++'s strings, vectors, maps and type names, as they lie in memory."""
+"""libstdc++'s strings, vectors, deques, maps and type names, as they lie in memory."""
 
 import struct
 from collections.abc import Iterator
@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from gputop_dist.probes.memory.reading import BadRead, Memory, c_string, is_pointer, word, words
 
 MAP_NODE_VALUE = 32
+DEQUE_SIZE = 80
+_DEQUE_CHUNK = 512
 _LONGEST_STRING = 4096
 _MOST_NODES = 20_000
 _STRING_HEAD = struct.Struct("<QQ")
@@ -39,6 +41,14 @@ def vector_bytes(memory: Memory, begin: int, end: int, item_size: int, most: int
     if rest or not 0 <= count <= most:
         raise BadRead(f"a vector of {end - begin} bytes")
     return memory.read(begin, end - begin) if count else b""
+
+
+def deque_is_empty(block: bytes) -> bool:
+    """Of a std::deque of pointers at the start of `block`."""
+    front, front_chunk, front_limit, back = struct.unpack_from("<16x3Q8xQ", block)
+    if front_limit - front_chunk != _DEQUE_CHUNK:
+        raise BadRead("not a deque")
+    return bool(front == back)
 
 
 def map_nodes(memory: Memory, address: int) -> list[int]:

@@ -38,6 +38,7 @@ RECORDER_EPOCH = 96
 BACKEND_RANK = 16
 BACKEND_NAME = 32
 TRACEBACK_FRAMES = 8
+GLOO_QUEUE_AFTER_TAG = 4
 
 DTYPES = (
     *("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "complex32"),

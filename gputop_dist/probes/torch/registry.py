@@ -7,12 +7,15 @@ from typing import NamedTuple
 
 from gputop_dist.model.snapshot import Group
 from gputop_dist.probes.memory.containers import (
+    DEQUE_SIZE,
     MAP_NODE_VALUE,
+    deque_is_empty,
     hash_nodes,
     map_nodes,
     string_at,
     string_size,
     type_name,
+    vector_bytes,
 )
 from gputop_dist.probes.memory.reading import BadRead, Memory, is_pointer, word, words
 from gputop_dist.probes.torch import layouts
@@ -29,6 +32,7 @@ _DEBUG_WRAPPER = b"N4c10d19ProcessGroupWrapperE"
 _GROUP_WORDS = 44
 _BACKEND_WORDS = 96
 _OPTIONS_WORDS = 40
+_MOST_GLOO_WORKERS = 1024
 _LARGEST_WORLD = 1 << 20
 _LARGEST_COUNT = 1 << 48
 
@@ -46,7 +50,6 @@ class _Backend(NamedTuple):
     """Its vtable pointer, rank and size, which show that it is still the same object."""
     rank: int
     group: Group
-    status: int | None
     gpu_seq: int | None
 
 
@@ -115,9 +118,8 @@ class Registry:
             if members is not None:
                 members = self._members.setdefault(members, members)
             group = Group(name, description, kind, size, members)
-            status = self._gloo_status(address) if kind == "gloo" else None
             gpu_seq = self._offsets.gpu_seq(kind)
-            backends.append(_Backend(address, self._head(address), rank, group, status, gpu_seq))
+            backends.append(_Backend(address, self._head(address), rank, group, gpu_seq))
         return backends
 
     def _backend_addresses(self, process_group: int, name: str, cow: bool) -> list[int]:
@@ -159,30 +161,25 @@ class Registry:
                     return members
         return None
 
-    def _gloo_status(self, backend: int) -> int | None:
-        """Its status follows the counter, and is known by lastStarted, which gloo leaves at -1."""
-        if self._offsets.gloo_seq is None:
-            return None
-        for field in words(self._memory, backend + self._offsets.gloo_seq + 8, 8):
-            try:
-                enqueued, started, completed = self._status(field)
-            except BadRead:
-                continue
-            if started == -1 and -1 <= min(enqueued, completed) <= enqueued < _LARGEST_COUNT:
-                return field
-        return None
+    def _gloo_has_work(self, tag: int) -> bool | None:
+        """From its queue, and its workers' slots, which follow the queue.
 
-    def _status(self, address: int) -> tuple[int, int, int]:
-        return struct.unpack("<3q", self._memory.read(address, 24))
+        Its status will not do: that names whichever call ended last, and calls end in any order.
+        """
+        try:
+            block = self._memory.read(tag + layouts.GLOO_QUEUE_AFTER_TAG, DEQUE_SIZE + 16)
+            begin, end = struct.unpack_from("<QQ", block, DEQUE_SIZE)
+            slots = vector_bytes(self._memory, begin, end, 8, _MOST_GLOO_WORKERS)
+            return not deque_is_empty(block) or any(slots)
+        except BadRead:
+            return None
 
     def _with_counters(self, backend: _Backend) -> Group:
         group, offsets = backend.group, self._offsets
         issued, p2p_count, in_flight = None, 0, None
         if group.backend == "gloo" and offsets.gloo_tag and offsets.gloo_seq:
             issued, p2p_count = self._gloo_counters(backend, offsets.gloo_tag, offsets.gloo_seq)
-            if backend.status is not None:
-                enqueued, _, completed = self._status(backend.status)
-                in_flight = enqueued > completed
+            in_flight = self._gloo_has_work(backend.address + offsets.gloo_tag)
         elif backend.gpu_seq:
             issued = word(self._memory, backend.address + backend.gpu_seq)
         if issued is not None and issued >= _LARGEST_COUNT:
