@@ -38,7 +38,7 @@ class Effort(Struct, frozen=True, gc=False):
     """CPU seconds."""
     io_bytes: int = 0
     wakeups: int = 0
-    """Times that the main thread slept and woke."""
+    """Times that the main thread was put on a CPU. One that spins and is preempted has them too."""
     child_cpu: float = 0.0
     child_io_bytes: int = 0
 

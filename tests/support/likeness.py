@@ -66,9 +66,9 @@ def _compared(snapshot):
     lines = []
     for sample in snapshot.ranks:
         main, rank = sample.main_thread, f"rank {sample.rank} ({sample.sight})"
-        # One look may find a thread that polls between two sleeps.
-        sleeps = main.kernel_wait or sample.effort.wakeups
-        lines.append(f"{rank} {'sleeps' if sleeps else 'spins'} in {main.call}")
+        # One look may find a thread that polls between two sleeps, but that takes little CPU.
+        spins = not main.kernel_wait and sample.effort.cpu > sample.effort.seconds / 10
+        lines.append(f"{rank} {'spins' if spins else 'sleeps'} in {main.call}")
         lines += [f"{rank} {group}" for group in sample.groups]
         for entry in sample.history:
             call = entry.operation
