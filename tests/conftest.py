@@ -1,10 +1,14 @@
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.support.gpus import StandInGpus
 from tests.support.jobs import PYTHON, Workplace
+
+# Only the jobs' Python is sure to have torch, so no test may come to need it by accident.
+sys.modules["torch"] = None
 
 
 @pytest.fixture

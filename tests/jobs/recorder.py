@@ -34,7 +34,7 @@ def call(step, group, device):
 
 def publish(dump, **more):
     with open("truth.pickle", "wb") as file:
-        pickle.dump({"dump": dump, "version": torch.__version__, **more}, file)
+        pickle.dump({"dump": dump, "version": str(torch.__version__), **more}, file)
     say(os.getpid())
     threading.Event().wait()
 
