@@ -62,6 +62,16 @@ def _without_prefix(data):
     return b"/" * prefix.end() + data[prefix.end() :] if prefix else data
 
 
+def _without_home(data):
+    """A read also takes in padding and neighbours, which hold scraps of older strings."""
+    home = re.escape(bytes(Path.home()).lstrip(b"/"))
+    return bytearray(re.sub(home + rb"/[\w.-][\w./-]*?(?=//|/lib/|[^\w./-]|$)", _blank, data))
+
+
+def _blank(match):
+    return b"/" * len(match[0])
+
+
 def capture(pid, entries, folder, name):
     memory, torch = _Noting(pid), read_image(pid)
     symbols = {role: library_symbols(pid, torch, role) for role in torch.libraries}
@@ -71,6 +81,7 @@ def capture(pid, entries, folder, name):
         if not pieces or pieces[-1][0] + len(pieces[-1][1]) != address:
             pieces.append((address, bytearray()))
         pieces[-1][1].append(byte)
+    pieces = [(address, _without_home(data)) for address, data in pieces]
     bases = {role: library.base for role, library in torch.libraries.items()}
     image = Image(bases, torch.python_minor, symbols, pieces, entries)
     path = folder / f"{name}-python3.{torch.python_minor}.image"

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import re
 
 import pytest
 
@@ -22,6 +23,12 @@ NEWEST = images.FOLDER / "torch2.14-gloo-python3.11.image"
 def test_the_ring_matches_torchs_own_dump(path):
     image = images.load(path)
     check_history(image.reader().read().history, image.entries)
+
+
+def test_no_image_tells_where_it_was_captured():
+    for path in PATHS:
+        pieces = b" ".join(data for _, data in images.load(path).pieces)
+        assert not re.findall(rb"(?:root|home|tmp)/[\w.]+|\.cache", pieces), path
 
 
 def test_every_layout_has_an_image():
