@@ -106,6 +106,30 @@ def test_no_healthy_job_alarms(fault, modes):
         check_blame(simulation, found)
 
 
+def as_the_job_resumes(modes):
+    """The look that falls just after the busy rank's call, before any rank has finished it."""
+    for seed in range(100):
+        rng = random.Random(f"resumes {seed}")
+        simulation = generate(rng, "busy", SMALL, modes)
+        (rank,) = simulation.program.guilty
+        back = next(time for time in simulation.timeline.created[rank] if time > START + 60)
+        history = History(None)
+        for time in (*(back - early for early in (75, 74, 40, 2, 1)), back + rng.uniform(0, 0.1)):
+            verdict = history.view_of(simulation.snapshot(time)).verdict
+        yield simulation, verdict
+
+
+def test_a_late_arrival_is_no_stuck_network():
+    for _, verdict in as_the_job_resumes(all_but(UNTRACKED_BATCHES)):
+        assert verdict.status != "hung" and verdict.kind != "stalled", verdict
+
+
+@still_wrong("ranks that have only just been let go are called busy too")
+def test_only_the_late_rank_is_named_as_the_job_resumes():
+    for simulation, verdict in as_the_job_resumes(all_but(UNTRACKED_BATCHES)):
+        check_blame(simulation, [verdict])
+
+
 @pytest.mark.parametrize(
     ("fault", "kind", "modes"),
     [

@@ -228,7 +228,8 @@ class Simulation:
         """The main thread, whether it burns CPU, and whether the process is stopped."""
         program, steps = self.program, self.program.steps[rank]
         last = steps[count - 1] if count else None
-        unfinished = count and self.timeline.finish_of(rank, count - 1) > now
+        finish = self.timeline.finish_of(rank, count - 1) if count else START
+        unfinished = finish > now
         fault = steps[count].fault if count < len(steps) else ""
         frames, wait, call = _COMPUTE, "", None
         if unfinished and _wait_in_call(program, last) is not None:
@@ -238,6 +239,8 @@ class Simulation:
         elif fault in ("lock", "stopped"):
             frames, wait = _LOCKED, "lock"
         looping = frames is _COMPUTE
+        # The end of a send or recv on gloo moves the stack, and no counter.
+        since = since if unfinished else max(since, finish)
         thread = Thread(
             "MainThread", 5000 + rank, True, frames, since, True, True, looping, wait, call
         )

@@ -1,6 +1,6 @@
 """A call that every member in sight has reached, and that does not finish."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -66,7 +66,7 @@ def _transport(call: PendingCall, waiting: Waiting) -> Fault:
     ranks = tuple(sorted({*call.waiters, *peers}))
     states = [waiting.ranks[rank] for rank in ranks]
     return StuckTransport(
-        since=max(waits[rank].since for rank in ranks),
+        since=max((*(waits[rank].since for rank in ranks), *_arrivals(call, waiting))),
         seen_until=min(state.seen_at for state in states),
         alarm_after=AlarmAfter.STALL,
         sites=tuple(waits[rank].site for rank in ranks[: policy.MOST_CHECKED]),
@@ -75,3 +75,14 @@ def _transport(call: PendingCall, waiting: Waiting) -> Fault:
         or bool(wait.group and wait.group.on_stream),
         hardware=hardware_of(waiting.job, states, with_traps=True),
     )
+
+
+def _arrivals(call: PendingCall, waiting: Waiting) -> Iterator[float]:
+    """By when each member had made the call. The last to come may not be seen to wait in it."""
+    if call.wait.group is None or call.wait.seq is None:
+        return
+    for rank in waiting.members(call.wait.group, call.waiters[0]):
+        if entry := call.entries.get(rank):
+            yield entry.created
+        elif not (state := waiting.ranks[rank]).calls.history:
+            yield state.still_since
