@@ -84,6 +84,7 @@ def test_a_host_that_cannot_be_reached_does_not_hold_up_the_rest(login):
     ("command", "words"),
     [
         ("/nowhere/gputop-dist", "--remote-command"),
+        ("echo @gputop-dist protocol 1; cat; :", "install the same release"),
         ("echo @gputop-dist protocol 99; cat; :", "protocol 99"),
     ],
 )

@@ -10,7 +10,7 @@ import binascii
 import msgspec
 from msgspec import Struct
 
-VERSION = 1
+VERSION = 2
 GREETING = b"@gputop-dist protocol "
 _MARK = b"@@"
 
