@@ -39,9 +39,23 @@ class Terminal:
     def press(self, *keys: str) -> None:
         self._tmux("send-keys", *keys)
 
-    def resize(self, width: int, height: int) -> None:
+    def resize(self, width: int, height: int, seconds: float = 120) -> None:
+        """Returns once the program has the new size: tmux passes it on late, or merges several."""
         self.width = width
         self._tmux("resize-window", "-x", str(width), "-y", str(height))
+        deadline = time.monotonic() + seconds
+        while (size := self.program_size()) != (width, height):
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"the terminal stayed at {size}, not {(width, height)}")
+            time.sleep(0.02)
+
+    def program_size(self) -> tuple[int, int]:
+        device = self._tmux("display-message", "-p", "#{pane_tty}").strip()
+        fd = os.open(device, os.O_RDONLY | os.O_NOCTTY)
+        try:
+            return os.get_terminal_size(fd)
+        finally:
+            os.close(fd)
 
     def text(self) -> str:
         return self._tmux("capture-pane", "-p")

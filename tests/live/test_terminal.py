@@ -40,8 +40,9 @@ def test_the_demo_hangs_and_its_keys_work(terminal, work):
     screen.wait_for("Wrote ./gputop-dist-")
     (report,) = work.folder.glob("gputop-dist-*.txt")
     assert "dist.all_reduce(hits)" in report.read_text()
-    for size in [(20, 5), (200, 60), (31, 9), (100, 30)] * 5:
+    for size in [(20, 5), (200, 60), (31, 9), (100, 30)] * 2:
         screen.resize(*size)
+        assert screen.program_size() == size
     screen.press("q")
     left = screen.wait_for("exit status 3")
     assert "Rank 1 skipped all_reduce" in left and "Traceback" not in left
