@@ -6,7 +6,7 @@ import re
 import shlex
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -17,6 +17,14 @@ _HUES = [(0, 0, 0), (224, 82, 82), (78, 170, 90), (196, 150, 30), (80, 130, 230)
 _HUES += [(40, 160, 175), (200, 200, 200)]
 DARK = TerminalTheme((22, 24, 29), (220, 222, 226), _HUES)
 LIGHT = TerminalTheme((255, 255, 255), (30, 30, 30), _HUES)
+
+
+def _polls(seconds: float) -> Iterator[None]:
+    deadline = time.monotonic() + seconds
+    yield
+    while time.monotonic() <= deadline:
+        time.sleep(0.02)
+        yield
 
 
 class Terminal:
@@ -43,11 +51,10 @@ class Terminal:
         """Returns once the program has the new size: tmux passes it on late, or merges several."""
         self.width = width
         self._tmux("resize-window", "-x", str(width), "-y", str(height))
-        deadline = time.monotonic() + seconds
-        while (size := self.program_size()) != (width, height):
-            if time.monotonic() > deadline:
-                raise TimeoutError(f"the terminal stayed at {size}, not {(width, height)}")
-            time.sleep(0.02)
+        for _ in _polls(seconds):
+            if (size := self.program_size()) == (width, height):
+                return
+        raise TimeoutError(f"the terminal stayed at {size}, not {(width, height)}")
 
     def program_size(self) -> tuple[int, int]:
         device = self._tmux("display-message", "-p", "#{pane_tty}").strip()
@@ -61,12 +68,10 @@ class Terminal:
         return self._tmux("capture-pane", "-p")
 
     def wait_for(self, pattern: str, seconds: float = 120) -> str:
-        deadline = time.monotonic() + seconds
-        while not re.search(pattern, text := self.text(), re.MULTILINE):
-            if time.monotonic() > deadline:
-                raise TimeoutError(f"{pattern!r} never showed:\n{text}")
-            time.sleep(0.02)
-        return text
+        for _ in _polls(seconds):
+            if re.search(pattern, text := self.text(), re.MULTILINE):
+                return text
+        raise TimeoutError(f"{pattern!r} never showed:\n{text}")
 
     def save_picture(self, path: Path, title: str, theme: TerminalTheme = DARK) -> None:
         """As PNG, through librsvg's rsvg-convert."""

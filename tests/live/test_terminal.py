@@ -40,7 +40,7 @@ def test_the_demo_hangs_and_its_keys_work(terminal, work):
     screen.wait_for("Wrote ./gputop-dist-")
     (report,) = work.folder.glob("gputop-dist-*.txt")
     assert "dist.all_reduce(hits)" in report.read_text()
-    for size in [(20, 5), (200, 60), (31, 9), (100, 30)] * 2:
+    for size in [(20, 5), (200, 60), (31, 9), (100, 30)] * 5:
         screen.resize(*size)
         assert screen.program_size() == size
     screen.press("q")
