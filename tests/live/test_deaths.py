@@ -133,7 +133,6 @@ def test_ranks_that_are_killed_in_the_middle_of_reads(work):
     assert "hung" not in {report["verdict"]["status"] for report in reports}
     ranks = [rank for report in reports for rank in report["ranks"]]
     assert {rank["rank"] for rank in ranks} == {0, 1}
-    assert {rank["collective"]["op"] for rank in ranks if rank["collective"]} <= {
-        "all_reduce",
-        None,
-    }
+    # Any other name would come from a torn read. None is a call that is known by its count alone.
+    calls_made = {"init_process_group", "new_group", "all_reduce", None}
+    assert {rank["collective"]["op"] for rank in ranks if rank["collective"]} <= calls_made
