@@ -15,6 +15,7 @@ from gputop_dist.diagnosis.thresholds import Thresholds
 from gputop_dist.diagnosis.verdicts import verdict_on
 from gputop_dist.diagnosis.waits.ends import faults_in
 from gputop_dist.diagnosis.waits.pending_calls import pending_calls
+from gputop_dist.diagnosis.waits.releases import Releases
 from gputop_dist.diagnosis.waits.waiting import Waiting
 from gputop_dist.model.assessment import Assessment, Attempt
 from gputop_dist.model.faults import AlarmAfter, Fault
@@ -37,6 +38,7 @@ class Detector:
         self._pacing = Pacing()
         self._trends = Trends()
         self._last_wait = LastWait()
+        self._releases = Releases()
 
     def assess(self, job: JobState) -> Assessment:
         if self._current and job.attempt != self._current.number:
@@ -47,8 +49,9 @@ class Detector:
         calls = pending_calls(waiting)
         verdict, faults = ending_of(job, self._last_wait), []
         if verdict is None:
-            faults = faults_in(waiting, calls)
-            verdict = verdict_on(faults, waiting, self._thresholds)
+            released = self._releases.recent(waiting)
+            faults = faults_in(waiting, calls, released)
+            verdict = verdict_on(faults, waiting, released, self._thresholds)
             self._last_wait.note(verdict, faults, waiting)
         self._current = Attempt(job.attempt, verdict)
         pace = self._pacing.update(job)

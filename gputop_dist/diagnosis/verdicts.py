@@ -15,7 +15,9 @@ _PRECEDENCE = (*get_args(FaultKind), None)
 _NEVER_AN_ALARM: dict[FaultKind | None, Status] = {"busy": "waiting", None: "unknown"}
 
 
-def verdict_on(faults: Sequence[Fault], waiting: Waiting, thresholds: Thresholds) -> Verdict:
+def verdict_on(
+    faults: Sequence[Fault], waiting: Waiting, released: frozenset[int], thresholds: Thresholds
+) -> Verdict:
     job, final = waiting.job, waiting.job.from_dumps
     timeout_in = None if final else waiting.time_left()
     stalls = [fault for fault in faults if fault.alarm_after is not AlarmAfter.NEVER]
@@ -38,7 +40,7 @@ def verdict_on(faults: Sequence[Fault], waiting: Waiting, thresholds: Thresholds
         if found and (final or max(longest, found[0].age) >= point):
             return merged(status, found[:1], timeout_in)
     if longest >= point:
-        return _long_wait(stalls, waiting, longest, timeout_in)
+        return _long_wait(stalls, waiting, released, longest, timeout_in)
     return _all_is_well(job)
 
 
@@ -72,13 +74,20 @@ def merged(
 
 
 def _long_wait(
-    stalls: Sequence[Fault], waiting: Waiting, longest: float, timeout_in: float | None
+    stalls: Sequence[Fault],
+    waiting: Waiting,
+    released: frozenset[int],
+    longest: float,
+    timeout_in: float | None,
 ) -> Verdict:
     since = waiting.job.now - longest
     until = since + policy.SAME_MOMENT_SECONDS
     waiters = tuple(rank for rank, wait in waiting.waits.items() if wait.since < until)
-    ranks = tuple(sorted({rank for f in stalls if f.kind == "absent" for rank in f.ranks}))
-    return Verdict("waiting", grounds.LongWait(waiters, ranks), "busy", ranks, since, timeout_in)
+    ranks = tuple(
+        sorted({rank for f in stalls if f.kind == "absent" for rank in f.ranks} - released)
+    )
+    long_wait = grounds.LongWait(waiters, ranks, tuple(sorted(released)))
+    return Verdict("waiting", long_wait, "busy", ranks, since, timeout_in)
 
 
 def _all_is_well(job: JobState) -> Verdict:

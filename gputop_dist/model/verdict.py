@@ -55,6 +55,8 @@ class LongWait(Grounds, frozen=True):
 
     waiters: Ranks
     awaited: Ranks
+    released: Ranks
+    """Ranks that were held up too, until just now."""
 
 
 class Running(Grounds, frozen=True):

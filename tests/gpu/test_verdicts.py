@@ -5,7 +5,7 @@ import pytest
 from tests.support.expected import require, still_wrong
 from tests.support.gpus import ON_REAL_GPU
 from tests.support.jobs import assert_all_end, marked_line, nccl_backend
-from tests.support.tool import ALARMS, cited, first, first_alarm, gist, once, within
+from tests.support.tool import ALARMS, cited, first, first_alarm, gist, handover, once, within
 
 SCRIPT = "nccl_faults.py"
 ON_NCCL2 = nccl_backend() == "nccl2"
@@ -156,6 +156,13 @@ def test_a_rank_that_works_alone_is_no_alarm(machine, start):
         first(reports, lambda report: report["verdict"]["status"] != "healthy")
         seen = {str(gist(report)) for report in within(reports, 4)}
     require(seen == {str(("waiting", "busy", [1]))}, seen)
+
+
+def test_a_rank_that_was_held_up_is_not_named_as_soon_as_it_works(machine):
+    with machine.watching(machine.fork(SCRIPT, "in_turn", 3)) as reports:
+        before, after = handover(reports, machine.work.tell)
+    assert (gist(before), gist(after)) == (("waiting", "busy", []), ("waiting", "busy", [0]))
+    assert "rank 0 has only just stopped waiting" in before["verdict"]["summary"]
 
 
 def test_a_killed_rank_is_named(machine):

@@ -284,6 +284,22 @@ def recover(rank):
         reduce()
 
 
+def in_turn(rank):
+    """Rank 1 works until it is told, and then it is rank 0's turn. Rank 2 waits for both."""
+    values = torch.ones(4)
+    reduce()
+    if rank == 1:
+        done = told()
+        say()
+        while not done.is_set():
+            sum(range(10**5))
+        dist.send(values, 0)
+    elif rank == 0:
+        dist.recv(values, 1)
+        compute()
+    dist.recv(values, 0)
+
+
 def pace(seconds_of):
     def scenario(rank):
         for step, _ in enumerate(steps(rank, guilty=0)):

@@ -11,7 +11,7 @@ from datetime import timedelta
 import gpu
 import torch
 import torch.distributed as dist
-from signals import listen, say
+from signals import listen, say, told
 
 FAULT_STEP = 15
 GUILTY = 1
@@ -138,6 +138,27 @@ def both_receive(rank):
         for transfer in (dist.recv, dist.send) if rank == 0 or is_fault else (dist.send, dist.recv):
             transfer(values, 1 - rank)  # both_receive
         values[0].item()
+
+
+def in_turn(rank):
+    """Rank 1 works until it is told, and then it is rank 0's turn. Rank 2 waits for both."""
+    pairs, values = {other: dist.new_group([0, other]) for other in (1, 2)}, gpu.ones()
+
+    def meet(other):
+        dist.all_reduce(values, group=pairs[other])
+        values[0].item()
+
+    for other in [rank] if rank else pairs:
+        meet(other)
+    if rank == GUILTY:
+        done = told()
+        say()
+        while not done.is_set():
+            sum(range(10**5))
+    meet(rank or GUILTY)
+    if rank == 0:
+        compute()
+    dist.barrier()
 
 
 def all_block(rank):

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from tests.support.jobs import PYTHON, free_port, marked_line, torchrun
-from tests.support.tool import cited, first, first_alarm, gist, once, tool, watching
+from tests.support.tool import cited, first, first_alarm, gist, handover, once, tool, watching
 
 
 @pytest.mark.parametrize(
@@ -83,6 +83,13 @@ def test_real_work_is_never_an_alarm(start, scenario, words):
     assert verdict["timeout_in_seconds"] == pytest.approx(
         1800 - later[-1]["time"] + verdict["since"], abs=2
     )
+
+
+def test_a_rank_that_was_held_up_is_not_named_as_soon_as_it_works(work, start):
+    with watching(start("in_turn", 3)) as reports:
+        before, after = handover(reports, work.tell)
+    assert (gist(before), gist(after)) == (("waiting", "busy", []), ("waiting", "busy", [0]))
+    assert "rank 0 has only just stopped waiting" in before["verdict"]["summary"]
 
 
 def test_a_verdict_clears_when_the_job_moves_again(work, start):

@@ -124,7 +124,6 @@ def test_a_late_arrival_is_no_stuck_network():
         assert verdict.status != "hung" and verdict.kind != "stalled", verdict
 
 
-@still_wrong("ranks that have only just been let go are called busy too")
 def test_only_the_late_rank_is_named_as_the_job_resumes():
     for simulation, verdict in as_the_job_resumes(all_but(UNTRACKED_BATCHES)):
         check_blame(simulation, [verdict])

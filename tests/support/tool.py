@@ -91,6 +91,18 @@ def within(reports, seconds):
             return
 
 
+def handover(reports, tell):
+    """For the `in_turn` jobs: the first report that names rank 0, after the one before it."""
+    before = first(reports, lambda r: gist(r)[2] == [1] and r["time"] - r["verdict"]["since"] > 3)
+    tell()
+    for report in reports:
+        assert report["verdict"]["status"] not in ALARMS, report["verdict"]
+        if 0 in report["verdict"]["ranks"]:
+            return before, report
+        before = report
+    raise AssertionError("rank 0 was never named")
+
+
 def gist(report):
     verdict = report["verdict"]
     return verdict["status"], verdict["kind"], verdict["ranks"]

@@ -14,12 +14,13 @@ from gputop_dist.model.state import RankState
 Roots = dict[int, list[PendingCall]]
 
 
-def absences(roots: Roots, waiting: Waiting, hidden: bool) -> list[Fault]:
+def absences(roots: Roots, waiting: Waiting, released: frozenset[int], hidden: bool) -> list[Fault]:
     """`hidden` says that some wait also ends at a rank that cannot be seen."""
     states = [waiting.ranks[rank] for rank in roots]
     working = [state for state in states if state.is_working]
     idle = {state.rank: state.cause for state in states if state.cause}
-    found = [_busy(working, roots, waiting)] if working else []
+    busy = [state for state in working if state.rank not in released]
+    found = [_busy(busy, roots, waiting)] if busy else []
     doubtful = _doubtful(idle, roots, elsewhere=bool(working) or hidden)
     if doubtful and len(doubtful) == len(idle) and not (working or hidden):
         found.append(_in_doubt(doubtful, roots, waiting))

@@ -17,7 +17,9 @@ from gputop_dist.model.faults import Fault
 from gputop_dist.model.wait import Certainty
 
 
-def faults_in(waiting: Waiting, calls: Sequence[PendingCall]) -> list[Fault]:
+def faults_in(
+    waiting: Waiting, calls: Sequence[PendingCall], released: frozenset[int]
+) -> list[Fault]:
     job = waiting.job
     if not calls:
         fault = standstill(job) if job.ranks else stuck_rendezvous(job)
@@ -30,7 +32,7 @@ def faults_in(waiting: Waiting, calls: Sequence[PendingCall]) -> list[Fault]:
     telling = sum(bool(call.sides or call.finished) for call in dead_ends)
     faults += [_at_dead_end(call, waiting) for call in dead_ends[: telling + policy.MOST_OF_A_KIND]]
     unseen = [call for call in calls if call.hidden and not call.sides]
-    faults += absences(roots, waiting, hidden=bool(unseen))
+    faults += absences(roots, waiting, released, hidden=bool(unseen))
     if unseen and job.from_dumps:
         faults += missing_dumps(dead_ends, waiting, explained=any(f.ranks for f in faults))
     elif unseen:

@@ -66,8 +66,11 @@ def _faults(found: grounds.Faults) -> Explanation:
 
 
 def _long_wait(wait: grounds.LongWait) -> Explanation:
-    who = named(wait.awaited, "was", "were") if wait.awaited else "others were"
     waiters = named(wait.waiters, "waits", "wait")
+    if wait.released and not wait.awaited:
+        released = named(wait.released, "has", "have")
+        return Explanation(sentence(f"{waiters}, and {released} only just stopped waiting"))
+    who = named(wait.awaited, "was", "were") if wait.awaited else "others were"
     return Explanation(sentence(f"{waiters}, and {who} working until a moment ago"))
 
 
