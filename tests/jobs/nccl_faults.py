@@ -217,8 +217,8 @@ def on_a_thread(rank):
 
     device = torch.cuda.current_device()
     threading.Thread(target=run).start()
-    while True:
-        time.sleep(0.2)
+    # One sleep: a main thread that is caught awake passes for the one that waits, by chance.
+    time.sleep(gpu.LIFETIME_SECONDS)
 
 
 def graph(rank):
