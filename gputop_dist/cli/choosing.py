@@ -4,6 +4,7 @@ import argparse
 import contextlib
 from collections.abc import Sequence
 
+from gputop_dist.cli import leaving
 from gputop_dist.cli.output import ReaderGone, has_terminal, is_ascii, write_lines
 from gputop_dist.errors import UserError
 from gputop_dist.probes.gpu.nvml import Nvml
@@ -32,9 +33,11 @@ def open_source(options: argparse.Namespace, interval: float) -> Source | None:
 
 
 def _pick(options: argparse.Namespace, lines: Sequence[str]) -> int | None:
-    from gputop_dist.tui.picker import pick
+    from gputop_dist.tui.picker import Picker
 
-    return pick(lines, is_ascii(options))
+    picker = Picker(lines, is_ascii(options))
+    with leaving.screen(picker.leave):
+        return picker.run_to_end()
 
 
 def _local_choice(options: argparse.Namespace) -> int | None:

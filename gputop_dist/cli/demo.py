@@ -3,13 +3,13 @@
 import argparse
 import importlib.util
 import os
-import signal
 import socket
 import sys
 import tempfile
 from pathlib import Path
 
-from gputop_dist.cli.output import exit_status, say, wants_screen
+from gputop_dist.cli.messages import say
+from gputop_dist.cli.output import exit_status, wants_screen
 from gputop_dist.cli.printers import Printer, print_answer, print_views
 from gputop_dist.cli.run import launched_job
 from gputop_dist.cli.watching import show, side_outputs
@@ -27,15 +27,13 @@ _HEALTHY_SECONDS = 20.0
 def run(options: argparse.Namespace) -> int:
     if importlib.util.find_spec("torch") is None:
         raise UserError("the demo needs torch", 'run `pip install ".[demo]"` in the checkout')
-    # Unlike a job under `run`, the demo's must not outlive its terminal.
-    signal.signal(signal.SIGHUP, signal.default_int_handler)
     options.hang_after = options.hang_after or _HANG_AFTER
     with tempfile.TemporaryDirectory() as name, side_outputs(options, options.record) as beside:
         # A copy, because a script that is installed in a package does not count as the user's own.
         for script, copy in ((options.scenario, "train"), ("toy", "toy")):
             Path(name, f"{copy}.py").write_bytes((_SCRIPTS / f"{script}.py").read_bytes())
         launch = _launch(Path(name), options)
-        log_lines = LogTail(launch.log).lines
+        log_lines = LogTail(launch.logs[0]).lines
         try:
             with launched_job(launch, options.interval) as source:
                 monitor = Monitor(source, options.interval, options.hang_after, log_lines)
@@ -48,6 +46,7 @@ def run(options: argparse.Namespace) -> int:
         finally:
             launch.stop(0)
             launch.wait()
+            launch.finish_output()
 
 
 def _launch(folder: Path, options: argparse.Namespace) -> Launch:

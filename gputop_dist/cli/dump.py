@@ -5,6 +5,7 @@ import contextlib
 
 from gputop_dist.cli import output
 from gputop_dist.cli.choosing import open_source
+from gputop_dist.cli.messages import say
 from gputop_dist.cli.printers import FirstAnswer
 from gputop_dist.monitor.live import Monitor
 from gputop_dist.monitor.outputs import broadcast
@@ -27,7 +28,7 @@ def run(options: argparse.Namespace) -> int:
         view = answer.latest
         assert view is not None
         if options.native:
-            output.say("pausing each rank for a moment, to read its native stack")
+            say("pausing each rank for a moment, to read its native stack")
             monitor.request_stacks(native=True)
             view = next(views, view)
     with contextlib.suppress(output.ReaderGone):

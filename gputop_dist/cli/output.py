@@ -2,17 +2,19 @@
 
 import argparse
 import contextlib
-import locale
 import os
+import select
 import shutil
 import sys
 from collections.abc import Sequence
 
+from gputop_dist.cli.messages import encoding
 from gputop_dist.errors import UserError
 from gputop_dist.model.view import View
-from gputop_dist.report.spans import Line, as_text, clean
+from gputop_dist.report.spans import Line, as_text
 
 _EXIT_STATUSES = {"hung": 3, "failed": 4, "unknown": 5}
+_GONE = select.POLLERR | select.POLLHUP
 _COLOURS = {
     "dim": 2,
     "bold": 1,
@@ -26,17 +28,11 @@ _COLOURS = {
 
 
 class ReaderGone(Exception):
-    """Our output was closed, as `head` does."""
+    """Our output was closed, as `head` does, or its terminal has gone."""
 
 
 def exit_status(view: View | None) -> int:
     return _EXIT_STATUSES.get(view.verdict.status, 0) if view else 0
-
-
-def say(text: str) -> None:
-    """To standard error, which may be closed or full: that must stop nothing."""
-    with contextlib.suppress(OSError):
-        os.write(2, f"gputop-dist: {clean(text)}\n".encode(_encoding(), "backslashreplace"))
 
 
 def has_terminal() -> bool:
@@ -49,25 +45,30 @@ def wants_screen(options: argparse.Namespace) -> bool:
     )
 
 
-def _encoding() -> str:
-    return locale.nl_langinfo(locale.CODESET) or "ascii"
-
-
 def is_ascii(options: argparse.Namespace) -> bool:
-    encodings = (_encoding(), getattr(sys.stdout, "encoding", None) or "utf-8")
+    encodings = (encoding(), getattr(sys.stdout, "encoding", None) or "utf-8")
     unicode = all(name.lower().replace("-", "") == "utf8" for name in encodings)
     return bool(getattr(options, "ascii", False)) or not unicode
 
 
 def write(data: bytes) -> None:
-    try:
-        while data:
+    """Even with nothing to write, this tells if the reader has gone."""
+    output = select.poll()
+    output.register(1, select.POLLOUT)
+    while not any(events & _GONE for _, events in output.poll(None if data else 0)):
+        if not data:
+            return
+        try:
             data = data[os.write(1, data) :]
-    except BrokenPipeError:
-        raise ReaderGone from None
-    except OSError as error:
-        problem = f"the output cannot be written: {error.strerror}"
-        raise UserError(problem, "send it somewhere else") from None
+        except BlockingIOError:
+            continue
+        except BrokenPipeError:
+            break
+        except OSError as error:
+            if not any(events & _GONE for _, events in output.poll(0)):
+                problem = f"the output cannot be written: {error.strerror}"
+                raise UserError(problem, "send it somewhere else") from None
+    raise ReaderGone
 
 
 def write_lines(lines: Sequence[Line], ascii_only: bool) -> None:

@@ -5,7 +5,8 @@ import contextlib
 import time
 from collections.abc import Callable, Iterable, Sequence
 
-from gputop_dist.cli.output import ReaderGone, is_ascii, print_one, say, write, write_lines
+from gputop_dist.cli.messages import say
+from gputop_dist.cli.output import ReaderGone, is_ascii, print_one, write, write_lines
 from gputop_dist.model.view import View
 from gputop_dist.model.wording import clock
 from gputop_dist.monitor.outputs import Output, broadcast

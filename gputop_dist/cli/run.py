@@ -7,13 +7,17 @@ import signal
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gputop_dist.cli.output import is_ascii, say, wants_screen
+from gputop_dist.cli import leaving
+from gputop_dist.cli.messages import say
+from gputop_dist.cli.output import is_ascii, wants_screen
 from gputop_dist.cli.printers import Changes
 from gputop_dist.cli.watching import show, side_outputs
+from gputop_dist.errors import UserError, shortage_in
 from gputop_dist.model.view import View
 from gputop_dist.monitor.live import Monitor
 from gputop_dist.monitor.outputs import Output, broadcast
 from gputop_dist.probes.gpu.nvml import Nvml
+from gputop_dist.probes.linux import own_limits
 from gputop_dist.report.spans import Line, as_text
 from gputop_dist.sources.launch.job import Launch
 from gputop_dist.sources.launch.output import LogTail
@@ -26,11 +30,12 @@ _STOP_SECONDS = 10.0
 
 
 def run(options: argparse.Namespace) -> int:
-    on_screen, stem = wants_screen(options), store.new_run_stem()
-    record = options.record or (None if options.no_record else f"{stem}{store.SUFFIX}")
+    on_screen = wants_screen(options)
+    stem = _stem(on_screen)
+    record = options.record or (f"{stem}{store.SUFFIX}" if stem and not options.no_record else None)
     with side_outputs(options, record) as beside:
         launch = _start(options.command, stem, on_screen)
-        log_lines = LogTail(launch.log).lines if on_screen else tuple
+        log_lines = LogTail(launch.logs[0]).lines if on_screen else tuple
         kept = [f"output in {log}" for log in launch.logs]
         kept += [f"recording in {record}"] if record else []
         if kept and not on_screen:
@@ -44,20 +49,36 @@ def run(options: argparse.Namespace) -> int:
                 else:
                     _follow(monitor, launch, is_ascii(options), beside)
         except Exception as error:
-            say(f"the monitor has failed, and the job goes on: {error!r}")
-    if not on_screen:
-        return launch.wait()
-    say(", ".join(kept))
-    if stop_job:
-        launch.stop(_STOP_SECONDS)
-    elif not launch.has_ended():
+            why = error if isinstance(error, UserError) else shortage_in(error) or repr(error)
+            say(f"the watching has stopped, and the job goes on: {why}")
+        if on_screen:
+            say(", ".join(kept))
+        if stop_job:
+            launch.stop(_STOP_SECONDS)
+    if on_screen and not (stop_job or launch.has_ended()):
         say(f"the job goes on; `gputop-dist attach {launch.pid}` shows it again")
         return 0
-    return launch.wait()
+    status = launch.wait()
+    leaving.on_signals()  # There is no job left to pass them to.
+    with contextlib.suppress(KeyboardInterrupt):
+        for lack in launch.finish_output():
+            say(lack)
+    return status
+
+
+def _stem(on_screen: bool) -> Path | None:
+    try:
+        return store.new_run_stem()
+    except UserError as error:
+        if on_screen:
+            raise  # The job's output would be kept nowhere.
+        say(f"no log or recording is kept: {error}.")
+        return None
 
 
 @contextlib.contextmanager
 def launched_job(launch: Launch, interval: float) -> Iterator[LocalJob]:
+    own_limits.allow_many_files()  # Only now, as the job must not inherit it.
     processes = Processes()
     target = Target(processes.child(launch.pid))
     with contextlib.closing(LocalJob(processes, target, Nvml(interval))) as source:
@@ -89,7 +110,7 @@ class _UntilItEnds(Output):
         self.is_done, self._was_over = self._was_over, self._launch.has_ended()
 
 
-def _start(command: Sequence[str], stem: Path, on_screen: bool) -> Launch:
+def _start(command: Sequence[str], stem: Path | None, on_screen: bool) -> Launch:
     if on_screen:
         return Launch(command, stem, on_screen)
     # A signal that comes while the job is being started is meant for it too.

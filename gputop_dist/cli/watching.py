@@ -5,6 +5,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from gputop_dist.cli import leaving
+from gputop_dist.cli.messages import say
 from gputop_dist.cli.output import is_ascii, print_one, wants_screen
 from gputop_dist.model.view import View
 from gputop_dist.monitor.feed import Feed
@@ -24,7 +26,7 @@ def side_outputs(options: argparse.Namespace, record: str | Path | None) -> Iter
         if options.on_hang:
             from gputop_dist.monitor.hang_hook import HangHook
 
-            outputs.append(HangHook(options.on_hang, quiet=wants_screen(options)))
+            outputs.append(HangHook(options.on_hang, wants_screen(options), say, leaving.is_asked_for))
         yield outputs
     finally:
         for output in outputs:
@@ -38,7 +40,8 @@ def show(
     from gputop_dist.tui.app import MonitorApp
 
     app = MonitorApp(feed, is_ascii(options), owns_job, beside)
-    stop_job = app.show()
+    with leaving.screen(app.leave):
+        stop_job = app.show()
     if app.latest:
         print_one(app.latest, options)
     return app.latest, stop_job

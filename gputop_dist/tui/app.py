@@ -1,6 +1,5 @@
 """The screen. One thread takes views from the feed and posts them; the rest only draws."""
 
-import signal
 import sys
 import threading
 import time
@@ -45,7 +44,6 @@ class MonitorApp(PlainApp):
         self.controls = Controls(feed, ascii_only, owns_job)
         self._feed = feed
         self._outputs = [*beside, ScreenOutput(self)]
-        self._failure: Exception | None = None
         self._reader = threading.Thread(target=self._read, name="monitor", daemon=True)
         self._arrived_at = time.monotonic()
 
@@ -57,16 +55,12 @@ class MonitorApp(PlainApp):
         """Runs until the user quits. Returns whether they asked for the job to be stopped."""
         # A key should not wait long for the diagnosis of a large job to let go of the interpreter.
         sys.setswitchinterval(0.001)
-        before = signal.signal(signal.SIGTERM, lambda *_: self.call_later(self.exit))
         try:
-            self.run()
+            self.run_to_end()
         finally:
-            signal.signal(signal.SIGTERM, before)
             self._feed.stop()
             if self._reader.is_alive():
                 self._reader.join(1.0)
-        if self._failure:
-            raise self._failure
         return self.controls.stop_job
 
     def on_mount(self) -> None:
@@ -77,8 +71,7 @@ class MonitorApp(PlainApp):
         try:
             broadcast(self._feed.views(), self._outputs)
         except Exception as error:
-            self._failure = error
-            self.call_later(self.exit)
+            self.leave(error)
 
     def on_sampled(self, message: Sampled) -> None:
         self._arrived_at = time.monotonic()

@@ -36,7 +36,3 @@ class Picker(PlainApp):
         self.panes["choices"].show(lines[max(0, self._cursor + 3 - self.size.height) :])
         keys = (("↑↓", "choose"), ("Enter", "watch"), ("q", "quit"))
         self.panes["footer"].show([key_hints(keys, self.size.width)])
-
-
-def pick(choices: Sequence[str], ascii_only: bool) -> int | None:
-    return Picker(choices, ascii_only).run()

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tempfile
 import time
 from pathlib import Path
 
@@ -15,7 +14,7 @@ def save_dump(view: View, ascii_only: bool) -> str:
     """Never over another file. Returns where it went, or why it could not be written."""
     text, problem = as_text(dump(view), ascii_only), ""
     stem = f"gputop-dist-{time.strftime('%Y%m%d-%H%M%S')}"
-    for folder in (Path(), Path(tempfile.gettempdir())):
+    for folder in (Path(), Path(os.environ.get("TMPDIR") or "/tmp")):
         for suffix in ("", *(f"-{number}" for number in range(2, 20))):
             path = folder / f"{stem}{suffix}.txt"
             try:

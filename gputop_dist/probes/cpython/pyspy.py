@@ -1,6 +1,5 @@
 """Runs py-spy. Only a native dump pauses its target."""
 
-import atexit
 import contextlib
 import os
 import shutil
@@ -11,8 +10,9 @@ from functools import cache
 
 import msgspec
 
+from gputop_dist.probes.linux import helpers
+
 _DEADLINE = 5.0
-_running: set["subprocess.Popen[bytes]"] = set()
 
 
 class StackError(Exception):
@@ -79,24 +79,18 @@ def _run(pid: int, *options: str) -> list[RawThread]:
     program = executable()
     if program is None:
         raise StackError("py-spy was not found")
+    command = [program, "dump", "--json", *options, "--pid", str(pid)]
+    if "--native" in options:
+        command = helpers.with_own_deadline(command, _DEADLINE)
     try:
-        process = subprocess.Popen(
-            [program, "dump", "--json", *options, "--pid", str(pid)],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-        )
+        helper = helpers.Helper(command, stderr=subprocess.PIPE)
     except OSError as error:
         raise StackError(f"py-spy could not be started: {error.strerror}") from None
-    _running.add(process)
-    with process:
+    with helper.process as process, contextlib.closing(helper):
         try:
             output, complaint = process.communicate(timeout=_DEADLINE)
         except subprocess.TimeoutExpired as error:
-            process.kill()
             raise StackError(f"py-spy did not answer within {_DEADLINE:.0f} s") from error
-        finally:
-            _running.discard(process)
     if process.returncode:
         reason = complaint.decode(errors="replace").strip().partition("\n")[0][:200]
         raise StackError(f"py-spy failed: {reason.removeprefix('Error: ') or process.returncode}")
@@ -104,10 +98,3 @@ def _run(pid: int, *options: str) -> list[RawThread]:
         return msgspec.json.decode(output, type=list[RawThread])
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise StackError("py-spy's output could not be understood") from None
-
-
-@atexit.register
-def _end_running() -> None:
-    for process in list(_running):
-        with contextlib.suppress(OSError):
-            process.kill()

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from gputop_dist.model.hardware import Gpu
 from gputop_dist.model.unavailable import Unavailable
+from gputop_dist.probes.linux.helpers import Helper
 
 _DEADLINE = 5.0
 _FIRST_DEADLINE = 30.0
@@ -77,14 +78,16 @@ class Nvml:
         self._asking: int | None = None
         self._heard_at = time.monotonic()
         self._due_at = self._heard_at + _FIRST_DEADLINE
-        self._child = subprocess.Popen(
-            [sys.executable, _CHILD, str(self._interval), *map(str, self._silent)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-        threading.Thread(target=self._listen, args=(self._child,), name="nvml", daemon=True).start()
+        command = [sys.executable, _CHILD, str(self._interval), *map(str, self._silent)]
+        self._helper: Helper | None = None
+        try:
+            self._helper = Helper(command)
+        except OSError as error:
+            reason = f"the NVML reader could not be started: {error.strerror}"
+            self._end(Unavailable("nvml", reason, "check `ulimit -a`"))
+            return
+        child = self._helper.process
+        threading.Thread(target=self._listen, args=(child,), name="nvml", daemon=True).start()
 
     def _listen(self, child: "subprocess.Popen[bytes]") -> None:
         decoder = msgspec.json.Decoder(Next | Reading | Round | Topology | Failure)
@@ -92,8 +95,11 @@ class Nvml:
         for line in output or ():
             with contextlib.suppress(msgspec.DecodeError):
                 self._take(decoder.decode(line))
-        if child.wait() != -9 and self._failure is None:
-            self._failure = Unavailable("nvml", "the NVML reader crashed", "run `nvidia-smi`")
+        crash = Unavailable("nvml", "the NVML reader crashed", "run `nvidia-smi` and `ulimit -a`")
+        self._end(crash if child.wait() != -9 else None)
+
+    def _end(self, failure: Unavailable | None) -> None:
+        self._failure = self._failure or failure
         self.answered.set()
         self.surveyed.set()
 
@@ -147,6 +153,5 @@ class Nvml:
         self._start()
 
     def close(self) -> None:
-        self._child.kill()
-        if self._child.stdin:
-            self._child.stdin.close()
+        if self._helper:
+            self._helper.close()

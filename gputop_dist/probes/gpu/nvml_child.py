@@ -8,7 +8,6 @@ import itertools
 import json
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -168,11 +167,6 @@ def serve(interval: float, skipped: set[int]) -> None:
 
 
 def main() -> None:
-    def exit_with_parent() -> None:
-        os.read(0, 1)
-        os._exit(0)
-
-    threading.Thread(target=exit_with_parent, daemon=True).start()
     try:
         serve(float(sys.argv[1]), set(map(int, sys.argv[2:])))
     except pynvml.NVMLError as error:

@@ -37,7 +37,7 @@ def job_environment(
         names = _RECORDER_SIZES[:1] if _has_recent_torch(program) else _RECORDER_SIZES
         environment |= dict.fromkeys(names, "2000")
     if on_screen:
-        # Its output goes to a file, where Python would hold it back.
+        # Its output goes to a pipe, where Python would hold it back.
         environment.setdefault("PYTHONUNBUFFERED", "1")
     if permit:
         paths = [_STARTUP, *filter(None, [environment.get("PYTHONPATH")])]

@@ -7,10 +7,11 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from gputop_dist.errors import UserError
+from gputop_dist.errors import UserError, raise_if_ours
 from gputop_dist.probes.linux import procfs
 from gputop_dist.sources.launch.environment import job_environment, needs_permit
-from gputop_dist.sources.launch.output import Relay, is_lasting
+from gputop_dist.sources.launch.output import Stream, is_lasting
+from gputop_dist.sources.recording.store import unusable_store
 
 _STDOUT, _STDERR = 1, 2
 
@@ -19,42 +20,42 @@ class Launch:
     def __init__(
         self,
         command: Sequence[str],
-        stem: Path,
+        stem: Path | None,
         on_screen: bool,
         environment: Mapping[str, str] = os.environ,
     ) -> None:
-        """On screen all output goes to `log`. Otherwise it also reaches our own streams."""
-        self.log = stem.with_name(f"{stem.name}.log")
-        logs = {_STDOUT: self.log, _STDERR: self.log}
-        if not on_screen:
-            if not _same_file(_STDOUT, _STDERR):
-                logs[_STDERR] = stem.with_name(f"{stem.name}.err")
-            logs = {fd: log for fd, log in logs.items() if not is_lasting(fd)}
-        self.logs = sorted(set(logs.values()))
-        with contextlib.ExitStack() as stack:
-            files = {log: _open_log(log) for log in self.logs}
-            for fd in files.values():
-                stack.callback(os.close, fd)
-            try:
-                self._process = subprocess.Popen(
-                    command,
-                    stdin=subprocess.DEVNULL if on_screen or os.isatty(0) else None,
-                    stdout=files[logs[_STDOUT]] if _STDOUT in logs else None,
-                    stderr=files[logs[_STDERR]] if _STDERR in logs else None,
-                    env=job_environment(environment, command[0], on_screen, needs_permit()),
-                    close_fds=False,
-                    start_new_session=True,
-                )
-            except OSError as error:
-                for log in self.logs:
-                    log.unlink()
-                problem = f"{command[0]} cannot be started: {error.strerror}"
-                raise UserError(
-                    problem, "check its name, and that its environment is active"
-                ) from None
+        """On screen all output goes to one log. Otherwise it also reaches our own streams."""
+        is_merged = on_screen or os.path.sameopenfile(_STDOUT, _STDERR)
+        suffixes = {_STDOUT: ".log"} if is_merged else {_STDOUT: ".log", _STDERR: ".err"}
+        self.logs: list[Path] = []
+        self._streams: dict[Stream, Path | None] = {}
+        inlets = {}
+        for fd, suffix in suffixes.items():
+            if on_screen or not is_lasting(fd):
+                log = stem and stem.with_name(stem.name + suffix)
+                stream = Stream(log and _open_log(log), None if on_screen else fd)
+                self._streams[stream], inlets[fd] = log, stream.inlet
+                self.logs += [log] if log else []
+        try:
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL if on_screen or os.isatty(0) else None,
+                stdout=inlets.get(_STDOUT),
+                stderr=inlets.get(_STDOUT if is_merged else _STDERR),
+                env=job_environment(environment, command[0], on_screen, needs_permit()),
+                close_fds=False,
+                start_new_session=True,
+            )
+        except OSError as error:
+            for log in self.logs:
+                log.unlink()
+            raise_if_ours(error)
+            problem = f"{command[0]} cannot be started: {error.strerror}"
+            raise UserError(problem, "check its name, and that its environment is active") from None
+        finally:
+            for inlet in inlets.values():
+                os.close(inlet)
         self.pid = self._process.pid
-        sources = {} if on_screen else {log: fd for fd, log in reversed(logs.items())}
-        self._relays = [Relay(log, fd) for log, fd in sources.items()]
 
     def has_ended(self) -> bool:
         """This leaves it a zombie, so that its status can still be read by the sampler."""
@@ -83,21 +84,16 @@ class Launch:
     def wait(self) -> int:
         """Its exit status, as a shell would give it."""
         code = self._process.wait()
-        for relay in self._relays:
-            relay.finish()
         return code if code >= 0 else 128 - code
 
-
-def _same_file(first: int, second: int) -> bool:
-    try:
-        return os.path.sameopenfile(first, second)
-    except OSError:
-        return False
+    def finish_output(self) -> list[str]:
+        """Waits until all of it has been passed on. Returns what the logs could not hold."""
+        lacks = [(log, stream.finish()) for stream, log in self._streams.items()]
+        return [f"{log} {lack}" for log, lack in lacks if log and lack]
 
 
 def _open_log(path: Path) -> int:
     try:
-        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+        return os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
     except OSError as error:
-        problem = f"{path} cannot be made: {error.strerror}"
-        raise UserError(problem, "set XDG_STATE_HOME to a folder that you can write") from None
+        raise unusable_store(path, error) from None

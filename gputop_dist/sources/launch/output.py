@@ -1,60 +1,90 @@
-"""A launched job writes to files, never to a pipe of ours, which would break if we died."""
+"""A launched job writes to a pipe, which a keeper empties whether or not we are still there."""
 
+import contextlib
+import errno
+import fcntl
 import os
 import select
+import socket
 import stat
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
+LARGEST_LOG = 128 << 20
+_LARGEST_IN_MEMORY = 4 << 20
+_PIPE_BYTES = 1 << 20
 _CHUNK = 1 << 16
-_POLL_SECONDS = 0.05
 _TAIL_BYTES = 1 << 18
+_KEEPER = os.path.join(os.path.dirname(__file__), "keeper.py")
+# The pipe must never lose its reader. So this shell is no child of ours, has no name that a
+# `pkill -f` for us would match, and stands in for a keeper that keeps dying. The pipe comes as
+# descriptor 2, because a shell takes the standard input away from what it runs in the background.
+_SUPERVISOR = """trap '' HUP INT QUIT TERM USR1 USR2 TSTP
+{
+    for try in 1 2 3; do "$KEEPER_RUNNER" -I -S "$KEEPER_FILE" && exit; done
+    exec cat > /dev/null
+} <&2 2> /dev/null &
+"""
 
 
 def is_lasting(fd: int) -> bool:
     """Whether writing to `fd` can never fail for want of a reader or a terminal."""
-    try:
-        found = os.fstat(fd)
-    except OSError:
-        return False
+    found = os.fstat(fd)
     return stat.S_ISREG(found.st_mode) or os.path.samestat(found, os.stat(os.devnull))
 
 
-class Relay:
-    """Copies what is added to a log to one of our own streams."""
+class Stream:
+    """The way from a job to its log, and on to `destination`, which is a stream of our own."""
 
-    def __init__(self, log: Path, destination: int) -> None:
-        self._source = os.open(log, os.O_RDONLY)
-        self._destination = destination
-        self._finishing = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="relay", daemon=True)
-        self._thread.start()
+    def __init__(self, log: int | None, destination: int | None) -> None:
+        """It takes over the open `log`. Without one it keeps a little in memory, for last words."""
+        largest = _LARGEST_IN_MEMORY if log is None else LARGEST_LOG
+        log = os.memfd_create("log") if log is None else log
+        outlet, self.inlet = os.pipe()
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(self.inlet, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        self._keeper, theirs = socket.socketpair()
+        self._complaints, complain_to = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        options = f"{log} {largest} {complain_to} {int(destination is not None)}"
+        keeper = dict(KEEPER_RUNNER=sys.executable, KEEPER_FILE=_KEEPER, KEEPER_OPTIONS=options)
+        status = subprocess.call(
+            ["/bin/sh", "-c", _SUPERVISOR],
+            stdin=subprocess.DEVNULL,
+            stdout=theirs,
+            stderr=outlet,
+            pass_fds=(log, complain_to),
+            cwd="/",
+            env=os.environ | keeper,
+            start_new_session=True,
+        )
+        for fd in (log, outlet, complain_to, theirs.detach()):
+            os.close(fd)
+        if status:
+            raise BlockingIOError(errno.EAGAIN, "the keeper of the job's output cannot be started")
+        self._relay = threading.Thread(target=self._pass_on, args=(destination,), daemon=True)
+        self._relay.start()
 
-    def finish(self) -> None:
-        self._finishing.set()
-        self._thread.join()
+    def finish(self) -> str:
+        """Waits for all that the job has written so far. Returns what is wrong with the log."""
+        with contextlib.suppress(OSError):
+            self._keeper.shutdown(socket.SHUT_WR)
+        self._relay.join()
+        with contextlib.suppress(BlockingIOError):
+            return os.read(self._complaints, _CHUNK).decode()
+        return ""
 
-    def _run(self) -> None:
-        try:
-            while True:
-                last = self._finishing.is_set()
-                while chunk := os.read(self._source, _CHUNK):
-                    self._write(chunk)
-                if last:
-                    return
-                self._finishing.wait(_POLL_SECONDS)
-        except OSError:
-            return  # Our reader has gone. The log keeps the rest.
-        finally:
-            os.close(self._source)
-
-    def _write(self, chunk: bytes) -> None:
-        while chunk:
-            select.select([], [self._destination], [])
-            try:
-                chunk = chunk[os.write(self._destination, chunk) :]
-            except BlockingIOError:
-                continue
+    def _pass_on(self, destination: int | None) -> None:
+        while chunk := self._keeper.recv(_CHUNK):
+            while chunk and destination is not None:
+                select.select([], [destination], [])
+                try:
+                    chunk = chunk[os.write(destination, chunk) :]
+                except BlockingIOError:
+                    continue
+                except OSError:
+                    destination = None  # Our reader has gone. The log keeps the rest.
 
 
 class LogTail:

@@ -2,19 +2,28 @@
 
 import contextlib
 import os
+import tempfile
 import time
 from pathlib import Path
 
-from gputop_dist.errors import UserError
+from gputop_dist.errors import UserError, shortage_in
 
 SUFFIX = ".gputop"
 _LARGEST_STORE = 1 << 30
 _IN_USE_SECONDS = 24 * 3600
+_REMEDY = "set XDG_STATE_HOME to a folder that you can write"
 
 
 def state_folder() -> Path:
     base = os.environ.get("XDG_STATE_HOME", "")
-    return Path(base if base.startswith("/") else Path.home() / ".local/state") / "gputop-dist"
+    base = base if base.startswith("/") else os.path.expanduser("~/.local/state")
+    if not base.startswith("/"):
+        raise UserError("this user has no home folder", _REMEDY)
+    return Path(base, "gputop-dist")
+
+
+def unusable_store(path: Path, error: OSError) -> UserError:
+    return shortage_in(error) or UserError(f"{path} cannot be made: {error.strerror}", _REMEDY)
 
 
 def new_run_stem() -> Path:
@@ -22,9 +31,10 @@ def new_run_stem() -> Path:
     folder = state_folder()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # A read-only or full disk has to show now, while we can still do without it.
+        tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        problem = f"{folder} cannot be made: {error.strerror}"
-        raise UserError(problem, "set XDG_STATE_HOME to a folder that you can write") from None
+        raise unusable_store(folder, error) from None
     drop_oldest(folder, _LARGEST_STORE)
     host = os.uname().nodename.partition(".")[0]
     return folder / f"run-{time.strftime('%Y%m%d-%H%M%S')}-{host}-{os.getpid()}"

@@ -1,7 +1,5 @@
 """The source of snapshots for a job on many nodes."""
 
-import contextlib
-import resource
 import selectors
 import time
 from collections.abc import Callable
@@ -31,7 +29,6 @@ class Cluster:
     def __init__(self, transport: Transport, remote_command: str | None, interval: float) -> None:
         hosts, script = transport.hosts(), agent_script(remote_command)
         wanted = protocol.ListJobs(transport.job_variables())
-        _allow_many_files()
         self._selector, pool = selectors.DefaultSelector(), Pool()
         self._nodes = [
             Node(host, transport.command(host, script), wanted, self._selector, pool)
@@ -154,10 +151,3 @@ class Cluster:
 
 def _others(count: int) -> str:
     return f" and {count} more host{'s' if count > 1 else ''}" if count else ""
-
-
-def _allow_many_files() -> None:
-    """Each node takes three descriptors, and the usual soft limit is 1,024."""
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
