@@ -7,9 +7,9 @@ from pathlib import Path
 from gputop_dist.cli.output import exit_status, print_one, wants_screen
 from gputop_dist.cli.printers import print_views
 from gputop_dist.cli.watching import show
-from gputop_dist.errors import UserError
+from gputop_dist.errors import UserError, raise_if_ours
 from gputop_dist.monitor.replay import Replay, Still
-from gputop_dist.sources.dumps import read_dumps
+from gputop_dist.sources.dumps.snapshot import read_dumps
 from gputop_dist.sources.recording.reader import Recording, is_recording
 from gputop_dist.sources.recording.store import newest_recording
 
@@ -20,10 +20,11 @@ def run(options: argparse.Namespace) -> int:
         for path in paths:
             path.stat()
         if not any(map(is_recording, paths)):
-            still = Still(read_dumps(paths))
+            still = Still(*read_dumps(paths))
             shown = show(still, options)[0] if wants_screen(options) else None
             return exit_status(shown or print_views(still.views(), options))
     except OSError as error:
+        raise_if_ours(error)
         problem = f"{error.filename} cannot be read: {error.strerror}"
         raise UserError(problem, "check its name and permissions") from None
     if len(paths) > 1:

@@ -26,7 +26,9 @@ def side_outputs(options: argparse.Namespace, record: str | Path | None) -> Iter
         if options.on_hang:
             from gputop_dist.monitor.hang_hook import HangHook
 
-            outputs.append(HangHook(options.on_hang, wants_screen(options), say, leaving.is_asked_for))
+            outputs.append(
+                HangHook(options.on_hang, wants_screen(options), say, leaving.is_asked_for)
+            )
         yield outputs
     finally:
         for output in outputs:

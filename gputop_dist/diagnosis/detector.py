@@ -8,7 +8,7 @@ from gputop_dist.diagnosis.exits.ending import ending_of
 from gputop_dist.diagnosis.exits.last_wait import LastWait
 from gputop_dist.diagnosis.pace.pacing import Pacing
 from gputop_dist.diagnosis.resources.gpus import gpu_findings
-from gputop_dist.diagnosis.resources.hosts import lost_hosts
+from gputop_dist.diagnosis.resources.hosts import lost_hosts, oom_kills
 from gputop_dist.diagnosis.resources.trends import Trends
 from gputop_dist.diagnosis.statuses import edges_of, statuses_of
 from gputop_dist.diagnosis.thresholds import Thresholds
@@ -55,7 +55,7 @@ class Detector:
             self._last_wait.note(verdict, faults, waiting)
         self._current = Attempt(job.attempt, verdict)
         pace = self._pacing.update(job)
-        findings = [*lost_hosts(job), *gpu_findings(job)]
+        findings = [*lost_hosts(job), *oom_kills(job), *gpu_findings(job)]
         if verdict.status == "starting":
             self._trends = Trends()  # Memory always climbs while a job loads.
         else:

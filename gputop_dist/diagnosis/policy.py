@@ -84,6 +84,12 @@ TIE_SECONDS = 0.02
 """Exits this close together are seen in either order."""
 AFTERMATH_SECONDS = 5.0
 """A rank that misses a peer fails within this."""
+GROUP_KILL_SECONDS = 1.0
+"""Processes that are killed at once are gone within this of each other."""
+BEREAVEMENT_SECONDS = 60.0
+"""A loader looks at its workers every 5 s, and its rank then takes some time to unwind."""
+LAST_ENTRIES = 32
+"""A step's gradient buckets, all of which can be issued before the first of them fails."""
 UNWINDING_SECONDS = 180.0
 """After its timeout torch writes dumps and aborts, which takes up to minutes."""
 
@@ -135,10 +141,12 @@ TREND_BUCKET_SECONDS, TREND_BUCKETS = (1.5, 8.0, 40.0, 200.0, 1000.0), 4
 TREND_HORIZON = 10
 """Growth is believed this many times as far ahead as it has been watched."""
 TREND_TURN, TREND_LEVELLING = 0.9, 0.4
-"""Use that has fallen to the first share of its peak is a sawtooth. A last rise of less than the
+"""Use that has fallen to the first share of its peak has turned. A last rise of less than the
 second share of the mean is a plateau."""
 SERIOUS_SHARE, IMMINENT_SECONDS, LONG_WATCH_SECONDS = 0.5, 25.0, 120.0
 """Under this share of the limit, growth is usually loading, unless it is this near or lasting."""
+RISE_SECONDS = 10.0
+"""A rise within this is too fast for a trend to warn of it."""
 TREND_FROM_SHARE = 1 / 8
 """GPU and shared memory below this share of the limit are not worth following."""
 LEAST_GROWTH, GROWERS_SHARE = 1 << 20, 1 / 3

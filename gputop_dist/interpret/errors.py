@@ -3,7 +3,8 @@
 import re
 from functools import lru_cache
 
-from gputop_dist.model.snapshot import Exit
+from gputop_dist.interpret import frames
+from gputop_dist.model.snapshot import Exit, Raised
 from gputop_dist.model.state import Death, Error
 
 # Files without a folder are under torch/csrc/distributed/c10d.
@@ -26,18 +27,50 @@ _PATTERNS: dict[Error, tuple[str, ...]] = {
         "(?i)ncclRemoteError|remote process exited",  # NCCLUtils.cpp
         "(?i)Failed to recv|Connection was likely closed",  # Utils.hpp
     ),
-    "interrupt": ("KeyboardInterrupt",),
 }
+# An error of c10d's is a RuntimeError, one of its own subclasses, or C++ that nothing caught.
+_TYPE = re.compile(r"([A-Za-z_][\w.]*)(?:: |:?$)")
+_C10D_TYPE = re.compile(r"Dist(Backend|Network|Store)?Error$|Rendezvous\w*Error$")  # init.cpp
+# Its messages cite their source file or their library, also when `Work.wait` raises them.
+_C10D_TEXT = re.compile(r"\bgloo/|/c10d/|\bNCCL|\bnccl[A-Z]|ProcessGroup|TCPStore")
+# torch/csrc/DataLoader.cpp, and torch/utils/data/dataloader.py
+_LOST_WORKER = re.compile(r"DataLoader worker \(pid.*(signal: Killed|exited unexpectedly$)")
 
 
 def death_of(rank: int, exit: Exit) -> Death:
-    errors = _errors_in(exit.exception or "")
-    return Death(rank, exit.time, exit.code, exit.exception, errors, exit.oom_killed, exit.alone)
+    chain = exit.chain or ((Raised(exit.exception),) if exit.exception else ())
+    return Death(
+        rank, exit.time, exit.code, exit.exception, _errors_in(chain), exit.oom_killed, exit.alone,
+        chain[-1].site if chain else None,
+    )  # fmt: skip
 
 
 @lru_cache(maxsize=256)
-def _errors_in(text: str) -> frozenset[Error]:
-    found = {error for error, rows in _PATTERNS.items() if any(re.search(r, text) for r in rows)}
+def _errors_in(chain: tuple[Raised, ...]) -> frozenset[Error]:
+    found: set[Error] = set()
+    for raised in chain:
+        text = raised.text
+        known = {
+            error for error, rows in _PATTERNS.items() if any(re.search(r, text) for r in rows)
+        }
+        if _is_from_c10d(raised, bool(known)):
+            found |= {*known, "distributed"}
+        if _LOST_WORKER.search(text):
+            found.add("lost_worker")
+        if text.startswith("KeyboardInterrupt"):
+            found.add("interrupt")
     if "timeout" in found:
         found.discard("lost_peer")  # It gave up on a peer that was still there.
     return frozenset(found)
+
+
+def _is_from_c10d(raised: Raised, has_its_words: bool) -> bool:
+    """Its words alone do not tell: any socket can be reset, or time out."""
+    kind = named[1] if (named := _TYPE.match(raised.text)) else "RuntimeError"
+    if kind != "RuntimeError":
+        return bool(_C10D_TYPE.search(kind))
+    if _C10D_TEXT.search(raised.text):
+        return True
+    if raised.innermost is None:
+        return has_its_words
+    return any(known.matches(raised.innermost) for known in frames.RAISE_FOR_C10D)

@@ -57,6 +57,11 @@ LOADER_FETCH = Known(functions=("fetch",))
 SPAWNED = Known(files=("/torch/multiprocessing/spawn.py",), functions=("_wrap",))
 # torch/distributed/elastic/rendezvous
 RENDEZVOUS = Known(folder="/rendezvous/")
+RAISE_FOR_C10D = (
+    MAY_WAIT_FOR_COLLECTIVES,
+    RENDEZVOUS,
+    Known(files=("/torch/distributed/rendezvous.py", "/torch/distributed/c10d_logger.py")),
+)
 # In distributed_c10d.py, threading.py, multiprocessing/util.py and dataloader.py.
 TEARDOWN = Known(
     functions=("destroy_process_group", "_shutdown", "_exit_function", "_shutdown_workers")

@@ -2,21 +2,35 @@
 
 import re
 
+from msgspec.structs import replace
+
+from gputop_dist.interpret.owners import site_of
+from gputop_dist.model.code import Frame
+from gputop_dist.model.snapshot import Raised
+
+Chain = tuple[Raised, ...]
+"""An exception, after those that led to it."""
+
+_LONGEST_TEXT = 300
+_LONGEST_CHAIN = 4
 # init_process_group marks a rank's lines (distributed_c10d.py), and so does torchrun's --tee
 # (elastic/multiprocessing/tail_log.py).
-_MARKED = re.compile(r"^(?:\[[a-z_]+\d+\]:)??\[rank(\d+)\]: ?(.*)")
+_MARKED = re.compile(r"^(?:\[[a-z_]+\d+\]:)??\[rank(\d{1,7})\]: ?(.*)")
 # torch/multiprocessing/spawn.py
 _SPAWNED = re.compile(r"-- Process (\d{1,6}) terminated with the following error:")
 # c10d/ProcessGroupNCCL.cpp, and libstdc++ on an exception that nothing catches
 _FATAL = re.compile(r"Watchdog caught collective operation timeout.*|what\(\): +(.*)")
 # torch/distributed/elastic/multiprocessing, and torch/multiprocessing/spawn.py
 _LAUNCHERS_OWN = ("ChildFailedError", "SignalException", "ProcessRaisedException", "ProcessExited")
+# CPython's traceback.py, and torch/_utils.py for a worker's exception
+_FRAME = re.compile(r' +File "(.{1,4096})", line (\d{1,9}), in (.{1,200})')
+_LINKS = ("During handling of the above", "The above exception was the", "Original Traceback")
 
 
-def exception_in(log: str, rank: int, spawn_index: int | None, or_unmarked: bool) -> str | None:
+def exception_in(log: str, rank: int, spawn_index: int | None, or_unmarked: bool) -> Chain:
     log, *spawned = _SPAWNED.split(log, maxsplit=1)
     if spawned and int(spawned[0]) == spawn_index:
-        return next(reversed(_exceptions(spawned[1].split("\n"))), None)
+        return next(reversed(_chains(spawned[1].split("\n"))), ())
     own, unmarked = [], []
     for line in log.split("\n"):
         marked = _MARKED.match(line.rpartition("\r")[2] or line.rstrip("\r"))
@@ -24,21 +38,44 @@ def exception_in(log: str, rank: int, spawn_index: int | None, or_unmarked: bool
             unmarked.append(line)
         elif int(marked[1]) == rank:
             own.append(marked[2])
-    if found := _exceptions(own):
+    if found := _chains(own):
         return found[-1]
     # An unmarked exception could be any rank's, so it counts only if there is no other.
-    others = {text for text in _exceptions(unmarked) if not any(n in text for n in _LAUNCHERS_OWN)}
-    return others.pop() if or_unmarked and len(others) == 1 else None
+    others = {
+        chain[-1].text: chain
+        for chain in _chains(unmarked)
+        if not any(name in chain[-1].text for name in _LAUNCHERS_OWN)
+    }
+    return others.popitem()[1] if or_unmarked and len(others) == 1 else ()
 
 
-def _exceptions(lines: list[str]) -> list[str]:
-    found, in_traceback = [], False
+def recorded_exception(message: str, traceback: str) -> Chain:
+    """From the two fields that torchrun's `@record` writes."""
+    *before, last = next(reversed(_chains(traceback.split("\n"))), (Raised(""),))
+    return (*before, replace(last, text=_first_line(message)))
+
+
+def _first_line(text: str) -> str:
+    return text.strip().partition("\n")[0][:_LONGEST_TEXT]
+
+
+def _chains(lines: list[str]) -> list[Chain]:
+    found: list[Chain] = []
+    frames: list[Frame] | None = None
+    is_linked = False
     for line in lines:
+        is_linked |= line.startswith(_LINKS)
         if line.endswith("Traceback (most recent call last):"):
-            in_traceback = True
-        elif in_traceback and re.match(r"[A-Za-z_][\w.]*(: |:?$)", line):
-            found.append(line)
-            in_traceback = False
+            frames = []
+        elif frames is not None and (frame := _FRAME.match(line)):
+            frames.append(Frame(frame[1], int(frame[2]), frame[3]))
+        elif frames is not None and re.match(r"[A-Za-z_][\w.]*(: |:?$)", line):
+            raised = Raised(
+                _first_line(line), frames[-1] if frames else None, site_of(frames[::-1])
+            )
+            before = found.pop() if is_linked and found else ()
+            found.append((*before, raised)[-_LONGEST_CHAIN:])
+            frames, is_linked = None, False
         elif fatal := _FATAL.search(line):
-            found.append(fatal[1] or fatal[0])
+            found.append((Raised(_first_line(fatal[1] or fatal[0])),))
     return found

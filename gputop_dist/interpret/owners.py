@@ -18,8 +18,9 @@ class Owner(IntEnum):
     TORCH = 4
 
 
+_INNERMOST, _OUTERMOST = 150, 50
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/]+?)(?:\.py$|/)")
-_STDLIB = re.compile(r"^<frozen |^<built-in|^<shim>|/lib(?:64)?/python3\.\d+t?/")
+_STDLIB = re.compile(r"^<frozen |^<built-in|^<shim>|^<left out>|/lib(?:64)?/python3\.\d+t?/")
 _TORCH_CHECKOUT = re.compile(
     r"/torch/(?:(?:autograd|cuda|distributed|multiprocessing|nn|optim|utils|_\w+)/"
     r"|(?:_\w+|serialization|functional)\.py$)"
@@ -68,3 +69,20 @@ def site_of(frames: Sequence[Frame]) -> Frame | None:
     """The innermost frame of the most telling owner. `frames` runs from the innermost outwards."""
     best = min(frames, key=lambda frame: owner(frame.file), default=None)
     return None if best is None or owner(best.file) is Owner.TORCH else best
+
+
+def both_ends(frames: Sequence[Frame]) -> tuple[Frame, ...]:
+    """Of a very deep stack: what it does, who began it, and its site wherever that is."""
+    middle = frames[_INNERMOST:-_OUTERMOST]
+    if len(middle) < 4:
+        return tuple(frames)
+    site = site_of(frames)
+    kept = _left_out(len(middle))
+    if site is not None and site in middle and site not in frames[:_INNERMOST]:
+        at = middle.index(site)
+        kept = (*_left_out(at), site, *_left_out(len(middle) - at - 1))
+    return (*frames[:_INNERMOST], *kept, *frames[-_OUTERMOST:])
+
+
+def _left_out(count: int) -> tuple[Frame, ...]:
+    return (Frame("<left out>", 0, f"{count} more frames"),) if count else ()

@@ -72,6 +72,7 @@ class RankInterpreter:
             gpus=sample.gpus,
             memory=sample.memory,
             workers_memory=sample.workers_memory,
+            loader_memory=sample.loader_memory,
         )
 
     def _stack_state(self, sample: RankSample, stack: Stack | None) -> StackState | None:

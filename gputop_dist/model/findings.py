@@ -5,13 +5,13 @@ from typing import ClassVar, Literal
 from msgspec import Struct
 
 from gputop_dist.model.code import Frame
-from gputop_dist.model.hardware import Gpu, Host
+from gputop_dist.model.hardware import Gpu, Host, OomKill
 
 FindingKind = Literal[
     "straggler", "rotating_straggler", "communication_bound",
-    "host_memory", "shm", "gpu_memory",
+    "host_memory", "oom_kill", "shm", "gpu_memory",
     "gpu_error", "gpu_throttling", "gpu_power", "gpu_shared", "gpu_stray_context",
-    "host_unreachable", "recording_cut", "recording_damaged",
+    "host_unreachable", "recording_cut", "recording_damaged", "stale_dumps",
 ]  # fmt: skip
 
 
@@ -54,6 +54,22 @@ class HostMemoryGrows(Finding, frozen=True):
     scope: str
     in_workers: bool
     site: Frame | None
+
+
+class HostMemoryTight(Finding, frozen=True):
+    """There is less room than the job may ask for at once."""
+
+    kind = "host_memory"
+    room: int
+    needed: int
+    scope: str
+    rose_at: float | None
+    """When it rose by that much. None if that is what its loader workers hold."""
+
+
+class OtherOomKill(Finding, frozen=True):
+    kind = "oom_kill"
+    kill: OomKill
 
 
 class SharedMemoryGrows(Finding, frozen=True):
@@ -103,6 +119,7 @@ class HostUnreachable(Finding, frozen=True):
 
 class RecordingDamaged(Finding, frozen=True):
     kind = "recording_damaged"
+    at_the_end: bool
 
 
 class RecordingCut(Finding, frozen=True):
@@ -111,3 +128,13 @@ class RecordingCut(Finding, frozen=True):
     last_seen: Host | None
     recorded_on: str
     has_rebooted: bool | None
+
+
+class StaleDumps(Finding, frozen=True):
+    """Dumps of an earlier run, which were left out. `ranks` are theirs."""
+
+    kind = "stale_dumps"
+    names: tuple[str, ...]
+    earlier_by: float
+    undated: tuple[int, ...]
+    """Ranks whose dumps were kept, though they have no entry to tell their run by."""

@@ -1,5 +1,7 @@
 """Hosts and their GPUs. An unknown figure is None."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 POWER_CAP = "power cap"
@@ -40,6 +42,21 @@ class Trap(Struct, frozen=True, gc=False):
     remedy: str
 
 
+Victim = Literal["loader_worker", "child", "launcher", "unseen"]
+
+
+class OomKill(Struct, frozen=True, gc=False):
+    """One in a job's cgroup that ended something other than a rank."""
+
+    time: float
+    victim: Victim
+    """`unseen` is a process that lived too briefly to be seen, or is no part of the job."""
+    rank: int | None = None
+    """Whose child it was."""
+    pid: int | None = None
+    name: str = ""
+
+
 class Host(Struct, frozen=True, gc=False):
     name: str
     seen_at: float
@@ -58,6 +75,7 @@ class Host(Struct, frozen=True, gc=False):
     """Why a remote host's data is old or missing, to follow its name."""
     clock_error: float = 0.0
     """How far its times may be off from the monitor's, after correction."""
+    oom_kills: tuple[OomKill, ...] = ()
 
     def gpu(self, index: int) -> Gpu | None:
         return next((gpu for gpu in self.gpus if gpu.index == index), None)

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import Collective
 from gputop_dist.model.hardware import GpuUse, Host
 from gputop_dist.model.stacks import Stack, Thread
@@ -43,6 +44,14 @@ class Effort(Struct, frozen=True, gc=False):
     child_io_bytes: int = 0
 
 
+class Raised(Struct, frozen=True, gc=False):
+    """An exception, from its traceback."""
+
+    text: str
+    innermost: Frame | None = None
+    site: Frame | None = None
+
+
 class Exit(Struct, frozen=True, gc=False):
     time: float
     code: int | None
@@ -51,6 +60,8 @@ class Exit(Struct, frozen=True, gc=False):
     oom_killed: bool | None = None
     alone: bool = True
     """No other rank was on its way out at that moment."""
+    chain: tuple[Raised, ...] = ()
+    """The exception, after those that led to it. Older recordings lack it."""
 
 
 class RankSample(Struct, frozen=True, gc=False):
@@ -64,6 +75,8 @@ class RankSample(Struct, frozen=True, gc=False):
     cpu_percent: float | None = None
     memory: int | None = None
     workers_memory: int | None = None
+    loader_memory: int | None = None
+    """Private to its loader workers. Measured only while memory is tight."""
     workers: int = 0
     effort: Effort | None = None
     gpus: tuple[GpuUse, ...] = ()

@@ -13,7 +13,8 @@ from gputop_dist.model.wait import Wait
 
 Phase = Literal["imports", "set-up", "process group", "first collective"]
 Work = Literal["cpu", "io", "child"]
-Error = Literal["timeout", "wrong_size", "lost_peer", "interrupt"]
+Error = Literal["timeout", "wrong_size", "lost_peer", "distributed", "lost_worker", "interrupt"]
+"""`distributed` is any error out of a c10d call, which the first three always are."""
 
 
 class Death(Struct, frozen=True, gc=False):
@@ -27,6 +28,8 @@ class Death(Struct, frozen=True, gc=False):
     oom_killed: bool | None
     alone: bool
     """No other rank was on its way out at that moment."""
+    site: Frame | None
+    """Where the exception was raised."""
 
 
 class StackState(Struct, frozen=True, gc=False):
@@ -94,6 +97,7 @@ class RankState(Struct, frozen=True, gc=False):
     gpus: tuple[GpuUse, ...]
     memory: int | None
     workers_memory: int | None
+    loader_memory: int | None
 
 
 class JobState(Struct, frozen=True, gc=False, kw_only=True):

@@ -7,7 +7,7 @@ from msgspec import Struct
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import Collective
 from gputop_dist.model.faults import Fault, FaultKind, Ranks, Side
-from gputop_dist.model.hardware import Host
+from gputop_dist.model.hardware import Host, OomKill
 from gputop_dist.model.state import Death, Phase, StackState
 from gputop_dist.model.unavailable import Unavailable
 
@@ -97,9 +97,20 @@ class TimedOut(Grounds, frozen=True):
     hang: Verdict | None
 
 
+class OddSizes(Struct, frozen=True):
+    """What the last entries show of a call whose sizes differed."""
+
+    seq: int
+    sides: tuple[Side, ...]
+    """Of the ranks that could still be read."""
+    ranks: Ranks
+    """The odd ones, if they can be told."""
+
+
 class SizesDiffered(Grounds, frozen=True):
     witness: Death
     mismatch: Verdict | None
+    odd: OddSizes | None
 
 
 class LastSeen(Struct, frozen=True):
@@ -119,6 +130,8 @@ class Died(Grounds, frozen=True):
     followers: Ranks
     last_seen: LastSeen
     earlier_hang: Verdict | None
+    oom_kill: OomKill | None
+    """Of another process, shortly before."""
 
 
 class DiedWithNoFirst(Grounds, frozen=True):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
+from gputop_dist.errors import shortage_in
 from gputop_dist.model.view import View
 from gputop_dist.monitor.budget import CpuBudget
 from gputop_dist.monitor.history import History
@@ -16,6 +17,7 @@ from gputop_dist.sources.source import Source
 _URGENT_INTERVAL = 0.4
 _FIRST_ANSWER_SECONDS = 2.0
 _LONGEST_URGENCY = 8.0
+_LONGEST_SHORTAGE = 10.0
 
 
 class Monitor:
@@ -74,7 +76,7 @@ class Monitor:
             started = time.monotonic()
             while not self._wakings.empty():
                 self._wakings.get()
-            view, next_view = next_view(), self._next_view
+            view, next_view = next_view(), self._patient_view
             urgent = view.assessment.urgent
             is_provisional &= urgent and started - began <= _FIRST_ANSWER_SECONDS
             yield replace(view, is_provisional=is_provisional)
@@ -88,6 +90,17 @@ class Monitor:
                 pause = max(pause, started + self._interval - time.monotonic())
             with contextlib.suppress(queue.Empty):
                 self._wakings.get(timeout=0.0 if self._stopped else max(0.0, pause))
+
+    def _patient_view(self) -> View:
+        """Memory runs short for us too just as a job is about to be killed for it."""
+        give_up_at = time.monotonic() + _LONGEST_SHORTAGE
+        while True:
+            try:
+                return self._next_view()
+            except Exception as error:
+                if not shortage_in(error) or self._stopped or time.monotonic() > give_up_at:
+                    raise
+            time.sleep(_URGENT_INTERVAL)
 
     def _next_view(self) -> View:
         requested, self._requested = self._requested, False

@@ -4,12 +4,12 @@ import bisect
 import os
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from gputop_dist.errors import UserError
-from gputop_dist.model.findings import RecordingCut, RecordingDamaged
+from gputop_dist.model.findings import Finding, RecordingCut, RecordingDamaged
 from gputop_dist.model.snapshot import Snapshot
 from gputop_dist.model.view import View
 from gputop_dist.monitor.history import History
@@ -41,7 +41,7 @@ class Replay:
         if previous is None:
             problem = f"{self._recording.path} is damaged, and holds no whole sample"
             raise UserError(problem, "try another recording")
-        yield previous[0], self._with_ending(previous[1])
+        yield previous[0], _with(self._endings(*previous), previous[1])
 
     def last_view(self) -> View:
         start = self._warm_up_from(len(self._times) - 1)
@@ -89,13 +89,14 @@ class Replay:
     def _warm_up_from(self, index: int) -> int:
         return min(index, bisect.bisect_left(self._times, self._times[index] - _WARM_UP_SECONDS))
 
-    def _with_ending(self, view: View) -> View:
-        recording, findings = self._recording, view.assessment.findings
-        if not recording.is_complete and not view.snapshot.job.ended:
-            findings = (self._cut(view.snapshot), *findings)
+    def _endings(self, index: int, view: View) -> list[Finding]:
+        recording, findings = self._recording, list[Finding]()
+        lost_its_end = recording.lost_its_end or index < len(self._times) - 1
         if recording.is_damaged:
-            findings = (RecordingDamaged(), *findings)
-        return replace(view, assessment=replace(view.assessment, findings=findings))
+            findings.append(RecordingDamaged(lost_its_end))
+        if not (recording.is_complete or view.snapshot.job.ended or lost_its_end):
+            findings.append(self._cut(view.snapshot))
+        return findings
 
     def _cut(self, snapshot: Snapshot) -> RecordingCut:
         about, hosts = self._recording.about, snapshot.hosts
@@ -105,6 +106,11 @@ class Replay:
         return RecordingCut(snapshot.time, host, about.host, has_rebooted)
 
 
+def _with(findings: Sequence[Finding], view: View) -> View:
+    assessment = view.assessment
+    return replace(view, assessment=replace(assessment, findings=(*findings, *assessment.findings)))
+
+
 def _last(views: Iterator[tuple[int, View]]) -> View:
     return deque(views, maxlen=1)[0][1]
 
@@ -112,8 +118,8 @@ def _last(views: Iterator[tuple[int, View]]) -> View:
 class Still:
     """A feed of one view, for PyTorch's dumps."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.view = History(None).view_of(snapshot)
+    def __init__(self, snapshot: Snapshot, findings: Sequence[Finding] = ()) -> None:
+        self.view = _with(findings, History(None).view_of(snapshot))
 
     def views(self) -> Iterator[View]:
         yield self.view

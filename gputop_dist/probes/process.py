@@ -7,13 +7,15 @@ from functools import partial
 
 import psutil
 
+from gputop_dist.errors import if_readable, raise_if_ours
 from gputop_dist.probes.cpython.source_lines import SourceLines
 from gputop_dist.probes.linux import launchers, procfs
 from gputop_dist.probes.memory.reading import BadRead, ProcessMemory
 from gputop_dist.probes.torch.image import TorchImage, library_symbols, read_image
 from gputop_dist.probes.torch.reader import C10dReader, C10dState
 
-_LOADER_WORKER = "pt_data_worker"
+LOADER_WORKER = "pt_data_worker"
+"""The name that a DataLoader gives its workers, from torch 2.5."""
 
 
 class Process:
@@ -54,7 +56,7 @@ class Process:
 
     @property
     def is_loader_worker(self) -> bool:
-        return self.name == _LOADER_WORKER
+        return self.name == LOADER_WORKER
 
     def identify(self) -> None:
         """Read what an exec can change. Once torch is loaded, that is taken as settled."""
@@ -63,7 +65,7 @@ class Process:
             return
         self.name = stat.name
         if self.image is None:
-            with contextlib.suppress(psutil.NoSuchProcess, OSError):
+            with contextlib.suppress(psutil.NoSuchProcess), if_readable():
                 self._read_identity(psutil.Process(self.pid))
         self.launcher = launchers.launcher_of(self.name, self.command)
 
@@ -99,8 +101,7 @@ class Process:
         now = time.time()
         if now < self._look_for_torch_at:
             return
-        self._look_for_torch_at = now + min(30.0, (now - self.started_at) / 10)
-        with contextlib.suppress(OSError):
+        with if_readable():
             image = read_image(self.pid)
             if (
                 image
@@ -109,6 +110,7 @@ class Process:
             ):
                 self._reader = None
             self.image = image or self.image
+        self._look_for_torch_at = now + min(30.0, (now - self.started_at) / 10)
 
     def c10d(self, with_history: bool) -> C10dState | None:
         """None if there is nothing to read, no permission, or the read was torn."""
@@ -127,6 +129,7 @@ class Process:
         try:
             self._memory = self._memory or ProcessMemory(self.pid)
         except OSError as error:
+            raise_if_ours(error)
             self.memory_denied = isinstance(error, PermissionError)
             return None
         self.memory_denied = False

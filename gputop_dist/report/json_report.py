@@ -5,6 +5,7 @@ import msgspec
 from gputop_dist.model.assessment import RankCall, RankStatus
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import Collective
+from gputop_dist.model.encoding import encoded
 from gputop_dist.model.hardware import Gpu, GpuUse, Host
 from gputop_dist.model.snapshot import Exit, RankSample
 from gputop_dist.model.stacks import Stack
@@ -22,7 +23,7 @@ Json = dict[str, object]
 
 def json_line(view: View, whole: bool = False) -> bytes:
     """`whole` adds the stacks and the recent collectives, as `dump` does."""
-    return msgspec.json.encode(_report(view, whole)) + b"\n"
+    return encoded(msgspec.json.encode, _report(view, whole)) + b"\n"
 
 
 def _report(view: View, whole: bool) -> Json:

@@ -17,6 +17,7 @@ class TaskThread:
         self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._idle = threading.Event()
         self._idle.set()
+        self._starting = threading.Lock()
         self._error: Exception | None = None
         # Unlike an executor's threads, a daemon cannot hold up our exit.
         threading.Thread(target=self._run, name=name, daemon=True).start()
@@ -26,12 +27,13 @@ class TaskThread:
         return not self._idle.is_set()
 
     def start(self, task: Callable[[], None]) -> None:
-        if not self.busy:
-            self._idle.clear()
-            self._tasks.put(task)
+        with self._starting:
+            if not self.busy:
+                self._idle.clear()
+                self._tasks.put(task)
 
     def wait(self, seconds: float) -> bool:
-        """Whether the task is done. Its exception, which is a bug of ours, is raised here."""
+        """Whether the task is done. Its exception, a bug or a shortage of ours, is raised here."""
         done = self._idle.wait(max(0.0, seconds))
         error, self._error = self._error, None
         if error:

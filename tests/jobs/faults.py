@@ -5,6 +5,7 @@ With RANKS it forks them itself, which imports torch once and so starts far soon
 
 import contextlib
 import fcntl
+import multiprocessing
 import os
 import signal
 import socket
@@ -17,6 +18,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 from signals import listen, say, told
+from torch.distributed.elastic.multiprocessing.errors import record
 
 FAULT_STEP = 20
 
@@ -331,6 +333,72 @@ def fail():
     raise ValueError("bad \x1b[31msample")
 
 
+def fail_on_a_name():
+    raise ValueError("cannot read " + os.fsdecode(b"caf\xe9.jpg"))
+
+
+def lose_the_data_server():
+    ours, theirs = socket.socketpair()
+    theirs.close()
+    ours.send(b"x")  # data_server
+
+
+def odd_size(size):
+    def scenario(rank):
+        due = told() if rank == 1 else threading.Event()
+        for _ in steps(rank, guilty=1):
+            time.sleep(0.02)
+            dist.all_reduce(torch.ones(size if due.is_set() else 1000))  # odd_size
+
+    return scenario
+
+
+def hoard():
+    kept = []
+    while True:
+        kept.append(bytearray(b"x") * (20 << 20))
+
+
+def with_workers(each_holds=0):
+    """Rank 1 has two loader workers, and the first takes all memory when it is told."""
+
+    def scenario(rank):
+        class Samples(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                _held = bytearray(b"x") * each_holds
+                due = threading.Event() if torch.utils.data.get_worker_info().id else told()
+                while not due.is_set():
+                    yield 0
+                hoard()
+
+        batches = torch.utils.data.DataLoader(
+            Samples(), num_workers=2, multiprocessing_context="fork"
+        )
+        for _ in zip(steps(rank, guilty=1), batches if rank else range(10**9), strict=False):
+            time.sleep(0.02)
+            reduce()
+
+    return scenario
+
+
+def load_briefly():
+    """As validation does: its worker is born and killed between two samples."""
+    next(iter(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=lambda _: hoard())))
+
+
+def pool(rank):
+    """A pool replaces a worker that is killed, and waits for its task for ever."""
+    with multiprocessing.get_context("fork").Pool(1) as workers:
+        end(lambda: workers.apply(hoard))(rank)
+
+
+def recurse(depth=3000):
+    sys.setrecursionlimit(10_000)
+    if depth:
+        return recurse(depth - 1)
+    return threading.Event().wait()  # recurse
+
+
 def finish(rank):
     reduce()
     if rank == 0:
@@ -364,12 +432,20 @@ def leak(rank):
 
 SCENARIOS = globals() | {
     **{f.__name__: stall(f) for f in (poll, read_socket, lock_file, debug, stop, handle)},
-    **{f.__name__: stall(f) for f in (compute, compile_in_child)},
+    **{f.__name__: stall(f) for f in (compute, compile_in_child, recurse)},
     "healthy": pace(lambda rank, step: 0.05),
     "straggler": pace(lambda rank, step: 0.06 if rank == 1 else 0.01),
     "rotating": pace(lambda rank, step: 0.06 if rank == step % 3 else 0.005),
     "kill": end(lambda: os.kill(os.getpid(), signal.SIGKILL)),
     "fail": end(fail),
+    "data_server": end(lose_the_data_server),
+    "odd_name": end(record(fail_on_a_name)),
+    "larger": odd_size(1500),
+    "smaller": odd_size(500),
+    "hoard": end(hoard),
+    "workers": with_workers(),
+    "large_workers": with_workers(100 << 20),
+    "brief_worker": end(load_briefly),
     "exit_early": end(lambda: os._exit(0)),
 }
 

@@ -1,15 +1,12 @@
 """Real jobs that end, well or badly."""
 
 import json
-import os
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from gputop_dist.probes.linux.host_memory import HostMemory
 from tests.support.jobs import PYTHON, marked_line, torchrun
-from tests.support.tool import TOOL, cited, first, first_alarm, gist, watching
+from tests.support.tool import TOOL, cited, first, first_alarm, gist, once, watching
 
 
 def reports_to_the_end(work, command, hang_after=None):
@@ -26,6 +23,8 @@ def reports_to_the_end(work, command, hang_after=None):
     [
         ("kill", -9, "was killed by SIGKILL"),
         ("fail", 1, "ValueError: bad \x1b[31msample"),
+        ("data_server", 1, "BrokenPipeError"),
+        ("odd_name", 1, r"cannot read caf\udce9.jpg"),
         ("exit_early", 0, "exited with status 0 while the others still needed it"),
     ],
 )
@@ -39,6 +38,31 @@ def test_the_first_rank_to_go_is_named_and_not_the_bystanders(work, scenario, co
     # After an exception, torchrun may end the rank first, or gloo may abort it as it shuts down.
     assert dead["exit"]["code"] in ((1, -15, -6) if code == 1 else (code,))
     assert dead["collective"]["op"] == "all_reduce" and dead["host_memory_bytes"] > 0
+
+
+@pytest.mark.parametrize("way", ["| tee log.txt", "under run"])
+def test_an_exception_is_found_behind_a_pipe_and_its_line_is_cited(work, way):
+    job = torchrun(2, "faults.py", "data_server")
+    if way == "under run":
+        monitor = work.start([TOOL, "run", "-i", 0.3, "--", *job], stderr=subprocess.PIPE)
+        work.hear()
+        next(line for line in monitor.stderr if b"HEALTHY" in line)
+        work.tell()
+        monitor.communicate()
+        last = once("replay", variables=work.environment)[1]
+    else:
+        last = reports_to_the_end(work, ["sh", "-c", f'"$@" 2>&1 {way}', "-", *job])[-1]
+    assert gist(last) == ("failed", "died", [1]), last["verdict"]
+    assert last["ranks"][1]["exit"]["exception"] == "BrokenPipeError: [Errno 32] Broken pipe"
+    assert cited(last)[0] == marked_line("faults.py", "data_server")
+
+
+@pytest.mark.parametrize(("scenario", "ranks"), [("larger", 2), ("smaller", 2), ("larger", 3)])
+def test_the_rank_with_the_odd_size_is_named_whichever_aborts(work, scenario, ranks):
+    last = reports_to_the_end(work, [PYTHON, "faults.py", scenario, ranks])[-1]
+    assert gist(last) == ("failed", "died", [1]), last["verdict"]
+    assert "sizes differed: rank 1 called all_reduce" in last["verdict"]["summary"]
+    assert cited(last) == [marked_line("faults.py", "odd_size")]
 
 
 def test_the_exception_of_a_spawned_rank(work):
@@ -71,53 +95,6 @@ def test_a_restart_is_a_new_attempt_and_the_old_one_keeps_its_cause(work):
     assert ([rank["pid"] for rank in report["ranks"]], report["job"]["restarts"]) == ([after], 1)
     assert gist(report["job"]["attempts"][0]) == ("failed", "died", [0])
     assert "ValueError: first try" in report["job"]["attempts"][0]["verdict"]["summary"]
-
-
-@pytest.fixture
-def cgroup():
-    """A memory cgroup under our own, and the names of its limit and usage files."""
-    folders = HostMemory(os.getpid()).folders
-    folder = Path(folders[0] if folders else "/nonexistent", f"gputop-dist-test-{os.getpid()}")
-    try:
-        folder.mkdir()
-    except OSError as error:
-        pytest.skip(f"a cgroup cannot be made under our own: {error.strerror}")
-    try:
-        for names in (
-            ("memory.limit_in_bytes", "memory.swappiness"),
-            ("memory.max", "memory.swap.max"),
-        ):
-            if (folder / names[0]).exists():
-                (folder / names[1]).write_text("0")
-                yield folder, folder / names[0]
-                return
-        pytest.skip("the memory controller is not delegated to our cgroup")
-    finally:
-        folder.rmdir()
-
-
-def test_a_leak_is_warned_of_in_time_and_the_kill_is_explained(cgroup, work):
-    folder, limit = cgroup
-    enter = f'echo $$ > {folder}/cgroup.procs && exec "$@"'
-    job = work.start(["sh", "-c", enter, "-", PYTHON, "faults.py", "leak", 2])
-    work.hear()
-    limit.write_text(str(1 << 30))
-    limit.write_text(str(HostMemory(job.pid).read().used + (240 << 20)))
-    with watching(job.pid, hang_after=None) as reports:
-        next(reports)
-        work.tell()
-        warned = first(reports, lambda r: "host_memory" in [f["kind"] for f in r["findings"]])
-        died = first_alarm(reports)
-    finding = warned["findings"][0]
-    assert finding["ranks"] == [1] and "runs out in about" in finding["summary"]
-    assert warned["hosts"][0]["memory_scope"] == "cgroup"
-    # The job leaks at most 10 MiB a second, so this much room is at least ten seconds.
-    assert (
-        warned["hosts"][0]["memory_limit_bytes"] - warned["hosts"][0]["memory_used_bytes"]
-        > 100 << 20
-    )
-    assert gist(died) == ("failed", "died", [1]) and "OOM killer" in died["verdict"]["summary"]
-    assert died["ranks"][1]["exit"].items() >= {"code": -9, "oom_killed": True}.items()
 
 
 def test_ranks_that_are_killed_in_the_middle_of_reads(work):

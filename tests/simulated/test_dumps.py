@@ -9,7 +9,7 @@ import pytest
 
 from gputop_dist.errors import UserError
 from gputop_dist.monitor.replay import Still
-from gputop_dist.sources.dumps import read_dumps
+from gputop_dist.sources.dumps.snapshot import read_dumps
 from tests.support.damage import damaged
 from tests.support.programs import inject, parallel_job
 from tests.support.simulation import Simulation
@@ -66,7 +66,7 @@ def write_dumps(folder, faults, encode=pickle.dumps, only_unfinished=False):
 @pytest.mark.parametrize(("fault", "kind"), [("lock", "absent"), ("device", "device")])
 def test_every_guilty_rank_is_found(tmp_path, fault, kind, encode, only_unfinished):
     write_dumps(tmp_path, [(fault, 4), (fault, 7)], encode, only_unfinished)
-    assert Still(read_dumps([tmp_path])).view.verdict.identity == ("hung", kind, (4, 7))
+    assert Still(*read_dumps([tmp_path])).view.verdict.identity == ("hung", kind, (4, 7))
 
 
 def test_a_missing_file_is_evidence(tmp_path):
@@ -115,7 +115,7 @@ def test_random_damage_gives_a_verdict_or_a_refusal(tmp_path):
     for _ in range(300):
         (tmp_path / "trace_4").write_bytes(damaged(whole, rng))
         try:
-            Still(read_dumps([tmp_path]))
+            Still(*read_dumps([tmp_path]))
         except UserError as error:
             refused += "trace_4" in error.problem
     assert 100 < refused < 300

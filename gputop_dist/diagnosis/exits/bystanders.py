@@ -1,5 +1,6 @@
 """Tells the first rank to go from those that only followed it."""
 
+import math
 import signal
 
 from gputop_dist.diagnosis import policy
@@ -17,10 +18,25 @@ def is_unexplained(death: Death) -> bool:
     return death.code in codes and not death.exception and not death.oom_killed
 
 
-def is_bystander(death: Death) -> bool:
-    if death.exception:
-        return lost_a_peer(death) or "interrupt" in death.errors
-    return death.code in _FROM_OUTSIDE
+def with_own_cause(deaths: list[Death], bad: list[Death]) -> list[Death]:
+    """All but the bystanders: those ended from outside, or by a c10d call after another went."""
+    others = [death for death in deaths if "distributed" not in death.errors]
+    failed_at = min((death.time for death in others if death.code != 0), default=math.inf)
+    # A rank closes its connections some time before it is gone.
+    raised_at = min((death.time for death in others if death.exception), default=math.inf)
+    went_at = min([raised_at - policy.AFTERMATH_SECONDS, *(death.time for death in others)])
+
+    def is_bystander(death: Death) -> bool:
+        if not death.exception:
+            return death.code in _FROM_OUTSIDE
+        if lost_a_peer(death) or "interrupt" in death.errors:
+            return True
+        tells_its_cause = "timeout" in death.errors or "wrong_size" in death.errors
+        return "distributed" in death.errors and death.time > (
+            failed_at if tells_its_cause else went_at
+        )
+
+    return [death for death in bad if not is_bystander(death)]
 
 
 def first_to_go(deaths: list[Death], bad: list[Death], own: list[Death]) -> list[Death]:
@@ -32,7 +48,7 @@ def first_to_go(deaths: list[Death], bad: list[Death], own: list[Death]) -> list
         if death.code == 0 and abs(first.time - death.time) < policy.AFTERMATH_SECONDS
     ]
     if not own:
-        if any(lost_a_peer(death) for death in bad):
+        if any("distributed" in death.errors for death in bad):
             silent = [death for death in bad if not death.exception]
             left = [death for death in deaths if death.code == 0]
             return left or (silent if len(silent) == 1 and silent[0] is bad[0] else [])
@@ -44,9 +60,12 @@ def first_to_go(deaths: list[Death], bad: list[Death], own: list[Death]) -> list
     if bad[0] is not own[0] and first.alone and not first.exception and unexplained:
         return bad[:1]
     if killed := [death for death in own if death.oom_killed]:
-        return killed[:1]
+        # Where a cgroup is killed as a whole, which of them the kernel saw first says nothing.
+        return [
+            death for death in killed if death.time - killed[0].time < policy.GROUP_KILL_SECONDS
+        ]
     return [
         death
         for death in own
-        if death.time - own[0].time < policy.TIE_SECONDS and (death.code == own[0].code)
+        if (death.time - own[0].time < policy.TIE_SECONDS and death.code == own[0].code)
     ]

@@ -4,14 +4,17 @@ import signal
 
 from msgspec.structs import replace
 
+from gputop_dist.diagnosis import policy
 from gputop_dist.diagnosis.exits.bystanders import (
     first_to_go,
-    is_bystander,
     is_unexplained,
     lost_a_peer,
+    with_own_cause,
 )
 from gputop_dist.diagnosis.exits.last_wait import LastWait
+from gputop_dist.diagnosis.exits.sizes import odd_sizes
 from gputop_dist.model import verdict as grounds
+from gputop_dist.model.hardware import OomKill
 from gputop_dist.model.state import Death, JobState, RankState
 from gputop_dist.model.verdict import LastSeen, Verdict
 
@@ -27,13 +30,18 @@ def ending_of(job: JobState, last_wait: LastWait) -> Verdict | None:
     if not bad:
         failure = grounds.LauncherFailed(job.launcher, job.exit_code, had_ranks=bool(deaths))
         return Verdict("failed", failure, "died")
-    own, wait = [death for death in bad if not is_bystander(death)], last_wait.verdict
+    own, wait = with_own_cause(deaths, bad), last_wait.verdict
     if own and _timed_out(own[0], last_wait.timeout_at):
         return _timeout(own[0], wait)
-    if own and "wrong_size" in own[0].errors:
-        return _wrong_size(own[0], wait if wait and wait.sides else None)
+    if own and (differed := _wrong_size(own[0], job, wait if wait and wait.sides else None)):
+        return differed
     hang = wait if wait and wait.status == "hung" else None
     first = first_to_go(deaths, bad, own)
+    bereft = [
+        death for death in own if (kill := _kill_before(death, job)) and kill.rank is not None
+    ]
+    if bereft and all(map(is_unexplained, first)):
+        return _died(bereft[:1], deaths, job, hang)
     # A rank that fails with no word of why may only have lost a peer that we cannot see.
     if not first or (job.unseen and is_unexplained(first[0])):
         return _without_a_first(bad, job, hang)
@@ -54,11 +62,22 @@ def _timeout(victim: Death, hang: Verdict | None) -> Verdict:
     return replace(hang, status="failed", grounds=timed_out, kind="timeout", timeout_in=None)
 
 
-def _wrong_size(witness: Death, mismatch: Verdict | None) -> Verdict:
+def _wrong_size(witness: Death, job: JobState, mismatch: Verdict | None) -> Verdict | None:
     """The rank that is aborted for receiving too much need not be the one that is wrong."""
-    ranks, sites = (mismatch.ranks, mismatch.sites) if mismatch else ((), ())
-    differed = grounds.SizesDiffered(witness, mismatch)
-    return Verdict("failed", differed, "died", ranks, witness.time, sites=sites)
+    is_known = "wrong_size" in witness.errors
+    if not (is_known or (witness.code == -signal.SIGABRT and not witness.exception)):
+        return None
+    odd = None if is_known and mismatch and mismatch.ranks else odd_sizes(job, witness)
+    verdict = Verdict(
+        "failed", grounds.SizesDiffered(witness, mismatch, odd), "died", (), witness.time
+    )
+    if odd:
+        sides = sorted(odd.sides, key=lambda side: side.ranks[0] not in odd.ranks)
+        sites = tuple(dict.fromkeys(side.site for side in sides if side.site))
+        return replace(verdict, ranks=odd.ranks, sites=sites, sides=odd.sides)
+    if not is_known:
+        return None
+    return replace(verdict, ranks=mismatch.ranks, sites=mismatch.sites) if mismatch else verdict
 
 
 def _without_a_first(bad: list[Death], job: JobState, hang: Verdict | None) -> Verdict:
@@ -74,19 +93,36 @@ def _died(first: list[Death], deaths: list[Death], job: JobState, hang: Verdict 
     ranks = tuple(sorted(death.rank for death in first))
     same_way = len({(death.code, death.exception) for death in first}) == 1
     # Ranks that end in the same instant with no word of why may be one cause and its bystanders.
-    sure = len(first) == 1 or (same_way and (death.code == 0 or bool(death.exception)))
+    sure = len(first) == 1 or (
+        same_way and bool(death.code == 0 or death.exception or death.oom_killed)
+    )
     followers = tuple({death.rank for death in deaths}.difference(ranks))
     last_seen = _last_seen(state, job)
     # A stack from before its last collective says nothing of where it ended.
-    sites = state.location, last_seen.call.operation.site if last_seen.call else None
+    sites = death.site, state.location, last_seen.call.operation.site if last_seen.call else None
     return Verdict(
         "failed",
-        grounds.Died(death, ranks, followers, last_seen, hang),
+        grounds.Died(death, ranks, followers, last_seen, hang, _kill_before(death, job)),
         "died",
         ranks if sure else (),
         death.time,
         sites=tuple(dict.fromkeys(filter(None, sites))),
     )
+
+
+def _kill_before(death: Death, job: JobState) -> OomKill | None:
+    """The OOM kill of a child of its own, or else of a process that may have been one."""
+    host = job.hosts.get(job.ranks[death.rank].host)
+    kills = [
+        kill
+        for kill in (host.oom_kills if host and not death.oom_killed else ())
+        if -policy.AFTERMATH_SECONDS < death.time - kill.time < policy.BEREAVEMENT_SECONDS
+    ]
+    own = [kill for kill in kills if kill.rank == death.rank]
+    unseen = [kill for kill in kills if kill.victim == "unseen"]
+    if unseen and not own and "lost_worker" in death.errors:
+        return replace(unseen[-1], victim="loader_worker", rank=death.rank)
+    return next(reversed(own or unseen), None)
 
 
 def _last_seen(state: RankState, job: JobState) -> LastSeen:

@@ -17,46 +17,80 @@ class _Bucket:
         self.start, self.low, self.high, self.holdings = start, used, used, holdings
 
 
+class _Scale:
+    """The figure's lows and highs over stretches of one length."""
+
+    __slots__ = ("buckets", "climbed_to", "seconds", "teeth", "turned_at")
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self.buckets: list[_Bucket] = []
+        self.climbed_to = 0
+        self.turned_at = 0
+        """The highest level to which it has climbed steadily, only to come well down again."""
+        self.teeth = 0
+
+    def add(self, time: float, used: int, holdings: Callable[[], Holdings]) -> None:
+        buckets = self.buckets
+        if not buckets or time - buckets[-1].start >= self.seconds:
+            buckets.append(_Bucket(time, used, holdings()))
+            del buckets[: -policy.TREND_BUCKETS - 1]
+        elif used < buckets[-1].low:
+            buckets[-1].low = used
+        elif used > buckets[-1].high:
+            buckets[-1].high = used
+
+    def turn(self, peak: int) -> None:
+        """A peak that was reached in a jump, or at another pace, excuses no later climb."""
+        if self.climbed_to >= policy.TREND_TURN * peak:
+            self.turned_at, self.teeth = max(self.turned_at, peak), self.teeth + 1
+        self.climbed_to = 0
+
+    def steady_rate(self) -> float | None:
+        whole = self.buckets[:-1]
+        if len(whole) < policy.TREND_BUCKETS or self.buckets[-1].low < whole[-1].low:
+            return None
+        rises = [min(b.low - a.low, b.high - a.high) for a, b in itertools.pairwise(whole)]
+        if min(rises) <= 0 or rises[-1] < policy.TREND_LEVELLING * sum(rises) / len(rises):
+            return None
+        return sum(rises) / (whole[-1].start - whole[0].start)
+
+
 class Series:
-    """The lows and highs of one figure, at several time scales."""
+    """One figure, at several time scales."""
 
     def __init__(self) -> None:
-        self._scales: list[list[_Bucket]] = [[] for _ in policy.TREND_BUCKET_SECONDS]
-        self._used = 0
+        self._scales = [_Scale(seconds) for seconds in policy.TREND_BUCKET_SECONDS]
         self._peak = 0
-        self._turned_at = 0
-        """The highest level from which it has come well down again."""
+        """Since it last came well down."""
 
-    def add(self, time: float, used: int, holdings: Callable[[], Holdings] = dict) -> None:
-        self._used, self._peak = used, max(self._peak, used)
-        if used < policy.TREND_TURN * self._peak:
-            self._turned_at = self._peak
-        for seconds, buckets in zip(policy.TREND_BUCKET_SECONDS, self._scales, strict=True):
-            if not buckets or time - buckets[-1].start >= seconds:
-                buckets.append(_Bucket(time, used, holdings()))
-                del buckets[: -policy.TREND_BUCKETS - 1]
-            elif used < buckets[-1].low:
-                buckets[-1].low = used
-            elif used > buckets[-1].high:
-                buckets[-1].high = used
+    def add(
+        self, time: float, used: int, limit: int, holdings: Callable[[], Holdings] = dict
+    ) -> tuple[Growth, Holdings] | None:
+        """Growth that will reach the limit, with the holdings from when it began."""
+        has_turned, found = used < policy.TREND_TURN * self._peak, None
+        for scale in self._scales:
+            if has_turned:
+                scale.turn(self._peak)
+            scale.add(time, used, holdings)
+            if not has_turned and (rate := scale.steady_rate()):
+                scale.climbed_to = max(scale.climbed_to, used)
+                found = found or _growth(scale, rate, used, limit)
+        self._peak = used if has_turned else max(self._peak, used)
+        return found
 
-    def growth(self, limit: int) -> tuple[Growth, Holdings] | None:
-        """With the holdings from when it began."""
-        for buckets in self._scales:
-            whole = buckets[:-1]
-            if len(whole) < policy.TREND_BUCKETS or buckets[-1].low < whole[-1].low:
-                continue
-            rises = [min(b.low - a.low, b.high - a.high) for a, b in itertools.pairwise(whole)]
-            watched = buckets[-1].start - whole[0].start
-            mean = sum(rises) / len(rises)
-            levels_off = rises[-1] < policy.TREND_LEVELLING * mean
-            if min(rises) <= 0 or levels_off or whole[-1].high < self._turned_at:
-                continue
-            rate = sum(rises) / (whole[-1].start - whole[0].start)
-            left = max(0, limit - max(self._used, whole[-1].high)) / rate
-            serious = self._used >= policy.SERIOUS_SHARE * limit or left < policy.IMMINENT_SECONDS
-            if left < policy.TREND_HORIZON * watched and (
-                serious or watched > policy.LONG_WATCH_SECONDS
-            ):
-                return Growth(self._used, limit, rate, left), whole[0].holdings
+
+def _growth(scale: _Scale, rate: float, used: int, limit: int) -> tuple[Growth, Holdings] | None:
+    first, *_, last, current = scale.buckets
+    watched = current.start - first.start
+    left = max(0, limit - max(used, last.high)) / rate
+    is_imminent = left < policy.IMMINENT_SECONDS
+    # One tooth makes no sawtooth, so it is not trusted to the last moment.
+    if last.high < scale.turned_at and (scale.teeth > 1 or not is_imminent):
         return None
+    is_serious = used >= policy.SERIOUS_SHARE * limit or is_imminent
+    if left < policy.TREND_HORIZON * watched and (
+        is_serious or watched > policy.LONG_WATCH_SECONDS
+    ):
+        return Growth(used, limit, rate, left), first.holdings
+    return None

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from gputop_dist.diagnosis import policy
+from gputop_dist.diagnosis.resources.rises import Rises
 from gputop_dist.diagnosis.resources.series import Holdings, Series
+from gputop_dist.model.collectives import START_UP_CALLS
 from gputop_dist.model.findings import (
     Finding,
     GpuMemoryGrows,
     Growth,
     HostMemoryGrows,
+    HostMemoryTight,
     SharedMemoryGrows,
 )
 from gputop_dist.model.hardware import Host
@@ -18,6 +21,7 @@ from gputop_dist.model.state import JobState, RankState
 class Trends:
     def __init__(self) -> None:
         self._series: dict[tuple[str, object], Series] = {}
+        self._rises: dict[str, Rises] = {}
         self._with_gpus: set[str] = set()
 
     def findings(self, job: JobState) -> Iterator[Finding]:
@@ -51,17 +55,36 @@ class Trends:
             if what != "host_memory" and used < policy.TREND_FROM_SHARE * limit:
                 return None
             series = self._series[host.name, what] = Series()
-        series.add(host.seen_at, used, holdings)
-        return series.growth(limit)
+        return series.add(host.seen_at, used, limit, holdings)
+
+    def _tightness(
+        self, host: Host, states: list[RankState], holdings: Holdings, name: str | None
+    ) -> Finding | None:
+        if host.memory_used is None or not host.memory_limit:
+            return None
+        rises = self._rises.get(host.name)
+        # A job loads its model and its data once.
+        if rises is None and any(map(_is_past_start_up, states)):
+            rises = self._rises[host.name] = Rises()
+        if rises:
+            rises.add(host.seen_at, host.memory_used, holdings)
+        room, scope = max(0, host.memory_limit - host.memory_used), host.memory_scope
+        if rises and (rise := rises.largest) and room < rise.size:
+            ranks = _growers(_gains(rise.before, rise.after))
+            return HostMemoryTight(room, rise.size, scope, rise.time, ranks=ranks, on_host=name)
+        loaders = {state.rank: state.loader_memory for state in states if state.loader_memory}
+        if room < (needed := sum(loaders.values())):
+            return HostMemoryTight(room, needed, scope, None, ranks=tuple(loaders), on_host=name)
+        return None
 
     def _on_host(self, host: Host, states: list[RankState], name: str | None) -> Iterator[Finding]:
-        def holdings() -> Holdings:
-            return {s.rank: (s.memory or 0, s.workers_memory or 0) for s in states}
-
-        if found := self._growth(
-            host, "host_memory", host.memory_used, host.memory_limit, holdings
-        ):
-            yield _host_memory(found[0], found[1], holdings(), states, host, name)
+        holdings = {s.rank: (s.memory or 0, s.workers_memory or 0) for s in states}
+        tight = self._tightness(host, states, holdings, name)
+        used, limit = host.memory_used, host.memory_limit
+        if found := self._growth(host, "host_memory", used, limit, lambda: holdings):
+            yield _host_memory(found[0], found[1], holdings, states, host, name)
+        elif tight:
+            yield tight
         if found := self._growth(host, "shm", host.shm_used, host.shm_limit):
             yield SharedMemoryGrows(found[0], on_host=name)
         for gpu in host.gpus if self._follows_gpus(host.name) else ():
@@ -69,6 +92,25 @@ class Trends:
                 users = tuple(s.rank for s in states if any(u.index == gpu.index for u in s.gpus))
                 if users:
                     yield GpuMemoryGrows(found[0], gpu.index, ranks=users, on_host=name)
+
+
+def _is_past_start_up(state: RankState) -> bool:
+    return not state.calls.groups or sum(state.calls.issued.values()) > START_UP_CALLS
+
+
+def _gains(before: Holdings, now: Holdings) -> Holdings:
+    return {
+        rank: (own - before[rank][0], workers - before[rank][1])
+        for rank, (own, workers) in now.items()
+        if rank in before
+    }
+
+
+def _growers(gains: Holdings) -> tuple[int, ...]:
+    most = max(map(sum, gains.values()), default=0)
+    if most < policy.LEAST_GROWTH:
+        return ()
+    return tuple(rank for rank, gain in gains.items() if sum(gain) >= policy.GROWERS_SHARE * most)
 
 
 def _host_memory(
@@ -79,15 +121,9 @@ def _host_memory(
     host: Host,
     name: str | None,
 ) -> Finding:
-    gains = {
-        rank: (own - before[rank][0], workers - before[rank][1])
-        for rank, (own, workers) in now.items()
-        if rank in before
-    }
-    most = max((sum(gain) for gain in gains.values()), default=0)
-    if most < policy.LEAST_GROWTH:
+    gains = _gains(before, now)
+    if not (ranks := _growers(gains)):
         return HostMemoryGrows(growth, host.memory_scope, False, None, on_host=name)
-    ranks = tuple(rank for rank, gain in gains.items() if sum(gain) >= policy.GROWERS_SHARE * most)
     top = max(states, key=lambda state: sum(gains.get(state.rank, (0, 0))))
     in_workers = gains[top.rank][1] > gains[top.rank][0]
     own_site = top.stack.site if top.stack and not top.stack.in_call else None

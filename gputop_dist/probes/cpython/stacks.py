@@ -7,14 +7,13 @@ from msgspec.structs import replace
 
 from gputop_dist.interpret import calls
 from gputop_dist.interpret.frames import FORKED
-from gputop_dist.interpret.owners import site_of
+from gputop_dist.interpret.owners import both_ends, site_of
 from gputop_dist.model.code import Frame
 from gputop_dist.model.stacks import Stack, Thread
 from gputop_dist.probes.cpython import pyspy
 from gputop_dist.probes.linux import threads
 from gputop_dist.probes.process import Process
 
-_DEEPEST = 200
 _MOST_THREADS = 64
 _PROC_ROOT = re.compile(r"^/proc/\d+/root(?=/)")
 
@@ -75,11 +74,12 @@ class StackFollower:
         self, raw: pyspy.RawThread, tid: int | None, slept: bool, now: float
     ) -> tuple[Thread, int]:
         pid = self.process.pid
-        frames = tuple(self.process.source_lines.annotate(_own_frames(raw)))
+        whole = self.process.source_lines.annotate(_own_frames(raw))
+        frames = both_ends(whole)
         kernel_wait = threads.kernel_wait(pid, tid) if tid else ""
         # The kernel adds to a running thread's time only at each tick.
         untorn = slept and (bool(kernel_wait) or self._is_stopped())
-        variables = raw.fingerprint(len(frames))
+        variables = raw.fingerprint(len(whole))
         previous, previous_variables = self._previous.get(raw.thread_id, (None, 0))
         repeated = previous is not None and previous.frames == frames
         same_site = previous is not None and site_of(previous.frames) == site_of(frames)
@@ -93,7 +93,7 @@ class StackFollower:
             still=untorn or repeated,
             looping=repeated and variables != previous_variables,
             kernel_wait=kernel_wait,
-            call=calls.call_in(frames, raw.variable, kernel_wait),
+            call=calls.call_in(whole, raw.variable, kernel_wait),
         )
         return thread, variables
 
@@ -110,7 +110,7 @@ def _main_thread(
 def _own_frames(raw: pyspy.RawThread) -> list[Frame]:
     """Below its start, a forked process still has the frames that its parent had then."""
     frames = []
-    for frame in raw.frames[:_DEEPEST]:
+    for frame in raw.frames:
         frames.append(Frame(_PROC_ROOT.sub("", frame.filename), frame.line, frame.name))
         if FORKED.matches(frames[-1]):
             break

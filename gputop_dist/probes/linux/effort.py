@@ -17,7 +17,7 @@ class _Totals(NamedTuple):
 class Usage(NamedTuple):
     effort: Effort | None
     cpu_percent: float | None
-    workers_memory: int
+    children: dict[int, procfs.Stat]
 
 
 class EffortMeter:
@@ -66,7 +66,7 @@ class EffortMeter:
             )
             cpu_percent = round(100 * (stat.cpu_seconds - self._stat.cpu_seconds) / seconds, 1)
         self._measured_at, self._stat, self._threads, self._children = now, stat, own, theirs
-        return Usage(effort, cpu_percent, sum(found.rss for found in stats.values()))
+        return Usage(effort, cpu_percent, stats)
 
     def _thread_totals(self, tid: int) -> _Totals | None:
         ran = threads.runtime(self._pid, tid)

@@ -7,47 +7,59 @@ import select
 import struct
 import threading
 import time
+from collections.abc import Callable
 
+from gputop_dist.errors import Shortage
 from gputop_dist.model.snapshot import Exit
-from gputop_dist.probes.linux import procfs
+from gputop_dist.probes.linux import own_limits, procfs
 from gputop_dist.probes.process import Process
 
 _PIDFD_GET_INFO = 0xC040FF0B
 _PIDFD_INFO_EXIT = 8
 _POLL_SECONDS = 0.2
+_MOST_CHILDREN = 2048
+_SAME_EVENT_SECONDS = 1.0
 
 
 class ExitWatcher:
     """torchrun reaps a dead rank and ends the others within 0.1 s, far less than one sample."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_first_exit: Callable[[], object] = tuple) -> None:
+        """`on_first_exit` is called on our thread, while the other ranks can still be read."""
+        self._on_first_exit = on_first_exit
         self._watched: dict[Process, int | None] = {}
+        self._children: set[Process] = set()
+        self._ended_at: dict[Process, float] = {}
         self._exits: dict[Process, Exit] = {}
+        self._last_exit_at = 0.0
         self._changed = threading.Condition()
         self._epoll = select.epoll()
         self._closed = False
         threading.Thread(target=self._run, name="exits", daemon=True).start()
 
     def watch(self, process: Process) -> None:
+        """A rank, or the launcher."""
         with self._changed:
-            if process in self._watched or process in self._exits:
-                return
-            try:
-                pidfd = os.pidfd_open(process.pid)
-            except (OSError, AttributeError):
-                # Before Linux 5.3, or under a seccomp filter.
+            self._children.discard(process)
+            if not self.knows(process) and not self._open(process):
                 self._watched[process] = None
-                return
-            if process.stat() is None:
-                os.close(pidfd)
-                self._exits[process] = Exit(time.time(), None)
-                return
-            self._watched[process] = pidfd
-            self._epoll.register(pidfd, select.EPOLLIN | select.EPOLLONESHOT)
+
+    def watch_child(self, process: Process) -> None:
+        """One of a rank, if a descriptor can be spared. There are too many of them to poll."""
+        with self._changed:
+            has_room = len(self._children) < min(_MOST_CHILDREN, own_limits.most_files() // 4)
+            if has_room and not self.knows(process) and self._open(process):
+                self._children.add(process)
+
+    def knows(self, process: Process) -> bool:
+        with self._changed:
+            return process in self._watched or process in self._exits
 
     def forget(self, process: Process) -> None:
         with self._changed:
             self._exits.pop(process, None)
+            self._ended_at.pop(process, None)
+            self._children.discard(process)
             if (pidfd := self._watched.pop(process, None)) is not None:
                 os.close(pidfd)
 
@@ -63,33 +75,56 @@ class ExitWatcher:
         for process in list(self._watched):
             self.forget(process)
 
+    def _open(self, process: Process) -> bool:
+        with contextlib.ExitStack() as unless_kept:
+            try:
+                pidfd = os.pidfd_open(process.pid)
+            except (OSError, AttributeError):
+                return False  # Before Linux 5.3, or under a seccomp filter.
+            unless_kept.callback(os.close, pidfd)
+            if process.stat() is None:
+                self._exits[process] = Exit(time.time(), None)
+                return True
+            self._epoll.register(pidfd, select.EPOLLIN | select.EPOLLONESHOT)
+            self._watched[process] = pidfd
+            unless_kept.pop_all()
+            return True
+
     def _run(self) -> None:
         with self._epoll:
             while not self._closed:
-                ready = [pidfd for pidfd, _ in self._epoll.poll(_POLL_SECONDS)]
-                with self._changed:
-                    by_pidfd = {pidfd: process for process, pidfd in self._watched.items()}
-                    ended = [by_pidfd[pidfd] for pidfd in ready if pidfd in by_pidfd]
-                    ended += [
-                        p for p, fd in self._watched.items() if fd is None and not p.is_alive()
-                    ]
-                    for process in ended:
-                        self._record(process)
-                    self._changed.notify_all()
+                ready = {pidfd for pidfd, _ in self._epoll.poll(_POLL_SECONDS)}
+                # What cannot be read for a shortage of ours is tried again in the next round.
+                with self._changed, contextlib.suppress(Shortage):
+                    self._note([p for p, fd in self._watched.items() if fd in ready])
+                    polled = [p for p, fd in self._watched.items() if fd is None]
+                    self._note([process for process in polled if not process.is_alive()])
 
-    def _record(self, process: Process) -> None:
+    def _note(self, ended: list[Process]) -> None:
         now = time.time()
-        pidfd = self._watched.pop(process)
+        self._ended_at = dict.fromkeys(ended, now) | self._ended_at
+        for process, moment in list(self._ended_at.items()):
+            self._record(process, moment)
+        if not self._children.issuperset(ended):
+            if now - self._last_exit_at > _SAME_EVENT_SECONDS:
+                self._on_first_exit()
+            self._last_exit_at = now
+
+    def _record(self, process: Process, moment: float) -> None:
         stat = process.stat()
+        others = () if process in self._children else self._watched.keys() - self._children
+        stats = (procfs.stat(other.pid) for other in others if other is not process)
+        alone = not any(other is None or other.exiting for other in stats)
         # The kernel shows 0 for a zombie that we may not inspect.
         status = stat.wait_status if stat and stat.state == "Z" and not process.denied else None
-        if pidfd is not None:
+        process.name = stat.name if stat else process.name
+        if (pidfd := self._watched[process]) is not None:
             status = _reaped_status(pidfd) if status is None else status
             os.close(pidfd)
         code = None if status is None else os.waitstatus_to_exitcode(status)
-        others = (procfs.stat(other.pid) for other in self._watched)
-        alone = not any(other is None or other.exiting for other in others)
-        self._exits[process] = Exit(now, code, alone=alone)
+        self._exits[process] = Exit(moment, code, alone=alone)
+        del self._watched[process], self._ended_at[process]
+        self._changed.notify_all()
 
 
 def _reaped_status(pidfd: int) -> int | None:

@@ -5,6 +5,7 @@ import re
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from gputop_dist.errors import if_readable
 from gputop_dist.probes.linux import procfs
 
 
@@ -55,11 +56,41 @@ class HostMemory:
         cache = sum(_number(stat.get(self._files.cache_prefix + name)) or 0 for name in lists)
         return None if usage is None else MemoryUse(max(0, usage - cache), limit, "cgroup")
 
-    def oom_kills(self) -> int | None:
-        """How many processes of this cgroup the OOM killer has ended."""
-        if not self.folders:
-            return None
-        return _number(procfs.read_table(f"{self.folders[0]}/{self._files.events}").get("oom_kill"))
+
+class Rise(NamedTuple):
+    kills: int
+    is_in_cgroup: bool
+
+
+class OomCounter:
+    """Counts OOM kills in a process's cgroup. Without one, or once it is removed, on the host."""
+
+    def __init__(self, pid: int, proc: str = "/proc") -> None:
+        files, folders = _cgroup_folders(pid, proc)
+        # In v2 a leaf may lack the controller, and its parent then counts for it.
+        paths = (f"{folder}/{files.events}" for folder in folders)
+        self.cgroup_file = next((path for path in paths if _kills(path) is not None), None)
+        self._host_file = f"{proc}/vmstat"
+        self._counts = self._read()
+
+    def rise(self) -> Rise | None:
+        """Since the last call. None where the kernel keeps no count, as before Linux 4.13."""
+        before, self._counts = self._counts, self._read()
+        for was, now, is_in_cgroup in zip(before, self._counts, (True, False), strict=True):
+            if was is not None and now is not None:
+                return Rise(max(0, now - was), is_in_cgroup)
+        return None
+
+    def _read(self) -> tuple[int | None, int | None]:
+        return _kills(self.cgroup_file) if self.cgroup_file else None, _kills(self._host_file)
+
+
+def _kills(path: str) -> int | None:
+    # The kernel gives vmstat a page at a time, and a buffered read asks for all of them.
+    with if_readable(), open(path, "rb") as file:
+        found = re.search(rb"\boom_kill (\d+)", file.read())
+        return int(found[1]) if found else None
+    return None
 
 
 def _cgroup_folders(pid: int, proc: str) -> tuple[_Files, list[str]]:
@@ -68,11 +99,9 @@ def _cgroup_folders(pid: int, proc: str) -> tuple[_Files, list[str]]:
     legacy = [row[2] for row in rows if len(row) == 3 and "memory" in row[1].split(",")]
     paths = legacy or [row[2] for row in rows if len(row) == 3 and not row[1]]
     files = _V1 if legacy else _V2
-    try:
-        with open(f"{proc}/self/mountinfo", errors="replace") as file:
-            mounts = [line.split() for line in file if " - cgroup" in line]
-    except OSError:
-        return files, []
+    mounts = []
+    with if_readable(), open(f"{proc}/self/mountinfo", errors="replace") as file:
+        mounts = [line.split() for line in file if " - cgroup" in line]
     for mount in mounts if paths else ():
         is_ours = "memory" in mount[-1].split(",") if legacy else mount[-3] == "cgroup2"
         path, root = PurePosixPath(paths[0]), PurePosixPath(_unescaped(mount[3]))

@@ -4,6 +4,8 @@ import os
 import stat
 from typing import BinaryIO
 
+from gputop_dist.errors import raise_if_ours
+
 
 def open_regular(path: str) -> BinaryIO | None:
     """Opening anything but a regular file could block, or take data that is meant for the job."""
@@ -11,7 +13,8 @@ def open_regular(path: str) -> BinaryIO | None:
         if not stat.S_ISREG(os.stat(path).st_mode):
             return None
         return os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb", 0)
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        raise_if_ours(error)
         return None
 
 

@@ -1,53 +1,59 @@
-"""A dead rank's exception, from torchrun's error file or from its standard error."""
+"""A dead rank's exception, from torchrun's error file or from the log of its standard error."""
 
+import contextlib
 import json
 import os
+from collections.abc import Iterable
+from typing import BinaryIO
 
-from gputop_dist.interpret.logs import exception_in
+from gputop_dist.errors import if_readable
+from gputop_dist.interpret.logs import Chain, exception_in, recorded_exception
+from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.linux.job_files import open_regular
 from gputop_dist.probes.process import Process
 
 _TAIL = 1 << 20
-_LONGEST = 300
 
 
 class LastWords:
     """Opened while the rank lives, because its descriptors and its root die with it."""
 
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: Process, pids: Iterable[int]) -> None:
+        """`pids` are searched for a process that reads its standard error."""
         self._error_file = process.environment.get("TORCHELASTIC_ERROR_FILE")
-        self._log = open_regular(f"/proc/{process.pid}/fd/2")
+        stream = f"/proc/{process.pid}/fd/2"
+        self._log = open_regular(stream) or _log_behind(procfs.link(stream), pids)
         self._log_start = os.fstat(self._log.fileno()).st_size if self._log else 0
-        try:
-            self._root: int | None = os.open(f"/proc/{process.pid}/root", os.O_PATH)
-        except OSError:
-            self._root = None
+        self._root: int | None = None
+        with if_readable():
+            self._root = os.open(f"/proc/{process.pid}/root", os.O_PATH)
 
-    def exception(self, rank: int, spawn_index: int | None, or_unmarked: bool) -> str | None:
-        text = self._from_error_file()
-        text = text or exception_in(self._log_tail(), rank, spawn_index, or_unmarked)
-        return text.strip().partition("\n")[0][:_LONGEST] if text else None
+    def exception(self, rank: int, spawn_index: int | None, or_unmarked: bool) -> Chain:
+        recorded = self._from_error_file()
+        return recorded or exception_in(self._log_tail(), rank, spawn_index, or_unmarked)
 
-    def _from_error_file(self) -> str | None:
+    def _from_error_file(self) -> Chain:
         if not self._error_file or self._root is None:
-            return None
+            return ()
         file = open_regular(f"/proc/self/fd/{self._root}/{self._error_file}")
         if file is None:
-            return None
-        with file:
-            try:
-                return str(json.loads(file.read(_TAIL))["message"]["message"])
-            except (OSError, ValueError, KeyError, TypeError):
-                return None
+            return ()
+        malformed = ValueError, LookupError, TypeError, AttributeError, RecursionError
+        with file, if_readable(), contextlib.suppress(*malformed):
+            record = json.loads(file.read(_TAIL))["message"]
+            traceback = record.get("extraInfo", {}).get("py_callstack", "")
+            return recorded_exception(str(record["message"]), str(traceback))
+        return ()
 
     def _log_tail(self) -> str:
         if self._log is None:
             return ""
-        try:
-            start = max(self._log_start, os.fstat(self._log.fileno()).st_size - _TAIL)
+        with if_readable():
+            size = os.fstat(self._log.fileno()).st_size
+            # A log that has shrunk was truncated, or lost its middle.
+            start = max(self._log_start if size >= self._log_start else 0, size - _TAIL)
             return os.pread(self._log.fileno(), _TAIL, start).decode(errors="replace")
-        except OSError:
-            return ""
+        return ""
 
     def close(self) -> None:
         if self._log:
@@ -55,3 +61,17 @@ class LastWords:
         if self._root is not None:
             os.close(self._root)
         self._log = self._root = None
+
+
+def _log_behind(pipe: str, pids: Iterable[int]) -> BinaryIO | None:
+    """The file that the pipe's reader writes, as `tee` and the keeper of `run` do."""
+    if not pipe.startswith("pipe:"):
+        return None
+    for pid in (pid for pid in pids if procfs.link(f"/proc/{pid}/fd/0") == pipe):
+        # Standard error is the reader's own, and standard output may be shared with others.
+        for fd in sorted(procfs.numbers_in(f"/proc/{pid}/fd"), key=lambda fd: fd == 1):
+            flags = int(procfs.read_table(f"/proc/{pid}/fdinfo/{fd}").get("flags", "0"), 8)
+            writes = fd != 2 and flags & os.O_ACCMODE != os.O_RDONLY
+            if writes and (log := open_regular(f"/proc/{pid}/fd/{fd}")):
+                return log
+    return None

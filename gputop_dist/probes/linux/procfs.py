@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gputop_dist.errors import if_readable, raise_if_ours
+
 _TICKS = os.sysconf("SC_CLK_TCK")
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _EXITING_FLAG = 0x4
@@ -14,14 +16,25 @@ def read(path: str, most: int = 8192) -> bytes:
     """A small kernel file, or nothing if it is gone or denied."""
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    except OSError:
+        try:
+            return os.read(fd, most)
+        finally:
+            os.close(fd)
+    except OSError as error:
+        raise_if_ours(error)
         return b""
-    try:
-        return os.read(fd, most)
-    except OSError:
-        return b""
-    finally:
-        os.close(fd)
+
+
+def link(path: str) -> str:
+    with if_readable():
+        return os.readlink(path)
+    return ""
+
+
+def numbers_in(folder: str) -> list[int]:
+    with if_readable():
+        return [int(name) for name in os.listdir(folder) if name.isdecimal()]
+    return []
 
 
 def read_text(path: str) -> str:
@@ -72,10 +85,7 @@ def stat(pid: int, tid: int | None = None) -> Stat | None:
 
 
 def thread_ids(pid: int) -> list[int]:
-    try:
-        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
-    except OSError:
-        return []
+    return numbers_in(f"/proc/{pid}/task")
 
 
 def namespace_pids(pid: int) -> list[int]:
@@ -92,7 +102,7 @@ class ProcessTable:
         self.refresh()
 
     def refresh(self) -> None:
-        pids = {int(name) for name in os.listdir("/proc") if name.isdecimal()}
+        pids = set(numbers_in("/proc"))
         if pids == self._parents.keys():
             return
         parents = {pid: parent for pid, parent in self._parents.items() if pid in pids}

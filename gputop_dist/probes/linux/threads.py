@@ -60,10 +60,7 @@ def kernel_wait(pid: int, tid: int) -> KernelWait:
 
 
 def _descriptor_kind(pid: int, descriptor: int) -> KernelWait:
-    try:
-        target = os.readlink(f"/proc/{pid}/fd/{descriptor}")
-    except OSError:
-        return "file"
+    target = procfs.link(f"/proc/{pid}/fd/{descriptor}")
     if target.startswith(("/dev/pts/", "/dev/tty")):
         return "tty"
     if target.startswith("pipe:"):

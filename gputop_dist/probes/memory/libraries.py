@@ -1,12 +1,12 @@
 """The shared libraries that a process has loaded, and the addresses of their local symbols."""
 
-import contextlib
 import os
 import re
 import threading
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from gputop_dist.errors import if_readable
 from gputop_dist.probes.memory import elf
 
 _FIRST_MAPPING = re.compile(rb"([0-9a-f]+)-([0-9a-f]+) \S+ 0+ (\S+) (\d+) +(/.*?)(?: \(deleted\))?")
@@ -49,7 +49,7 @@ def _read_offsets(pid: int, library: Library, names: Collection[bytes]) -> dict[
     # map_files is the very file that was loaded, but needs privilege. The path may name a new one.
     mapped = f"/proc/{pid}/map_files/{library.first_mapping}"
     for path in (mapped, f"/proc/{pid}/root{library.path}"):
-        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        with if_readable(), open(path, "rb", buffering=0) as file:
             if path == mapped or os.fstat(file.fileno()).st_ino == library.identity[1]:
                 return elf.local_symbols(file.fileno(), names)
     return None

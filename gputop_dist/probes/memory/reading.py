@@ -4,6 +4,8 @@ import os
 import struct
 from typing import Protocol
 
+from gputop_dist.errors import raise_if_ours
+
 _LONGEST_READ = 64 << 20
 _LOWEST_ADDRESS = 1 << 12
 _HIGHEST_ADDRESS = 1 << 56
@@ -31,6 +33,7 @@ class ProcessMemory:
         try:
             data = os.pread(self._fd, size, address)
         except OSError as error:
+            raise_if_ours(error)
             raise BadRead(f"{size} bytes at {address:#x}: {error.strerror}") from None
         if len(data) != size:
             raise BadRead(f"{size} bytes at {address:#x}: short read")

@@ -1,10 +1,10 @@
 """The torch build that is loaded in a process, and where its c10d variables are."""
 
-import contextlib
 import os
 import re
 from typing import NamedTuple
 
+from gputop_dist.errors import if_readable
 from gputop_dist.probes.memory.libraries import Library, libraries_in, local_symbols
 from gputop_dist.probes.torch import layouts
 
@@ -38,7 +38,7 @@ def read_image(pid: int) -> TorchImage | None:
 def torch_version(pid: int, image: TorchImage) -> str | None:
     """For people to read. Nothing is decided by it."""
     package = os.path.dirname(os.path.dirname(image.libraries["cpu"].path))
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/root{package}/version.py", "rb") as file:
+    with if_readable(), open(f"/proc/{pid}/root{package}/version.py", "rb") as file:
         if found := re.search(rb"__version__ = '([\w.+]+)'", file.read(4096)):
             return found[1].decode()
     return None

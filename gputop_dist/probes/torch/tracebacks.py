@@ -11,6 +11,8 @@ from gputop_dist.probes.memory.reading import Memory, words
 from gputop_dist.probes.torch.layouts import TRACEBACK_FRAMES
 
 _DEEPEST_STACK = 4096
+"""Of a deeper one, both ends are read."""
+_DEEPEST_BELIEVED = 1 << 20
 _PY_FRAME = struct.Struct("<Qi4x")
 
 
@@ -27,7 +29,12 @@ class Tracebacks:
         if not traceback:
             return ()
         begin, end = words(self._memory, traceback + TRACEBACK_FRAMES, 2)
-        data = vector_bytes(self._memory, begin, end, _PY_FRAME.size, _DEEPEST_STACK)
+        half = _PY_FRAME.size * _DEEPEST_STACK // 2
+        is_too_deep = 2 * half < end - begin <= _PY_FRAME.size * _DEEPEST_BELIEVED
+        parts = [(begin, begin + half), (end - half, end)] if is_too_deep else [(begin, end)]
+        data = b"".join(
+            vector_bytes(self._memory, *part, _PY_FRAME.size, _DEEPEST_STACK) for part in parts
+        )
         return tuple(_PY_FRAME.iter_unpack(data))
 
     def resolve(self, raw: tuple[tuple[int, int], ...]) -> list[Frame]:

@@ -7,10 +7,10 @@ from gputop_dist.model.state import Death
 from gputop_dist.model.verdict import LastSeen
 from gputop_dist.model.view import Explanation
 from gputop_dist.model.wording import duration, ending, named, sentence, size
-from gputop_dist.report.explain.phrases import at
+from gputop_dist.report.explain.phrases import at, oom_kill
 
 _STEPS: dict[int | None, str] = {
-    -signal.SIGKILL: "Look for who sent it: a scheduler's limit, a launcher, or a line in `dmesg`.",
+    -signal.SIGKILL: "Look for who sent it: a scheduler's limit, a launcher, or systemd-oomd.",
     -signal.SIGSEGV: "Rerun with PYTHONFAULTHANDLER=1 to get the line of the crash.",
     -signal.SIGBUS: "A bus error usually means that /dev/shm is full: make it larger.",
     0: "Give every rank the same number of steps, and meet at a barrier before exit.",
@@ -34,13 +34,34 @@ def timed_out(victim: Death, hang: Explanation | None) -> Explanation:
     return Explanation(summary, (*hang.evidence, *evidence), hang.next_steps)
 
 
-def sizes_differed(witness: Death, mismatch: Explanation | None) -> Explanation:
-    summary = f"Rank {witness.rank} ended because the ranks' tensors or calls did not match."
-    return Explanation(
-        f"{summary} {mismatch.summary if mismatch else 'It is only the one that noticed.'}",
-        _exception(witness),
-        ("Rerun with TORCH_DISTRIBUTED_DEBUG=DETAIL, which prints each rank's shapes.",),
-    )
+def sizes_differed(differed: grounds.SizesDiffered, mismatch: Explanation | None) -> Explanation:
+    witness, odd = differed.witness, differed.odd
+    evidence = (*(_sizes_passed(odd, witness) if odd else ()), *_exception(witness))
+    if odd is None or not odd.ranks:
+        summary = f"Rank {witness.rank} ended because the ranks' tensors or calls did not match."
+        return Explanation(
+            f"{summary} {mismatch.summary if mismatch else 'It is only the one that noticed.'}",
+            evidence,
+            ("Rerun with TORCH_DISTRIBUTED_DEBUG=DETAIL, which prints each rank's shapes.",),
+        )
+    own = next((side for side in odd.sides if odd.ranks[0] in side.ranks), None)
+    call = own or odd.sides[0]
+    how = f"called {call.op} #{odd.seq} with {own.tensors if own else 'another size'}"
+    summary = sentence(f"the ranks' sizes differed: {named(odd.ranks)} {how}{at(call.site)}")
+    if witness.rank not in odd.ranks:
+        summary += f" Rank {witness.rank} only noticed, and ended first."
+    step = "Make the same call with the same size and dtype on every rank: pad if need be."
+    return Explanation(summary, evidence, (step,))
+
+
+def _sizes_passed(odd: grounds.OddSizes, witness: Death) -> list[str]:
+    lines = [
+        sentence(f"{named(side.ranks)} called {side.op} #{odd.seq} with {side.tensors}")
+        for side in odd.sides
+    ]
+    if all(witness.rank not in side.ranks for side in odd.sides):
+        lines.append(f"What rank {witness.rank} passed could not be read before it ended.")
+    return lines
 
 
 def died_with_no_first(died: grounds.DiedWithNoFirst, hang: Explanation | None) -> Explanation:
@@ -50,20 +71,31 @@ def died_with_no_first(died: grounds.DiedWithNoFirst, hang: Explanation | None) 
     if died.some_are_unseen:
         summary += "; the cause may be on a rank that is out of sight"
     step = "The job was ended from outside: check the scheduler, and who sent the signal."
-    if died.some_are_unseen or died.some_lost_a_peer:
+    if died.some_are_unseen:
         step = "These are bystanders. Look for the first error on the other ranks or nodes."
+    elif died.some_lost_a_peer:
+        step = "They lost a connection. If no other rank has failed, look at the network."
     return Explanation(sentence(summary), (*_exception(died.example), *_hung(hang)), (step,))
 
 
 def died(died: grounds.Died, hang: Explanation | None) -> Explanation:
     death = died.first
-    summary = f"rank {death.rank} {_how(death)}"
+    summary, kill = f"rank {death.rank} {_how(death)}", died.oom_kill
+    is_bereft = kill is not None and kill.rank == death.rank
+    if kill and is_bereft:
+        summary = f"{oom_kill(kill)} as host memory ran out, and the rank then {ending(death.code)}"
     if len(died.together) > 1:
         summary = f"{named(died.together)} ended at about the same time: {summary}"
     evidence = [*_last_seen(died.last_seen, death), *_memory(died.last_seen)]
+    if is_bereft:
+        evidence = [*_exception(death), *evidence]
+    elif kill:
+        evidence.insert(0, sentence(f"at about that time {oom_kill(kill)}"))
+    elif death.oom_killed is False:
+        evidence.append("The kernel's count of OOM kills shows that this was none.")
     if died.followers:
         evidence.append(sentence(f"{named(died.followers)} ended in the wake of that"))
-    step = _OOM_STEP if death.oom_killed else _STEPS.get(death.code)
+    step = _OOM_STEP if death.oom_killed or is_bereft else _STEPS.get(death.code)
     step = step or f"Read the output of rank {death.rank}: the others' errors follow from it."
     return Explanation(sentence(summary), (*evidence, *_hung(hang)), (step,))
 
@@ -93,8 +125,6 @@ def _last_seen(seen: LastSeen, death: Death) -> list[str]:
     if seen.stack and seen.stack.site:
         age = duration(death.time - seen.stack.taken_at)
         lines.append(f"Its last stack, taken {age} before its end, was at {seen.stack.site.place}.")
-    if death.oom_killed is False:
-        lines.append("The OOM killer ended no process in its cgroup.")
     return lines
 
 

@@ -6,7 +6,9 @@ from typing import Any
 from gputop_dist.model import findings
 from gputop_dist.model.findings import Finding, Growth
 from gputop_dist.model.wording import clock, duration, named, sentence, size, size_of_limit
-from gputop_dist.report.explain.phrases import at, gpu_errors
+from gputop_dist.report.explain.phrases import at, gpu_errors, oom_kill
+
+_MOST_NAMES = 8
 
 
 def finding_text(finding: Finding) -> str:
@@ -53,8 +55,29 @@ def _host_memory(found: findings.HostMemoryGrows) -> str:
         workers = f"the workers of {named(found.ranks)} are"
         growers = workers if found.in_workers else named(found.ranks, "is", "are")
         who = sentence(f"{growers} growing{at(found.site)}")
-    scope = "The cgroup's memory" if found.scope == "cgroup" else "Host memory"
-    return f"{scope}{_where(found)} {_grows(found.growth)}. {who}"
+    return f"{_scope(found.scope)}{_where(found)} {_grows(found.growth)}. {who}"
+
+
+def _scope(scope: str) -> str:
+    return "The cgroup's memory" if scope == "cgroup" else "Host memory"
+
+
+def _host_memory_tight(found: findings.HostMemoryTight) -> str:
+    left = f"{_scope(found.scope)}{_where(found)} has {size(found.room)} left"
+    who = named(found.ranks) if found.ranks else "the job"
+    if found.rose_at is None:
+        return (
+            f"{left}, and the loader workers of {who} hold {size(found.needed)}: "
+            "another set, as validation starts, would not fit."
+        )
+    return (
+        f"{left}, and {who} took {size(found.needed)} within seconds at {clock(found.rose_at)}: "
+        "another such rise would not fit."
+    )
+
+
+def _oom_kill(found: findings.OtherOomKill) -> str:
+    return f"At {clock(found.kill.time)}{_where(found)} {oom_kill(found.kill)}."
 
 
 def _shared_memory(found: findings.SharedMemoryGrows) -> str:
@@ -98,6 +121,24 @@ def _host_unreachable(found: findings.HostUnreachable) -> str:
     return f"{found.host.name} {found.host.problem}{age}."
 
 
+def _stale_dumps(found: findings.StaleDumps) -> str:
+    names = ", ".join(found.names[:_MOST_NAMES])
+    more = f" and {len(found.names) - _MOST_NAMES} more" if len(found.names) > _MOST_NAMES else ""
+    text = (
+        f"Left out as of another run, which ended {duration(found.earlier_by)} earlier: "
+        f"{names}{more} ({named(found.ranks)}). Give those files alone to see that run."
+    )
+    undated = (
+        f" With no entries to tell their run by, the dumps of {named(found.undated)} were kept."
+    )
+    return text + (undated if found.undated else "")
+
+
+def _recording_damaged(found: findings.RecordingDamaged) -> str:
+    end = " That includes its end, so the job went on after this." if found.at_the_end else ""
+    return f"Part of this recording is damaged, and was left out.{end}"
+
+
 def _recording_cut(found: findings.RecordingCut) -> str:
     text, host = f"The recording just stops, at {clock(found.time, True)}.", found.last_seen
     if host and host.memory_used is not None and host.memory_limit:
@@ -118,6 +159,8 @@ FOR_FINDINGS: dict[type[Finding], Callable[[Any], str]] = {
     findings.RotatingStraggler: _rotating_straggler,
     findings.CommunicationBound: _communication_bound,
     findings.HostMemoryGrows: _host_memory,
+    findings.HostMemoryTight: _host_memory_tight,
+    findings.OtherOomKill: _oom_kill,
     findings.SharedMemoryGrows: _shared_memory,
     findings.GpuMemoryGrows: _gpu_memory,
     findings.GpuError: _gpu_error,
@@ -126,6 +169,7 @@ FOR_FINDINGS: dict[type[Finding], Callable[[Any], str]] = {
     findings.GpuShared: _gpu_shared,
     findings.StrayContext: _stray_context,
     findings.HostUnreachable: _host_unreachable,
-    findings.RecordingDamaged: lambda _: "Part of this recording is damaged, and was left out.",
+    findings.RecordingDamaged: _recording_damaged,
+    findings.StaleDumps: _stale_dumps,
     findings.RecordingCut: _recording_cut,
 }

@@ -3,7 +3,7 @@
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import UNNAMED_OP, UNNAMED_TRANSFER
 from gputop_dist.model.faults import Hardware, Side, Waiters
-from gputop_dist.model.hardware import Gpu
+from gputop_dist.model.hardware import Gpu, OomKill
 from gputop_dist.model.wait import Wait
 from gputop_dist.model.wording import named, sentence
 
@@ -73,3 +73,14 @@ def hardware_evidence(hardware: Hardware) -> list[str]:
 
 def hardware_steps(hardware: Hardware) -> list[str]:
     return [sentence(trap.remedy) for _, trap in hardware.traps]
+
+
+def oom_kill(kill: OomKill) -> str:
+    victim = {
+        "loader_worker": f"a loader worker of rank {kill.rank}",
+        "child": f"a child process of rank {kill.rank}",
+        "launcher": "the job's launcher",
+        "unseen": "a short-lived or unrelated process in the job's cgroup",
+    }[kill.victim]
+    name = "" if kill.victim == "loader_worker" else f"{kill.name}, "
+    return f"the OOM killer ended {victim}" + (f" ({name}pid {kill.pid})" if kill.pid else "")

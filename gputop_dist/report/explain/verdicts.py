@@ -115,7 +115,7 @@ FOR_GROUNDS: dict[type[Grounds], Callable[[Any], Explanation]] = {
     grounds.Ended: _ended,
     grounds.LauncherFailed: deaths.launcher_failed,
     grounds.TimedOut: lambda end: deaths.timed_out(end.victim, _earlier(end.hang)),
-    grounds.SizesDiffered: lambda end: deaths.sizes_differed(end.witness, _earlier(end.mismatch)),
+    grounds.SizesDiffered: lambda end: deaths.sizes_differed(end, _earlier(end.mismatch)),
     grounds.Died: lambda end: deaths.died(end, _earlier(end.earlier_hang)),
     grounds.DiedWithNoFirst: lambda end: deaths.died_with_no_first(end, _earlier(end.earlier_hang)),
 }

@@ -33,7 +33,7 @@ class Launch:
         for fd, suffix in suffixes.items():
             if on_screen or not is_lasting(fd):
                 log = stem and stem.with_name(stem.name + suffix)
-                stream = Stream(log and _open_log(log), None if on_screen else fd)
+                stream = Stream(_open_log(log) if log else None, None if on_screen else fd)
                 self._streams[stream], inlets[fd] = log, stream.inlet
                 self.logs += [log] if log else []
         try:

@@ -48,11 +48,15 @@ class Stream:
         self._keeper, theirs = socket.socketpair()
         self._complaints, complain_to = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         options = f"{log} {largest} {complain_to} {int(destination is not None)}"
-        keeper = dict(KEEPER_RUNNER=sys.executable, KEEPER_FILE=_KEEPER, KEEPER_OPTIONS=options)
+        keeper = {
+            "KEEPER_RUNNER": sys.executable,
+            "KEEPER_FILE": _KEEPER,
+            "KEEPER_OPTIONS": options,
+        }
         status = subprocess.call(
             ["/bin/sh", "-c", _SUPERVISOR],
             stdin=subprocess.DEVNULL,
-            stdout=theirs,
+            stdout=theirs.fileno(),
             stderr=outlet,
             pass_fds=(log, complain_to),
             cwd="/",

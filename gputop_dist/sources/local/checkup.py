@@ -4,7 +4,7 @@ import contextlib
 import os
 import subprocess
 
-from gputop_dist.errors import Denied
+from gputop_dist.errors import Denied, if_readable, raise_if_ours
 from gputop_dist.model.snapshot import Snapshot
 from gputop_dist.probes.cpython import pyspy
 from gputop_dist.probes.gpu import traps
@@ -73,6 +73,7 @@ def _py_spy() -> Check:
             [program, "--version"], timeout=5, stderr=subprocess.STDOUT
         )
     except (OSError, subprocess.SubprocessError) as error:
+        raise_if_ours(error)
         return Check("py-spy", "problem", f"{program} does not run: {error}", remedy)
     return Check("py-spy", "ok", f"{version.decode(errors='replace').strip()[:40]} at {program}")
 
@@ -87,7 +88,7 @@ def _of_job(snapshot: Snapshot, py_spy: Check) -> list[Check]:
             Check("torch", "unknown", "the job has no rank yet", remedy),
         ]
     rank, version = snapshot.ranks[0], None
-    with contextlib.suppress(OSError):
+    with if_readable():
         image = read_image(rank.pid) if rank.pid else None
         version = torch_version(rank.pid, image) if rank.pid and image else None
     name = f"torch {version}" if version else "torch"

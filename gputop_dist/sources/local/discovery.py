@@ -119,10 +119,7 @@ def find_jobs(processes: Processes, pids: Iterable[int] | None = None) -> list[T
 
 def network_of(process: Process) -> str:
     """The same address in another network namespace is another rendezvous."""
-    try:
-        return os.readlink(f"/proc/{process.pid}/ns/net")
-    except OSError:
-        return ""
+    return procfs.link(f"/proc/{process.pid}/ns/net")
 
 
 def _is_torch(process: Process) -> bool:

@@ -1,19 +1,20 @@
 """Samples this host: memory, /dev/shm, GPUs and the kernel's log."""
 
+import math
 import os
 import time
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from gputop_dist.model.hardware import Gpu, Host, Trap
+from gputop_dist.model.hardware import Gpu, Host, OomKill, Trap
 from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.probes.gpu import traps
 from gputop_dist.probes.gpu.nvml import Nvml, Reading
 from gputop_dist.probes.gpu.owners import gpus_of
 from gputop_dist.probes.linux import procfs
-from gputop_dist.probes.linux.host_memory import HostMemory, shared_memory
+from gputop_dist.probes.linux.host_memory import HostMemory, MemoryUse, shared_memory
 from gputop_dist.probes.linux.kernel_log import KernelLog
 from gputop_dist.probes.process import Process
 from gputop_dist.sources.local.rank import RankProbe
@@ -34,10 +35,10 @@ class HostProbe:
         self.nvml = nvml
         self.unavailable: Unavailable | None = None
         self._boot_id = boot_id()
-        self._log = KernelLog(job_started_at)
+        self.log = KernelLog(job_started_at)
         self._member: Process | None = None
         self._memory: HostMemory | None = None
-        self._oom_kills: int | None = None
+        self.room = math.inf
         self._readings: list[Reading] = []
         self._traps: tuple[object, tuple[Trap, ...]] = None, ()
 
@@ -53,19 +54,24 @@ class HostProbe:
         visible = probe.process.environment.get("CUDA_VISIBLE_DEVICES")
         uses = gpus_of(self._readings, probe.pids[:1], visible, sample.local_rank)
         listed = any(not use.inferred for use in uses)
-        probe.sample = replace(probe.sample, gpus=uses)
+        probe.update(gpus=uses)
         return replace(sample, gpus=uses, uses_cuda=sample.uses_cuda or listed)
 
-    def sample(self, member: Process, ranks: Sequence[RankSample]) -> Host:
+    def read_memory(self, member: Process) -> MemoryUse | None:
         """`member` is a process of the job, whose cgroup and /dev/shm are the ones that count."""
         if member is not self._member and member.is_alive():
             self._member, self._memory = member, HostMemory(member.pid)
         memory = self._memory.read() if self._memory else None
-        if self._memory and not any(rank.exit for rank in ranks):
-            self._oom_kills = self._memory.oom_kills()
+        self.room = memory.limit - memory.used if memory else math.inf
+        return memory
+
+    def sample(
+        self, member: Process, ranks: Sequence[RankSample], oom_kills: tuple[OomKill, ...]
+    ) -> Host:
+        memory = self.read_memory(member)
         shm = shared_memory(member.pid)
         if self._readings:
-            self._log.refresh()
+            self.log.refresh()
         gpus = tuple(self._with_logged_xids(reading.gpu) for reading in self._readings)
         return Host(
             name=self.name,
@@ -79,10 +85,11 @@ class HostProbe:
             gpus=gpus,
             gpus_seen_at=self.nvml.read_at,
             traps=self._traps_for(member, gpus, ranks, shm),
+            oom_kills=oom_kills,
         )
 
     def _with_logged_xids(self, gpu: Gpu) -> Gpu:
-        logged = self._log.xids.get(gpu.bus_id.partition(".")[0])
+        logged = self.log.xids.get(gpu.bus_id.partition(".")[0])
         return replace(gpu, xids=tuple(sorted({*gpu.xids, *logged}))) if logged else gpu
 
     def _traps_for(
@@ -101,14 +108,6 @@ class HostProbe:
             self._traps = key, traps.as_traps([*checks, traps.shm_check(shm)], p2p_disabled)
         return self._traps[1]
 
-    def oom_killed(self, pid: int) -> bool | None:
-        """Whether the OOM killer sent the SIGKILL that this process has just died of."""
-        self._log.refresh()
-        if pid in self._log.oom_killed:
-            return True
-        kills = self._memory.oom_kills() if self._memory else None
-        return None if kills is None or self._oom_kills is None else kills > self._oom_kills
-
     def close(self) -> None:
         self.nvml.close()
-        self._log.close()
+        self.log.close()

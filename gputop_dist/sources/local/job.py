@@ -1,20 +1,19 @@
 """The source of snapshots for a job on this host."""
 
-import signal
 import time
 from collections.abc import Callable
 from functools import partial
-
-from msgspec.structs import replace
 
 from gputop_dist.model.snapshot import Job, RankSample, Snapshot
 from gputop_dist.probes.cpython.stacks import StackFollower
 from gputop_dist.probes.gpu.nvml import Nvml
 from gputop_dist.probes.linux import launchers
 from gputop_dist.probes.linux.exits import ExitWatcher
+from gputop_dist.probes.process import Process
 from gputop_dist.sources.local.discovery import Processes, Target
 from gputop_dist.sources.local.gaps import gaps
 from gputop_dist.sources.local.host import HostProbe
+from gputop_dist.sources.local.oom_kills import OomKills
 from gputop_dist.sources.local.rank import RankProbe
 from gputop_dist.sources.local.rank_stacks import has_stalled
 from gputop_dist.sources.local.roster import RankProcess, Roster
@@ -37,9 +36,10 @@ class LocalJob:
         self._root = target.root
         self._roster = Roster(processes, target)
         self._host = HostProbe(target.root.started_at, nvml)
-        self._exits = ExitWatcher()
-        self._exits.watch(target.root)
         self._probes: list[RankProbe] = []
+        self._exits = ExitWatcher(self._read_survivors)
+        self._exits.watch(target.root)
+        self._oom_kills = OomKills(self._exits, self._host.log, target.root)
         self._roster_thread = TaskThread("roster")
         self._listed: list[RankProcess] | None = None
         self._listed_at = self._rotated_at = 0.0
@@ -64,6 +64,7 @@ class LocalJob:
             self._update_roster(deadline)
         self._on_ranks(RankProbe.read_collectives, deadline)
         if first:
+            self._host.read_memory(self._member())
             self._on_ranks(self._read_resources, deadline)
         measured_at = time.monotonic()
         taking_stacks = start_all(self._stack_tasks(requested, first))
@@ -82,6 +83,7 @@ class LocalJob:
         if self._exits.exit_of(self._root):
             # The parent of spawned ranks prints their exception, as the last thing that it does.
             run_all(((probe.thread, probe.read_last_words) for probe in self._probes), _DEADLINE)
+        self._note_oom_kills()
         return self._snapshot()
 
     def close(self) -> None:
@@ -95,6 +97,9 @@ class LocalJob:
     def _live(self) -> list[RankProbe]:
         return [probe for probe in self._probes if not probe.sample.exit]
 
+    def _member(self) -> Process:
+        return next((probe.process for probe in self._live()), self._root)
+
     def _on_ranks(self, task: Callable[[RankProbe], None], deadline: float) -> None:
         run_all(((probe.thread, partial(task, probe)) for probe in self._live()), deadline)
 
@@ -105,7 +110,11 @@ class LocalJob:
     def _read_resources(self, probe: RankProbe) -> None:
         workers = self._workers(probe)
         probe.stacks.forget_workers(workers)
-        probe.read_resources(workers)
+        probe.children = self._processes.all(workers)
+        for child in probe.children:
+            self._exits.watch_child(child)
+        held = sum(other.sample.workers_memory or 0 for other in self._live())
+        probe.read_resources(workers, is_crowded=held > self._host.room)
 
     def _update_roster(self, deadline: float) -> None:
         run_all([(self._roster_thread, self._list_ranks)], deadline)
@@ -122,12 +131,12 @@ class LocalJob:
         if {member.rank for member in members} & {probe.sample.rank for probe in dead}:
             self._attempt += 1
             dead = []
-        probes = [
-            known.get(member.process) or RankProbe(member, self._host.name) for member in members
-        ]
+        pids = self._processes.table.pids()
+        probes = [known.get(m.process) or RankProbe(m, self._host.name, pids) for m in members]
         for probe, member in zip(probes, members, strict=True):
             probe.member = member
             self._exits.watch(probe.process)
+            self._oom_kills.follow(probe.process, member.rank, ())
         probes += dead + [probe for probe in dying if probe not in probes]
         for probe in set(self._probes) - set(probes):
             if probe.process is not self._root:
@@ -191,16 +200,27 @@ class LocalJob:
             tasks.append((probe.stacks.thread, take))
         return tasks
 
+    def _read_survivors(self) -> None:
+        """Their last entries may show why a rank has just died, and are gone in a moment."""
+        start_all((probe.thread, probe.read_collectives) for probe in self._live())
+
+    def _note_oom_kills(self) -> None:
+        for probe in self._live():
+            self._oom_kills.follow(probe.process, probe.member.rank, probe.children)
+        dead = [probe for probe in self._probes if probe.sample.exit]
+        self._oom_kills.update({p.process for p in dead if p.sample.exit and p.sample.exit.chain})
+        for probe in dead:
+            probe.mark_oom_killed(self._oom_kills.ended(probe.process))
+
     def _note_deaths(self) -> bool:
         live = self._live()
         if not any(self._exits.exit_of(probe.process) for probe in live):
             return False
         # The first to fail is not always the first to be gone, so let the others follow.
         self._exits.wait_for([probe.process for probe in live], _DEATH_SETTLES_SECONDS)
+        wait_all((probe.thread for probe in live), _DEADLINE)
         ended = [(probe, e) for probe in live if (e := self._exits.exit_of(probe.process))]
         for probe, exit in ended:
-            if exit.code in (-signal.SIGKILL, None):
-                exit = replace(exit, oom_killed=self._host.oom_killed(probe.process.pid))
             probe.mark_exited(exit)
         run_all(((probe.thread, probe.read_last_words) for probe, _ in ended), _DEADLINE)
         return True
@@ -218,11 +238,10 @@ class LocalJob:
     def _snapshot(self) -> Snapshot:
         self._host.refresh_gpus()
         ranks = tuple(self._host.with_gpus(probe, at) for at, probe in enumerate(self._probes))
-        member = next((probe.process for probe in self._live()), self._root)
         job = self._job(ranks)
         unavailable = gaps(self._probes, job.pid or self._root.pid)
         unavailable += [self._host.unavailable] if self._host.unavailable else []
-        host = self._host.sample(member, ranks)
+        host = self._host.sample(self._member(), ranks, self._oom_kills.others)
         return Snapshot(time.time(), job, ranks, (host,), tuple(unavailable))
 
     def _job(self, ranks: tuple[RankSample, ...]) -> Job:
@@ -233,7 +252,7 @@ class LocalJob:
         return Job(
             pid=launcher.pid,
             launcher=self._roster.style,
-            script=_encodable(script or launchers.script_of(member.command)),
+            script=script or launchers.script_of(member.command),
             world_size=self._world_size(),
             launched_size=member.claim.world_size if member.claim else None,
             restarts=launchers.number(member.environment, "TORCHELASTIC_RESTART_COUNT") or 0,
@@ -243,7 +262,3 @@ class LocalJob:
             ended=root_exit is not None and all(rank.exit for rank in ranks),
             exit_code=root_exit.code if root_exit else None,
         )
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="surrogateescape").decode(errors="replace")

@@ -1,7 +1,9 @@
 """Samples one rank."""
 
 import signal
+import threading
 import time
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -10,7 +12,9 @@ from gputop_dist.model.snapshot import Exit, ProcessState, RankSample
 from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.linux.effort import EffortMeter
 from gputop_dist.probes.linux.last_words import LastWords
+from gputop_dist.probes.process import LOADER_WORKER, Process
 from gputop_dist.probes.torch.reader import C10dState
+from gputop_dist.sources.local.loader_cost import LoaderCost
 from gputop_dist.sources.local.rank_stacks import RankStacks
 from gputop_dist.sources.local.roster import RankProcess
 from gputop_dist.sources.task_thread import TaskThread
@@ -19,18 +23,27 @@ _PROCESS_STATES: dict[str, ProcessState] = {"D": "disk", "T": "stopped", "t": "t
 
 
 class RankProbe:
-    def __init__(self, member: RankProcess, host: str) -> None:
+    def __init__(self, member: RankProcess, host: str, pids: Iterable[int]) -> None:
         self.member = member
         self.process = process = member.process
+        self.pids = procfs.namespace_pids(process.pid)
+        self._last_words = LastWords(process, pids)
         self.thread = TaskThread(f"rank {member.rank}")
         self.stacks = RankStacks(process)
-        self._last_words = LastWords(process)
-        self.pids = procfs.namespace_pids(process.pid)
+        self.children: list[Process] = []
+        self._loader_cost = LoaderCost()
+        self._updating = threading.Lock()
         self.unknown_layout = False
         self._meter = EffortMeter(process.pid)
         self._stillness = Stillness()
         now = time.time()
         self.sample = RankSample(member.rank, host, now, pid=process.pid, still_since=now, looks=0)
+
+    def update(self, **changes: object) -> None:
+        """Its own thread and the sampler's both do this. What is read after its end is dropped."""
+        with self._updating:
+            if self.sample.exit is None or "exit" in changes:
+                self.sample = replace(self.sample, **changes)
 
     def read_collectives(self) -> None:
         """One look at the counters and the ring. A failed one leaves the last, with its age."""
@@ -47,8 +60,7 @@ class RankProbe:
         now = time.time()
         self.unknown_layout = state.unknown_layout
         since, dated, looks = self._stillness.after_look(state.groups, state.history, now)
-        self.sample = replace(
-            sample,
+        self.update(
             seen_at=now,
             sight=state.sight,
             groups=state.groups,
@@ -58,7 +70,7 @@ class RankProbe:
             looks=looks,
         )
 
-    def read_resources(self, workers: list[int]) -> None:
+    def read_resources(self, workers: list[int], is_crowded: bool) -> None:
         process = self.process
         stat = process.stat()
         if stat is None or stat.exiting:
@@ -73,15 +85,16 @@ class RankProbe:
         if state == "traced" and (usage.effort is None or usage.effort.wakeups):
             state = "alive"  # A profiler lets go again. A debugger holds it from look to look.
         claim = process.claim
-        self.sample = replace(
-            self.sample,
+        loaders = [pid for pid, child in usage.children.items() if child.name == LOADER_WORKER]
+        self.update(
             rank=self.member.rank,
             rank_inferred=self.member.inferred,
             local_rank=claim.local_rank if claim else None,
             process_state=state,
             cpu_percent=usage.cpu_percent,
             memory=stat.rss,
-            workers_memory=usage.workers_memory,
+            workers_memory=sum(child.rss for child in usage.children.values()),
+            loader_memory=self._loader_cost.estimate(loaders) if is_crowded else None,
             workers=len(workers),
             effort=usage.effort,
             uses_cuda=bool(process.image and process.image.uses_cuda),
@@ -103,18 +116,22 @@ class RankProbe:
 
     def mark_exited(self, exit: Exit) -> None:
         """Its last collective, stack and memory stay, as evidence."""
-        self.sample = replace(
-            self.sample, process_state="exited", exit=exit, cpu_percent=None, effort=None
-        )
+        self.update(process_state="exited", exit=exit, cpu_percent=None, effort=None)
+
+    def mark_oom_killed(self, was: bool | None) -> None:
+        exit = self.sample.exit
+        if exit and exit.code in (-signal.SIGKILL, None) and exit.oom_killed is None:
+            self.update(exit=replace(exit, oom_killed=was))
 
     def read_last_words(self) -> None:
         exit = self.sample.exit
         if exit and exit.exception is None and exit.code not in (0, -signal.SIGKILL):
             # An exception that no rank has put its mark on is not that of one that was terminated.
-            text = self._last_words.exception(
+            chain = self._last_words.exception(
                 self.sample.rank, self.stacks.own.spawn_index, exit.code != -signal.SIGTERM
             )
-            self.sample = replace(self.sample, exit=replace(exit, exception=text))
+            if chain:
+                self.update(exit=replace(exit, exception=chain[-1].text, chain=chain))
 
     def close(self) -> None:
         self.thread.close()

@@ -1,7 +1,5 @@
-"""Opens a recording, up to its last whole sample."""
+"""Opens a recording, with every sample that is whole and can be decoded."""
 
-import math
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +10,8 @@ from gputop_dist.model.snapshot import Snapshot
 from gputop_dist.probes.linux.job_files import open_regular
 from gputop_dist.sources.recording import records
 from gputop_dist.sources.recording.records import Place
+from gputop_dist.sources.recording.scan import Scan
+from gputop_dist.sources.recording.store import SUFFIX
 from gputop_dist.sources.wire.decoder import BadMessage, Decoder
 from gputop_dist.sources.wire.schema import FORMAT
 from gputop_dist.sources.wire.tables import Pool
@@ -24,8 +24,8 @@ def is_recording(path: Path) -> bool:
     if file is None:
         return False
     with file:
-        start = file.read(len(records.MAGIC))
-    return bool(start) and records.MAGIC.startswith(start)
+        start = Scan(file.fileno()).read(0, len(records.MAGIC))
+    return bool(start) and (records.MAGIC.startswith(start) or path.suffix == SUFFIX)
 
 
 class Recording:
@@ -35,11 +35,14 @@ class Recording:
             raise UserError(f"{path} cannot be opened as a file", "check its name and permissions")
         self.path = path
         self._file = file
+        self._scan = Scan(file.fileno())
         self.about = records.About()
         self.samples: list[Place] = []
         self.is_complete = False
         """Its monitor closed it. Otherwise it just stops."""
         self.is_damaged = False
+        self.lost_its_end = False
+        """No key sample follows the last damage."""
         try:
             self._check_signature()
             self._index()
@@ -61,54 +64,41 @@ class Recording:
                 decoder = Decoder(Pool())
             if decoder is not None:
                 try:
-                    yield index, decoder.decode(self._payload(place) or b"")
+                    yield index, decoder.decode(self._scan.payload(place))
                 except BadMessage:
                     decoder, self.is_damaged = None, True
 
-    def _payload(self, place: Place) -> bytes | None:
-        size = records.HEAD.size + place.length
-        return records.payload_of(os.pread(self._file.fileno(), size, place.offset))
-
     def _check_signature(self) -> None:
-        signature = self._file.read(records.SIGNATURE.size)
-        if not records.MAGIC.startswith(signature[: len(records.MAGIC)]):
-            raise UserError(f"{self.path} is not a gputop-dist recording", _REMEDY)
-        if len(signature) == records.SIGNATURE.size:
+        """One that is lost leaves the records to speak for themselves."""
+        signature = self._scan.read(0, records.SIGNATURE.size)
+        if len(signature) == records.SIGNATURE.size and signature.startswith(records.MAGIC):
             version = records.SIGNATURE.unpack(signature)[1]
             if not 1 <= version <= FORMAT:
                 problem = f"{self.path} has format {version}, and this release reads up to {FORMAT}"
                 raise UserError(problem, "upgrade gputop-dist")
+        elif not records.MAGIC.startswith(signature[: len(records.MAGIC)]):
+            self.is_damaged = True
 
     def _index(self) -> None:
-        for place in self._places():
-            if place.kind == records.ABOUT:
-                try:
-                    self.about = msgspec.msgpack.decode(
-                        self._payload(place) or b"", type=records.About
-                    )
-                except (msgspec.DecodeError, UnicodeDecodeError):
-                    self.is_damaged = True
-            elif place.kind in (records.KEY, records.DELTA):
+        for place in self._scan.places():
+            if place is None:
+                # Each sample needs all before it, back to a key.
+                self.is_damaged = self.lost_its_end = True
+            elif place.kind == records.ABOUT:
+                self._read_about(place)
+            elif place.kind == records.KEY or (
+                place.kind == records.DELTA and not self.lost_its_end
+            ):
                 self.samples.append(place)
-            self.is_complete = place.kind == records.END
-        # A power cut can leave a last record of the right length and the wrong bytes.
-        while self.samples and self._payload(self.samples[-1]) is None:
-            self.samples.pop()
+                self.lost_its_end = False
+            self.is_complete = place is not None and place.kind == records.END
+        if not self.samples and self.is_damaged:
+            raise UserError(f"{self.path} is damaged, and holds no whole sample", _REMEDY)
         if not self.samples:
             raise UserError(f"{self.path} holds no whole sample", "it was cut before its first one")
 
-    def _places(self) -> Iterator[Place]:
-        fd, offset = self._file.fileno(), records.SIGNATURE.size
-        size = os.fstat(fd).st_size
-        while offset + records.HEAD.size <= size:
-            length, _, kind, time = records.HEAD.unpack(os.pread(fd, records.HEAD.size, offset))
-            if length > records.LARGEST_PAYLOAD and not self.samples:
-                problem = f"{self.path} is damaged: it claims a record of {length:,} bytes"
-                raise UserError(problem, _REMEDY)
-            if length > records.LARGEST_PAYLOAD or not (kind.isupper() and math.isfinite(time)):
-                self.is_damaged = kind != b"\0"
-                return
-            if offset + records.HEAD.size + length > size:
-                return
-            yield Place(offset, length, kind, time)
-            offset += records.HEAD.size + length
+    def _read_about(self, place: Place) -> None:
+        try:
+            self.about = msgspec.msgpack.decode(self._scan.payload(place), type=records.About)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            self.is_damaged = True

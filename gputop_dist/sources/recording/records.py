@@ -2,9 +2,9 @@
 
 import struct
 import zlib
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 MAGIC = b"\x89gputop-dist\n"
 SIGNATURE = struct.Struct(f"<{len(MAGIC)}sH")
@@ -19,7 +19,7 @@ ABOUT, KEY, DELTA, END = b"A", b"K", b"D", b"E"
 
 class About(Struct):
     version: str = ""
-    hang_after: float | None = None
+    hang_after: Annotated[float, Meta(ge=0)] | None = None
     host: str = ""
     boot_id: str = ""
 
@@ -34,9 +34,3 @@ class Place(NamedTuple):
 def pack(kind: bytes, time: float, payload: bytes) -> bytes:
     body = HEAD.pack(0, 0, kind, time)[8:] + payload
     return struct.pack("<II", len(payload), zlib.crc32(body)) + body
-
-
-def payload_of(record: bytes) -> bytes | None:
-    """None if the record is damaged."""
-    intact = len(record) >= HEAD.size and HEAD.unpack_from(record)[1] == zlib.crc32(record[8:])
-    return record[HEAD.size :] if intact else None

@@ -11,6 +11,7 @@ import msgspec
 
 from gputop_dist import __version__
 from gputop_dist.errors import UserError
+from gputop_dist.model.encoding import encoded
 from gputop_dist.model.snapshot import RankSample, Snapshot
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.sources.local.host import boot_id
@@ -34,7 +35,7 @@ class Recorder:
         self._largest = largest
         about = records.About(__version__, hang_after, os.uname().nodename, boot_id())
         self._opening = records.SIGNATURE.pack(records.MAGIC, FORMAT) + records.pack(
-            records.ABOUT, time.time(), msgspec.msgpack.encode(about)
+            records.ABOUT, time.time(), encoded(msgspec.msgpack.encode, about)
         )
         try:
             self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
@@ -77,6 +78,8 @@ class Recorder:
             os.fdatasync(self._fd)
         except OSError as error:
             self._stop(error.strerror)
+        except MemoryError:
+            self._stop("the monitor is short of memory")
         finally:
             os.close(self._fd)
 
@@ -84,12 +87,12 @@ class Recorder:
         encoder, count, synced_at = Encoder(), 0, 0.0
         while item := self._queue.get():
             snapshot, whole = item
-            if count == _SAMPLES_A_KEY or (
-                count and self._size - self._keys[-1] > self._largest / 8
-            ):
+            largest = self._largest_now()
+            if count == _SAMPLES_A_KEY or (count and self._size - self._keys[-1] > largest / 8):
                 encoder, count = Encoder(), 0
             if count == 0:
-                self._drop_oldest()
+                if self._keys and self._size >= largest * 3 / 4:
+                    self._drop_oldest()
                 self._keys.append(self._size)
 
             def detail(sample: RankSample, whole: bool = whole) -> Detail:
@@ -104,13 +107,17 @@ class Recorder:
                 os.fdatasync(self._fd)
                 synced_at = time.monotonic()
 
+    def _largest_now(self) -> int:
+        """The job may need this disk too, so take at most half of what is left."""
+        disk = os.fstatvfs(self._fd)
+        half = (self._size + disk.f_bavail * disk.f_frsize) // 2
+        return min(self._largest, half) if disk.f_blocks else self._largest
+
     def _append(self, data: bytes) -> None:
         self._size += _write_all(self._fd, data)
 
     def _drop_oldest(self) -> None:
         """Keeps the newer half. The old file stays whole until the new one has taken its place."""
-        if self._size < self._largest * 3 / 4:
-            return
         start = next((key for key in self._keys if key >= self._size / 2), self._keys[-1])
         spare = self.path.with_name(f".{self.path.name}.{os.getpid()}")
         fd = os.open(spare, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from gputop_dist.errors import raise_if_ours
 from gputop_dist.model.snapshot import Snapshot
 from gputop_dist.model.wording import duration
 from gputop_dist.sources.remote import protocol
@@ -92,6 +93,7 @@ class Node:
             self._link = Link(self._command, self._selector, self._on_data)
             self._asked_at = now
         except OSError as error:
+            raise_if_ours(error)
             self.fail(f"cannot be reached: {self._command[0]}: {error.strerror}", "install it here")
 
     def attach(self, pid: int, interval: float) -> None:

@@ -10,6 +10,8 @@ import binascii
 import msgspec
 from msgspec import Struct
 
+from gputop_dist.model.encoding import encoded
+
 VERSION = 2
 GREETING = b"@gputop-dist protocol "
 _MARK = b"@@"
@@ -72,7 +74,7 @@ _REPLIES: "msgspec.msgpack.Decoder[Reply]" = msgspec.msgpack.Decoder(Reply)
 
 
 def line_of(message: Request | Reply) -> bytes:
-    return _MARK + base64.b64encode(msgspec.msgpack.encode(message)) + b"\n"
+    return _MARK + base64.b64encode(encoded(msgspec.msgpack.encode, message)) + b"\n"
 
 
 def _payload(line: bytes) -> bytes:

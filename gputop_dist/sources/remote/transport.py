@@ -4,15 +4,11 @@ import os
 import re
 import shlex
 import subprocess
-from pathlib import Path
 from typing import Protocol
 
 from gputop_dist.errors import UserError
 from gputop_dist.probes.linux import permissions
-
-_HOST = re.compile(r"(?:[\w][\w.-]*@)?[A-Za-z0-9_][A-Za-z0-9_.:-]*", re.ASCII)
-_MOST_HOSTS = 20_000
-_HOSTS_REMEDY = "give names like node[1-4],gpu7, or a file with one a line"
+from gputop_dist.sources.remote.host_lists import expand, hosts_in
 
 
 class Transport(Protocol):
@@ -28,20 +24,14 @@ class Transport(Protocol):
 class Ssh:
     def __init__(self, hosts: str) -> None:
         self._hosts = hosts
-        self._program = shlex.split(os.environ.get("GPUTOP_DIST_SSH") or "ssh")
+        try:
+            self._program = shlex.split(os.environ.get("GPUTOP_DIST_SSH", "")) or ["ssh"]
+        except ValueError as error:
+            problem = f"GPUTOP_DIST_SSH is not a command ({str(error).lower()})"
+            raise UserError(problem, "quote it as for a shell") from None
 
     def hosts(self) -> list[str]:
-        if "/" not in self._hosts and not os.path.isfile(self._hosts):
-            return expand(self._hosts)
-        try:
-            text = Path(self._hosts).read_text(errors="replace")
-        except OSError as error:
-            raise UserError(
-                f"{self._hosts} cannot be read: {error.strerror}", _HOSTS_REMEDY
-            ) from None
-        # As in MPI's and DeepSpeed's host files, the name is a line's first word.
-        lines = (line.partition("#")[0].split() for line in text.splitlines())
-        return expand(",".join(words[0] for words in lines if words))
+        return hosts_in(self._hosts)
 
     def command(self, host: str, script: str) -> list[str]:
         options = ["BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=5"]
@@ -63,7 +53,7 @@ class Slurm:
     def hosts(self) -> list[str]:
         command = ["squeue", "--noheader", f"--jobs={self._job}", "--format=%A %T %N"]
         try:
-            done = subprocess.run(command, capture_output=True, text=True, timeout=30)
+            done = subprocess.run(command, capture_output=True, errors="replace", timeout=30)
         except (OSError, subprocess.TimeoutExpired) as error:
             problem = f"squeue cannot be run: {error}"
             raise UserError(problem, "use --slurm on a login node, or use --hosts") from None
@@ -84,26 +74,6 @@ class Slurm:
 
     def job_variables(self) -> dict[str, str]:
         return {"SLURM_JOB_ID": self._job}
-
-
-def expand(pattern: str) -> list[str]:
-    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
-
-    spans = re.findall(r"(\d+)-(\d+)(?=[^\[]*\])", pattern)
-    if any(len(high) > 9 or int(high) - int(low[:9]) > _MOST_HOSTS for low, high in spans):
-        raise UserError(f"{pattern[:80]!r} names too many hosts", _HOSTS_REMEDY)
-    try:
-        nodes = NodeSet(pattern, resolver=RESOLVER_NOGROUP)
-    except (NodeSetException, ValueError) as error:
-        raise UserError(
-            f"{pattern[:80]!r} is not a list of hosts ({error})", _HOSTS_REMEDY
-        ) from None
-    if not 0 < len(nodes) <= _MOST_HOSTS:
-        raise UserError(f"{pattern[:80]!r} names {len(nodes)} hosts", _HOSTS_REMEDY)
-    hosts = [str(node) for node in nodes]
-    if bad := next((host for host in hosts if not _HOST.fullmatch(host)), None):
-        raise UserError(f"{bad[:80]!r} is not a host name", _HOSTS_REMEDY)
-    return hosts
 
 
 def agent_script(remote_command: str | None) -> str:

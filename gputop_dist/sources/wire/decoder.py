@@ -56,16 +56,18 @@ class Decoder:
             unavailable = tuple(mirror(gap, Unavailable) for gap in message.unavailable)
         now = microseconds(message.time) + microseconds(offset)
         self._ranks = {rank.rank: self._rank(rank, now) for rank in message.ranks}
-        hosts = tuple(
-            replace(
-                mirror(host, Host),
-                name=self._host or host.name,
-                seen_at=host.seen_at + offset,
-                gpus_seen_at=host.gpus_seen_at and host.gpus_seen_at + offset,
-            )
-            for host in message.hosts
-        )
+        hosts = tuple(self._shifted(mirror(host, Host)) for host in message.hosts)
         return Snapshot(message.time + offset, job, tuple(self._ranks.values()), hosts, unavailable)
+
+    def _shifted(self, host: Host) -> Host:
+        offset = self._offset
+        return replace(
+            host,
+            name=self._host or host.name,
+            seen_at=host.seen_at + offset,
+            gpus_seen_at=host.gpus_seen_at and host.gpus_seen_at + offset,
+            oom_kills=tuple(replace(kill, time=kill.time + offset) for kill in host.oom_kills),
+        )
 
     def _job(self, job: schema.Job) -> Job:
         stack = job.launcher_stack

@@ -8,6 +8,7 @@ import msgspec
 
 from gputop_dist.interpret.history import recent
 from gputop_dist.model.collectives import HISTORY_DEPTH, Collective
+from gputop_dist.model.encoding import encoded
 from gputop_dist.model.snapshot import Job, RankSample, Snapshot
 from gputop_dist.sources.wire import schema
 from gputop_dist.sources.wire.tables import OutgoingTables, mirror
@@ -64,7 +65,7 @@ class Encoder:
             snapshot.time, job, hosts, unavailable, ranks,
         )  # fmt: skip
         self._previous = snapshot
-        packed = self._compressor.compress(msgspec.msgpack.encode(message))
+        packed = self._compressor.compress(encoded(msgspec.msgpack.encode, message))
         return packed + self._compressor.flush(zlib.Z_SYNC_FLUSH)
 
     def _job(self, job: Job) -> schema.Job:
@@ -136,11 +137,11 @@ class Encoder:
         return restart, dropped, changed
 
     def _entries(self, entries: list[Collective], now: int) -> tuple[schema.Entry, ...]:
-        encoded = []
+        found = []
         id_, seq, p2p_seq, time = 0, 0, 0, now
         for entry in entries:
             created = microseconds(entry.created)
-            encoded.append(
+            found.append(
                 schema.Entry(
                     entry.id - id_,
                     entry.seq - seq,
@@ -153,4 +154,4 @@ class Encoder:
                 )
             )
             id_, seq, p2p_seq, time = entry.id, entry.seq, entry.p2p_seq, created
-        return tuple(encoded)
+        return tuple(found)

@@ -95,6 +95,14 @@ class Trap(_Array, frozen=True):
     remedy: str
 
 
+class OomKill(_Array, frozen=True):
+    time: Time
+    victim: str
+    rank: RankNumber | None
+    pid: int | None
+    name: str
+
+
 class Host(_Array, frozen=True):
     name: str
     seen_at: Time
@@ -109,6 +117,7 @@ class Host(_Array, frozen=True):
     traps: tuple[Trap, ...]
     problem: str | None
     clock_error: Figure
+    oom_kills: tuple[OomKill, ...] = ()
 
 
 class Job(_Array, frozen=True):
@@ -131,12 +140,19 @@ class Unavailable(_Array, frozen=True):
     remedy: str
 
 
+class Raised(_Array, frozen=True):
+    text: str
+    innermost: Frame | None
+    site: Frame | None
+
+
 class Exit(_Array, frozen=True):
     time: Time
     code: int | None
     exception: str | None
     oom_killed: bool | None
     alone: bool
+    chain: tuple[Raised, ...] = ()
 
 
 class GpuUse(_Array, frozen=True):
@@ -160,6 +176,7 @@ class Standing(_Array, frozen=True):
     sight: str
     dated: bool
     exit: Exit | None
+    loader_memory: int | None = None
 
 
 class Effort(_Array, frozen=True):

@@ -1,0 +1,1 @@
+"""PyTorch's own flight recorder dumps, as people keep them."""
