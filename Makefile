@@ -7,7 +7,7 @@ CUDA_TORCH := 2.14.1
 NCCL_VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gputop-dist/torch-$(CUDA_TORCH)
 CAPTURES ?= captures
 
-.PHONY: demo test-quick test test-nccl test-gpu gpu-wheels rehearse-gpu lint bench matrix screenshots
+.PHONY: demo test-quick test fuzz test-nccl test-gpu gpu-wheels rehearse-gpu lint bench matrix screenshots
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
@@ -40,10 +40,17 @@ demo: .venv/demo-ready
 	$(BIN)/gputop-dist demo $(SCENARIO) || test $$? -gt 2
 
 test-quick: .venv/dev-ready
-	$(BIN)/pytest --numprocesses=2 tests/unit tests/simulated
+	$(BIN)/pytest --numprocesses=2 tests/unit tests/simulated tests/fuzz
 
 test: .venv/launchers-ready
 	$(BIN)/pytest
+
+# The seeds start from the time, so each run tries new ones. A failure prints its seed.
+FACTOR ?= 100
+SEED ?= $(shell date +%s)
+fuzz: .venv/dev-ready
+	GPUTOP_DIST_FUZZ_FACTOR=$(FACTOR) GPUTOP_DIST_FUZZ_SEED=$(SEED) \
+		$(BIN)/pytest --numprocesses=2 --timeout=0 tests/fuzz
 
 test-nccl: .venv/dev-ready $(NCCL_VENV)/ready
 	GPUTOP_DIST_TEST_PYTHON=$(NCCL_VENV)/bin/python $(BIN)/pytest tests/gpu

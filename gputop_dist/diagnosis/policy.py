@@ -88,6 +88,8 @@ GROUP_KILL_SECONDS = 1.0
 """Processes that are killed at once are gone within this of each other."""
 BEREAVEMENT_SECONDS = 60.0
 """A loader looks at its workers every 5 s, and its rank then takes some time to unwind."""
+DYING_SECONDS = 0.5
+"""A look this soon before a rank was gone was taken while it freed its memory."""
 LAST_ENTRIES = 32
 """A step's gradient buckets, all of which can be issued before the first of them fails."""
 UNWINDING_SECONDS = 180.0

@@ -1,6 +1,7 @@
 """Finds a rank's exception in a log that it may share with the other ranks."""
 
 import re
+import signal
 
 from msgspec.structs import replace
 
@@ -27,7 +28,8 @@ _FRAME = re.compile(r' +File "(.{1,4096})", line (\d{1,9}), in (.{1,200})')
 _LINKS = ("During handling of the above", "The above exception was the", "Original Traceback")
 
 
-def exception_in(log: str, rank: int, spawn_index: int | None, or_unmarked: bool) -> Chain:
+def exception_in(log: str, rank: int, spawn_index: int | None, code: int | None) -> Chain:
+    """`code` is how the rank ended."""
     log, *spawned = _SPAWNED.split(log, maxsplit=1)
     if spawned and int(spawned[0]) == spawn_index:
         return next(reversed(_chains(spawned[1].split("\n"))), ())
@@ -40,13 +42,15 @@ def exception_in(log: str, rank: int, spawn_index: int | None, or_unmarked: bool
             own.append(marked[2])
     if found := _chains(own):
         return found[-1]
-    # An unmarked exception could be any rank's, so it counts only if there is no other.
+    # An unmarked exception could be any rank's, so it counts only if there is no other, and if
+    # this rank ended as that exception would have made it.
     others = {
         chain[-1].text: chain
         for chain in _chains(unmarked)
         if not any(name in chain[-1].text for name in _LAUNCHERS_OWN)
+        and (chain[-1].innermost or code in (-signal.SIGABRT, None))
     }
-    return others.popitem()[1] if or_unmarked and len(others) == 1 else ()
+    return others.popitem()[1] if code != -signal.SIGTERM and len(others) == 1 else ()
 
 
 def recorded_exception(message: str, traceback: str) -> Chain:

@@ -23,7 +23,6 @@ def reports_to_the_end(work, command, hang_after=None):
     [
         ("kill", -9, "was killed by SIGKILL"),
         ("fail", 1, "ValueError: bad \x1b[31msample"),
-        ("data_server", 1, "BrokenPipeError"),
         ("odd_name", 1, r"cannot read caf\udce9.jpg"),
         ("exit_early", 0, "exited with status 0 while the others still needed it"),
     ],

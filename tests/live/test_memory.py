@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gputop_dist.probes.linux.host_memory import HostMemory
-from tests.support.jobs import PYTHON
+from tests.support.jobs import PYTHON, assert_all_end
 from tests.support.tool import first, first_alarm, gist, watching
 
 # As in a container, the kernel's log does not help.
@@ -35,6 +35,7 @@ def cgroup():
                 return
         pytest.skip("the memory controller is not delegated to our cgroup")
     finally:
+        assert_all_end(map(int, (folder / "cgroup.procs").read_text().split()))
         folder.rmdir()
 
 

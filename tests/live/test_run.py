@@ -1,5 +1,7 @@
 """`run`: the job never depends on the monitor."""
 
+import contextlib
+import re
 import signal
 import subprocess
 import sys
@@ -8,7 +10,7 @@ import psutil
 import pytest
 
 from gputop_dist.sources.launch.environment import job_environment
-from tests.support.jobs import PYTHON, assert_all_end, torchrun
+from tests.support.jobs import PYTHON, assert_all_end, end_all, torchrun
 from tests.support.tool import TOOL, gist, once, refusal, tool
 
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -29,6 +31,75 @@ def test_output_input_and_status_pass_through(work, ending, status):
     assert (done.returncode, done.stdout) == (status, "data")
     assert "complaint\n" in done.stderr
     assert [log.read_text() for log in state_files(work, "*.log")] == ["data"]
+
+
+def test_a_wrapper_that_reopens_its_standard_error_loses_nothing(work):
+    script = "seq 1000 >&2; echo note > /dev/stderr; echo last >&2"
+    done = tool("run", "--no-record", "--", "sh", "-c", script, variables=work.environment)
+    wanted = "".join(f"{n}\n" for n in (*range(1, 1001), "note", "last"))
+    assert wanted in re.sub(r"gputop-dist: .*\n", "", done.stderr)
+    assert [log.read_text() for log in state_files(work, "*.err")] == [wanted]
+
+
+@pytest.mark.parametrize("is_full", [False, True])
+def test_a_small_or_full_state_disk_costs_the_job_nothing(work, namespaces, is_full):
+    disk = work.folder / "state"
+    disk.mkdir()
+    script = f"""mount -t tmpfs -o size=1m none {disk}
+        {f"cat /dev/zero > {disk}/filler 2> /dev/null" if is_full else ""}
+        "$@" && cat {disk}/gputop-dist/*.log > kept"""
+    prefix = ["unshare", "--mount", "sh", "-c", script, "-"]
+    options = {"prefix": prefix, "variables": work.environment, "cwd": work.folder}
+    done, kept = tool("run", "--", "seq", 500_000, **options), work.folder / "kept"
+    assert (done.returncode, done.stdout) == (0, "".join(f"{n}\n" for n in range(1, 500_001)))
+    if is_full:
+        assert f"lacks the last {len(done.stdout):,} bytes: No space left" in done.stderr
+    else:
+        assert re.fullmatch(r"(?s)1\n2\n.*were dropped here.*\n500000\n", kept.read_text())
+        assert kept.stat().st_size < 600_000
+
+
+@pytest.mark.parametrize("mishap", ["nobody reads", "stopped", "killed", "keepers killed"])
+def test_the_jobs_writes_succeed_whatever_becomes_of_us(work, mishap):
+    script = "echo $$ > said; read go < told; head -c 50000000 /dev/zero; echo $? > said"
+    monitor = work.start([TOOL, "run", "--", "sh", "-c", script], stdout=subprocess.PIPE)
+    job = psutil.Process(int(work.hear()))
+    if mishap != "nobody reads":
+        monitor.send_signal(signal.SIGSTOP if mishap == "stopped" else signal.SIGKILL)
+    while mishap == "keepers killed" and not started_by(work, "cat"):
+        end_all(started_by(work, "keeper.py"))
+    (work.folder / "told").write_text("\n")
+    assert work.hear() == "0"
+    assert_all_end([job.pid])
+    if mishap == "nobody reads":
+        head, count, tail = re.split(rb"\n.gputop-dist: ([\d,]+) .*\n", monitor.stdout.read())
+        assert len(head) + int(count.replace(b",", b"")) + len(tail) == 50_000_000
+        assert state_files(work, "*.log")[0].stat().st_size == 50_000_000
+
+
+def started_by(work, name):
+    found = []
+    for process in work.processes():
+        with contextlib.suppress(psutil.Error):
+            found += [process] if "".join(process.cmdline()[-1:]).endswith(name) else []
+    return found
+
+
+def test_an_orphan_of_the_command_neither_holds_us_nor_loses_its_log(work):
+    script = "(read go < told; echo late; echo $? > said) & echo early"
+    options = {"variables": work.environment, "cwd": work.folder}
+    assert tool("run", "--", "sh", "-c", script, **options).stdout == "early\n"
+    left = [process.pid for process in work.processes()]
+    (work.folder / "told").write_text("\n")
+    assert work.hear() == "0"
+    assert_all_end(left)
+    assert state_files(work, "*.log")[0].read_text() == "early\nlate\n"
+
+
+def test_with_no_state_folder_the_job_still_runs(work):
+    done = tool("run", "--", "echo", "hello", variables={"XDG_STATE_HOME": "/dev/null"})
+    assert (done.returncode, done.stdout) == (0, "hello\n")
+    assert "no log or recording is kept" in done.stderr
 
 
 def test_a_signal_reaches_the_job(work):
@@ -70,7 +141,7 @@ def test_a_killed_monitor_leaves_the_job_running_and_a_recording_that_replays(wo
     assert '"phase":"imports"' in phases and '"status":"starting"' in phases
     assert launcher.status() != psutil.STATUS_ZOMBIE
     work.tell()
-    assert_all_end(process.pid for process in family)
+    assert_all_end([process.pid for process in (*family, *work.processes())])
     assert "finished 0" in state_files(work, "*.log")[0].read_text()
 
 

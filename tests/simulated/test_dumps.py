@@ -1,64 +1,23 @@
 """`replay` on PyTorch's own dumps: real ones of gloo, and generated ones of NCCL."""
 
+import bz2
+import gzip
 import json
+import lzma
 import os
 import pickle
-import random
+import shutil
+import tarfile
+from pathlib import Path
 
 import pytest
 
 from gputop_dist.errors import UserError
 from gputop_dist.monitor.replay import Still
+from gputop_dist.report.explain.findings import finding_text
 from gputop_dist.sources.dumps.snapshot import read_dumps
-from tests.support.damage import damaged
-from tests.support.programs import inject, parallel_job
-from tests.support.simulation import Simulation
+from tests.support.dumps import write_dumps
 from tests.support.tool import gist, once, refusal
-
-
-def dump_of(sample, only_unfinished):
-    ids = {group.name: at for at, group in enumerate(sample.groups)}
-    used = {found.operation.group for found in sample.history}
-
-    def entry(found):
-        operation, name = found.operation, f"nccl:{found.operation.op}"
-        if operation.traits.is_p2p:
-            members = sample.groups[ids[operation.group]].members
-            arrow = "->" if operation.op == "send" else "<-"
-            name += f" {members.index(sample.rank)}{arrow}{members.index(operation.peer)}"
-        return {
-            "record_id": found.id,
-            "pg_id": ids[operation.group],
-            "profiling_name": name,
-            "process_group": (operation.group, ""),
-            "is_p2p": operation.traits.is_p2p,
-            "collective_seq_id": found.seq,
-            "p2p_seq_id": found.p2p_seq,
-            "time_created_ns": int(found.created * 1e9),
-            "retired": found.retired,
-            "input_sizes": operation.shapes,
-            "input_dtypes": ["Float"],
-        }
-
-    return {
-        "version": "2.10",
-        # A group that was never used is missing.
-        "pg_config": {
-            g.name: {"desc": "", "ranks": str(list(g.members))}
-            for g in sample.groups
-            if g.name in used
-        },
-        "entries": [entry(e) for e in sample.history if not (only_unfinished and e.retired)],
-    }
-
-
-def write_dumps(folder, faults, encode=pickle.dumps, only_unfinished=False):
-    program = parallel_job("nccl", 2, 2, 2)
-    for fault, rank in faults:
-        assert inject(program, fault, rank, 4 * len(program.steps[rank]) // 12 + 1)
-    simulation = Simulation(program)
-    for sample in simulation.snapshot(simulation.last_move + 600).ranks:
-        (folder / f"trace_{sample.rank}").write_bytes(encode(dump_of(sample, only_unfinished)))
 
 
 @pytest.mark.parametrize("only_unfinished", [False, True])
@@ -95,8 +54,8 @@ class Payload:
 
 
 def test_a_pickle_never_runs_code(tmp_path):
-    (tmp_path / "trace_0").write_bytes(pickle.dumps(Payload(str(tmp_path / "ran"))))
-    assert "trace_0 is damaged or not a flight recorder dump" in refusal("replay", tmp_path)
+    (tmp_path / "trace_0").write_bytes(pickle.dumps({"pg_config": Payload(str(tmp_path / "ran"))}))
+    assert "dump (it asks for the Python object posix.mkdir)" in refusal("replay", tmp_path)
     assert not (tmp_path / "ran").exists()
 
 
@@ -109,13 +68,144 @@ def test_a_foreign_file_is_named(tmp_path, content):
     assert f"{tmp_path}/trace_3" in refusal("replay", tmp_path)
 
 
-def test_random_damage_gives_a_verdict_or_a_refusal(tmp_path):
-    write_dumps(tmp_path, [("lock", 5)], only_unfinished=True)
-    whole, rng, refused = (tmp_path / "trace_4").read_bytes(), random.Random(1), 0
-    for _ in range(300):
-        (tmp_path / "trace_4").write_bytes(damaged(whole, rng))
-        try:
-            Still(*read_dumps([tmp_path]))
-        except UserError as error:
-            refused += "trace_4" in error.problem
-    assert 100 < refused < 300
+def culprits(*paths):
+    view = Still(*read_dumps(paths)).view
+    assert view.assessment.findings == ()
+    return view.verdict.identity
+
+
+HANG = ("hung", "absent", (5,))
+
+
+@pytest.fixture
+def clean(tmp_path):
+    write_dumps(tmp_path / "clean", [("lock", 5)], only_unfinished=True)
+    return tmp_path / "clean"
+
+
+@pytest.mark.parametrize(("suffix", "module"), [(".gz", gzip), (".pkl.bz2", bz2), (".xz", lzma)])
+def test_compressed_dumps_even_beside_their_originals(clean, tmp_path, suffix, module):
+    (tmp_path / "packed").mkdir()
+    for path in clean.iterdir():
+        (tmp_path / "packed" / (path.name + suffix)).write_bytes(module.compress(path.read_bytes()))
+    assert culprits(tmp_path / "packed") == culprits(tmp_path) == HANG
+
+
+@pytest.mark.parametrize("form", ["tar", "gztar", "bztar", "xztar", "zip"])
+def test_archives_are_read_in_place_also_one_for_each_node_inside_another(clean, tmp_path, form):
+    whole = shutil.make_archive(tmp_path / "whole", form, tmp_path, "clean")
+    for rank in range(8):
+        os.renames(clean / f"trace_{rank}", tmp_path / f"node{rank // 4}/dumps/trace_{rank}")
+    nodes = [tmp_path / "node0", tmp_path / "node1"]
+    for node in nodes:
+        shutil.make_archive(tmp_path / "nodes" / node.name, form, node)
+    (tmp_path / "nodes/._node0.tar.gz").write_bytes(b"\0\5\x16\7")
+    outer = shutil.make_archive(tmp_path / "outer", "gztar", tmp_path / "nodes")
+    before = sorted(tmp_path.rglob("*"))
+    for paths in ([Path(whole)], nodes, [tmp_path / "nodes"], [Path(outer)]):
+        assert culprits(*paths) == HANG
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_json_as_windows_saves_it(tmp_path, encoding):
+    write_dumps(tmp_path, [("lock", 5)], lambda dump: json.dumps(dump, indent=1).encode(encoding))
+    assert culprits(tmp_path) == HANG
+
+
+def test_other_files_are_passed_over(clean):
+    strays = {
+        "train.log.1": b"step 1",
+        "train.log.2.gz": b"\x1f\x8b cut",
+        "config_v9.json": b'{"version": "1", "entries": []}',
+        "._trace_3": b"\0\5\x16\7",
+        "batch_12.pkl": pickle.dumps([1]),
+        "model_step_50": b"PK\3\4",
+        "notes.txt": b"",
+    }
+    for name, content in strays.items():
+        (clean / name).write_bytes(content)
+    os.mkfifo(clean / "pipe_9")
+    (clean / "loop").symlink_to(clean)
+    assert culprits(clean) == culprits(*clean.iterdir()) == HANG
+
+
+@pytest.mark.parametrize("form", ["tar", "gztar", "zip"])
+@pytest.mark.parametrize("share", [0.3, 0.6])
+def test_a_cut_archive_is_refused_and_blames_no_rank(clean, tmp_path, form, share):
+    path = Path(shutil.make_archive(tmp_path / "cut", form, clean))
+    size = int(path.stat().st_size * share)
+    os.truncate(path, size - size % 512 if form == "tar" else size)
+    with pytest.raises(UserError, match=r"cut\..* cannot be unpacked"):
+        read_dumps([path])
+
+
+def test_what_cannot_be_read_is_refused_with_its_cause(tmp_path, data):
+    nested = b"\x80\x02}X\t\0\0\0pg_config)" + b"s)" + b"\x85" * 10**6 + b"K\x01s."
+    huge = tarfile.TarInfo("a")
+    huge.size = 1 << 40
+    files = {
+        "dumps.tar.zst": (b"\x28\xb5\x2f\xfd", "packed with zstd"),
+        "run.gputop.gz": (gzip.compress((data / "format-1.gputop").read_bytes()), "unpack it"),
+        "deep_0": (nested, "deep_0 is damaged"),
+        "huge.tar": (huge.tobuf(tarfile.GNU_FORMAT), "unpacks to over 256 GiB"),
+        "bomb_0.gz": (
+            gzip.compress(b'{"pg_config"') + gzip.compress(b" " * 2**20) * 513,
+            "512 MiB",
+        ),
+    }
+    for name, (content, words) in files.items():
+        (tmp_path / name).write_bytes(content)
+        with pytest.raises(UserError, match=words):
+            read_dumps([tmp_path / name])
+
+
+def moved(path, seconds):
+    dump = pickle.loads(path.read_bytes())
+    for entry in dump["entries"]:
+        entry["time_created_ns"] += int(seconds * 1e9)
+        entry["time_discovered_completed_ns"] = entry["time_created_ns"] * entry["retired"]
+    path.write_bytes(pickle.dumps(dump))
+
+
+@pytest.mark.parametrize(("seconds", "only_unfinished"), [(8 * 3600, True), (40, False)])
+def test_dumps_of_an_earlier_run_are_left_out_and_named(tmp_path, seconds, only_unfinished):
+    """The stuck rank wrote no dump this time, so its old one is still there."""
+    write_dumps(tmp_path / "old", [("lock", 2)], only_unfinished=only_unfinished)
+    write_dumps(tmp_path / "new", [("lock", 5)], only_unfinished=only_unfinished)
+    moved(tmp_path / "old/trace_5", -seconds)
+    (tmp_path / "old/trace_5").replace(tmp_path / "new/trace_5")
+    view = Still(*read_dumps([tmp_path / "new"])).view
+    (finding,) = view.assessment.findings
+    assert (view.verdict.identity, finding.kind, finding.ranks) == (HANG, "stale_dumps", (5,))
+    assert f"{tmp_path}/new/trace_5" in finding_text(finding)
+
+
+def test_a_clock_that_is_off_or_a_late_call_makes_no_other_run(clean, tmp_path):
+    moved(clean / "trace_1", 500)
+    write_dumps(tmp_path / "whole", [("lock", 5)])
+    moved(tmp_path / "whole/trace_1", -3)
+    assert culprits(clean) == culprits(tmp_path / "whole") == HANG
+
+
+def test_full_dumps_are_reduced_as_they_are_read(tmp_path):
+    """Whole, these would take 340 MB."""
+    frames = [{"name": "f", "filename": f"/lib/m{at}.py", "line": at} for at in range(40)]
+    entries = [
+        {
+            "record_id": at,
+            "process_group": ("0", "default_pg"),
+            "collective_seq_id": at + 1,
+            "profiling_name": "nccl:all_reduce",
+            "time_created_ns": 10**18 + at,
+            "retired": at < 1999,
+            "frames": list(frames),
+        }
+        for at in range(2000)
+    ]
+    dumps = [{"version": "2.9", "pg_config": {}, "entries": entries[:n]} for n in (2000, 1999)]
+    waiting, absent = map(pickle.dumps, dumps)
+    for rank in range(48):
+        (tmp_path / f"trace_{rank}").write_bytes(absent if rank == 5 else waiting)
+    status, report = once("replay", tmp_path, prefix=["prlimit", f"--as={150 << 20}"])
+    assert (status, gist(report)) == (3, ("hung", "absent", [5]))

@@ -1,55 +1,24 @@
 """The recording format: what goes in comes out, wherever the file is cut or damaged."""
 
+import contextlib
 import json
 import os
-import random
 import struct
-import zlib
 
 import pytest
 from msgspec.structs import replace
 
 from gputop_dist.errors import UserError
-from gputop_dist.monitor.history import History
-from gputop_dist.monitor.outputs import broadcast
-from gputop_dist.monitor.recording import RecordingOutput
-from gputop_dist.monitor.replay import Replay
-from gputop_dist.report.document import dump
+from gputop_dist.model.findings import RecordingDamaged
+from gputop_dist.model.snapshot import Exit, Job, Raised, RankSample, Snapshot
 from gputop_dist.report.json_report import json_line
 from gputop_dist.sources.recording import records, store
 from gputop_dist.sources.recording.reader import Recording
-from gputop_dist.sources.recording.writer import Recorder
-from gputop_dist.sources.wire.decoder import BadMessage, Decoder
+from gputop_dist.sources.wire.decoder import Decoder
 from gputop_dist.sources.wire.encoder import Detail, Encoder
 from gputop_dist.sources.wire.tables import Pool
-from tests.support.damage import damaged
-from tests.support.programs import inject, parallel_job
-from tests.support.simulation import START, Simulation
+from tests.support.recordings import record, replayed, snapshots
 from tests.support.tool import cited, gist, once, refusal, tool
-
-
-def snapshots(fault="skip", count=12, **modes):
-    program = parallel_job("nccl", 3, 1, 2, rounds=40, **modes)
-    assert inject(program, fault, 1, 183)
-    simulation = Simulation(program)
-    return [simulation.snapshot(START + 0.5 + 0.7 * step) for step in range(count)]
-
-
-def record(path, taken, **options):
-    output = RecordingOutput(Recorder(path, None, **options))
-    views = list(map(History(None).view_of, taken))
-    broadcast(views, [output])
-    output.close()
-    assert output.problem is None
-    return views
-
-
-def replayed(path):
-    recording = Recording(path)
-    try:
-        return [view for _, view in Replay(recording, None).all_views()]
-    finally:
-        recording.close()
 
 
 @pytest.mark.parametrize("modes", [{}, {"batched": True}, {"blocking_wait": True}])
@@ -140,8 +109,8 @@ def test_the_store_drops_only_old_files(tmp_path):
     [
         (records.SIGNATURE.pack(records.MAGIC, 2), "upgrade gputop-dist"),
         (
-            records.SIGNATURE.pack(records.MAGIC, 1) + records.HEAD.pack(2**32 - 1, 0, b"K", 0),
-            "claims a record",
+            records.SIGNATURE.pack(records.MAGIC, 1) + records.HEAD.pack(2**32 - 1, 0, b"K", 1),
+            "is damaged",
         ),
         (b"\x89PNG\r\n", "not a flight recorder dump"),
     ],
@@ -151,34 +120,31 @@ def test_a_newer_absurd_or_foreign_file_is_refused(tmp_path, content, words):
     assert words in refusal("replay", tmp_path / "file")
 
 
-def test_damage_to_the_file_never_shows_a_wrong_number(tmp_path):
-    record(tmp_path / "whole", snapshots(count=6))
-    data, rng = (tmp_path / "whole").read_bytes(), random.Random(2)
-    right, opened = [view.snapshot for view in replayed(tmp_path / "whole")], 0
-    for _ in range(150):
-        (tmp_path / "bad").write_bytes(damaged(data, rng))
-        try:
-            views = replayed(tmp_path / "bad")
-        except UserError:
-            continue
-        opened += 1
-        assert [view.snapshot for view in views] == right[: len(views)]
-    assert opened > 50
+@pytest.mark.parametrize(
+    ("sample", "kept", "at_the_end"),
+    [(None, [4, 5, 6, 7], False), (1, [0, 4, 5, 6, 7], False), (5, [0, 1, 2, 3, 4], True)],
+)
+def test_reading_goes_on_at_the_key_after_a_zeroed_part(
+    tmp_path, monkeypatch, sample, kept, at_the_end
+):
+    monkeypatch.setattr("gputop_dist.sources.recording.writer._SAMPLES_A_KEY", 4)
+    path, taken = tmp_path / "r.gputop", snapshots(count=8)
+    record(path, taken)
+    with contextlib.closing(Recording(path)) as recording, path.open("r+b") as file:
+        file.seek(0 if sample is None else recording.samples[sample].offset)
+        file.write(bytes(512 if sample is None else 40))
+    views = replayed(path)
+    assert [view.snapshot.time for view in views] == [taken[at].time for at in kept]
+    assert views[-1].assessment.findings == (RecordingDamaged(at_the_end),)
 
 
-def test_damage_behind_the_checksum_never_raises():
-    encoder, rng, decoded = Encoder(), random.Random(3), 0
-    message = encoder.encode(snapshots()[-1], lambda _: Detail(6))
-    plain = zlib.decompressobj().decompress(message)
-    for _ in range(1500):
-        try:
-            snapshot = Decoder(Pool()).decode(zlib.compress(damaged(plain, rng)))
-        except BadMessage:
-            continue
-        decoded += 1
-        view = History(None).view_of(snapshot)
-        assert dump(view) and json.loads(json_line(view, whole=True))
-    assert decoded > 100
+def test_text_that_is_not_utf_8_is_recorded_and_reported_alike(tmp_path):
+    name = os.fsdecode(b"caf\xe9")
+    job = Job(1, "python", name, 1)
+    rank = RankSample(0, name, 1.0, exit=Exit(1.0, 1, name, chain=(Raised(name),)))
+    (live,) = record(tmp_path / "r", [Snapshot(2.0, job, (rank,))])
+    assert json_line(live) == json_line(*replayed(tmp_path / "r"))
+    assert json.loads(json_line(live))["ranks"][0]["exit"]["exception"] == r"caf\udce9"
 
 
 def test_format_1_opens_in_every_release(data):

@@ -114,14 +114,14 @@ class Workplace:
                 return line.decode()
             if select.select([self._said], [], [], 0.25)[0]:
                 self._heard += os.read(self._said, 4096)
-            elif not self._processes():
+            elif not self.processes():
                 break
         raise AssertionError(f"the job said nothing:\n{self.log.read_text()[-4000:]}")
 
     def tell(self, listeners=1):
         os.write(self._told, b"." * listeners)
 
-    def _processes(self):
+    def processes(self):
         """Also those whose parents have died, which still carry our variable."""
         found = [process for process in self._forked if process.is_running()]
         for process in psutil.process_iter():
@@ -133,7 +133,7 @@ class Workplace:
     def close(self):
         for process in self._started + self._forked:
             end_tree(process)
-        end_all(self._processes())
+        end_all(self.processes())
         for process in self._started:
             process.wait()
             for stream in filter(None, (process.stdin, process.stdout, process.stderr)):

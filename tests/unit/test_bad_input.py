@@ -64,6 +64,42 @@ def test_host_ranges_and_files(tmp_path):
     assert Ssh(str(tmp_path / "hosts")).hosts() == ["a", "b1", "b2"]
 
 
+@pytest.mark.parametrize(
+    ("text", "hosts"),
+    [
+        ("a b\nc,d", ["a", "b", "c", "d"]),
+        ("\ufeffa\r\n\ufeffb\r\n", ["a", "b"]),
+        ("fe80::1:4\n10.0.0.1:4", ["fe80::1:4", "10.0.0.1"]),
+        ("10.0.0.1 a a.lab\n10.0.0.2 10.0.0.3", ["10.0.0.1", "10.0.0.2", "10.0.0.3"]),
+        ("a 8 all.q@a UNDEFINED\nb[1-5/2]:2", ["a", "b1", "b3", "b5"]),
+    ],
+)
+def test_other_host_files(tmp_path, text, hosts):
+    (tmp_path / "hosts").write_text(text, "utf-8")
+    assert Ssh(str(tmp_path / "hosts")).hosts() == hosts
+
+
+def test_a_bad_host_file_is_refused_by_its_line(tmp_path):
+    (tmp_path / "hosts").write_text("a\nb;c\n")
+    with pytest.raises(UserError, match="hosts, line 2: 'b;c' is not a host name"):
+        Ssh(str(tmp_path / "hosts")).hosts()
+    with pytest.raises(UserError, match="larger than 8 MiB"):
+        Ssh("/dev/zero").hosts()
+
+
+@pytest.mark.parametrize(
+    "ranges", ["[1-15000,20000-35000]", "[1-999]x[1-999]", "[1-15000],m[1-15000]"]
+)
+def test_too_many_hosts_are_counted_and_not_listed(ranges):
+    with pytest.raises(UserError, match="over 20,000 hosts"):
+        Ssh(f"n{ranges}").hosts()
+
+
+def test_an_open_quote_in_the_ssh_command():
+    variables = {"GPUTOP_DIST_SSH": "false 'x"}
+    assert "no closing quotation" in refusal("attach", "--hosts=a", variables=variables)
+
+
 def test_the_monitor_starts_without_torch_or_the_screen():
     script = """if True:
         import sys, gputop_dist.cli.attach, gputop_dist.cli.run, gputop_dist.cli.replay

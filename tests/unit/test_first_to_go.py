@@ -6,11 +6,28 @@ import sys
 import pytest
 
 from gputop_dist.interpret.logs import exception_in
-from gputop_dist.model.snapshot import Exit, Job, RankSample, Snapshot
+from gputop_dist.model.code import Frame
+from gputop_dist.model.snapshot import Exit, Job, Raised, RankSample, Snapshot
 from gputop_dist.monitor.history import History
 
 LOST = "RuntimeError: Connection closed by peer [127.0.0.1]:1"
 TIMEOUT = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)"
+IN_C10D = Frame("/site-packages/torch/distributed/distributed_c10d.py", 9, "barrier")
+IN_SCRIPT = Frame("/a/train.py", 3, "load")
+GLOO = "RuntimeError: [../gloo/transport/tcp/pair.cc:1] Connection closed by peer"
+ABORTED = "torch.distributed.DistBackendError: NCCL communicator was aborted on rank 0."
+OWN = [
+    "ConnectionResetError: [Errno 104] Connection reset by peer",
+    "BrokenPipeError: [Errno 32] Broken pipe",
+    "TimeoutError: Timed out waiting for the shard",
+    "OSError: read error",
+    "RuntimeError: Read error on the data server",
+    "ValueError: KeyboardInterrupt is not a label",
+]
+
+
+def raised(time, *texts, where=IN_SCRIPT):
+    return Exit(time, 1, texts[-1], chain=tuple(Raised(text, where) for text in texts))
 
 
 @pytest.mark.parametrize(
@@ -30,6 +47,13 @@ TIMEOUT = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)"
             "died",
             (),
         ),
+        *(([raised(1.0, GLOO), raised(1.1, text)], 2, "died", (1,)) for text in OWN),
+        ([raised(1.0, GLOO, "TrainingFailed: x"), raised(1.1, OWN[0])], 2, "died", (1,)),
+        ([raised(1.0, ABORTED), raised(1.1, OWN[0])], 2, "died", (1,)),
+        ([raised(1.1, "RuntimeError: odd", where=IN_C10D), Exit(1.0, 0)], 2, "died", (1,)),
+        ([raised(1.0, ABORTED), Exit(1.1, -15)], 2, "died", (0,)),
+        ([raised(1.0, ABORTED), raised(30.0, OWN[0])], 2, "died", (0,)),
+        ([Exit(t, -9, oom_killed=True, alone=False) for t in (1.0, 1.3)], 2, "died", (0, 1)),
         ([Exit(1.0, -9)], 2, "died", (0,)),
         ([Exit(1.0, -6, TIMEOUT), Exit(1.1, -15)], 2, "timeout", ()),
     ],
@@ -45,7 +69,28 @@ def test_an_exception_belongs_only_to_the_process_that_raised_it():
     marked = "".join(f"[rank1]: {line}\n" for line in trace.splitlines())
     spawned = f"-- Process 1 terminated with the following error:\n{trace}"
     for log in (marked, spawned):
-        assert [exception_in(log, n, n, True) for n in (0, 1)] == [None, "ValueError: x"]
+        found = [[raised.text for raised in exception_in(log, n, n, 1)] for n in (0, 1)]
+        assert found == [[], ["ValueError: x"]]
+    fatal = "  what():  op.preamble.length <= op.nbytes"
+    assert [len(exception_in(fatal, 0, 0, code)) for code in (-6, 1, -15)] == [1, 0, 0]
+
+
+def test_a_chain_of_exceptions_is_read_with_its_frames():
+    log = """Traceback (most recent call last):
+  File "/a/train.py", line 7, in step
+    dist.barrier()
+  File "/site-packages/torch/distributed/distributed_c10d.py", line 9, in barrier
+RuntimeError: gone
+
+The above exception was the direct cause of the following exception:
+
+Traceback (most recent call last):
+  File "/a/train.py", line 12, in <module>
+Failed
+"""
+    own, outer = Frame("/a/train.py", 7, "step"), Frame("/a/train.py", 12, "<module>")
+    chain = Raised("RuntimeError: gone", IN_C10D, own), Raised("Failed", outer, outer)
+    assert exception_in(log, 0, None, 1) == chain
 
 
 def test_a_reused_pid_is_another_process(namespaces):

@@ -1,16 +1,13 @@
 """The reader on memory captured from other releases of torch and Python, whole and damaged."""
 
 import contextlib
-import os
 import random
 import re
 
 import pytest
 
-from gputop_dist.probes.memory import elf
 from gputop_dist.probes.memory.reading import BadRead
 from gputop_dist.probes.torch import layouts
-from tests.stand_ins.build import nvml_library
 from tests.support import images
 from tests.support.damage import damaged
 from tests.support.reading import check_history, fields_of
@@ -67,21 +64,3 @@ def test_an_unknown_layout_falls_back_to_the_counters_and_says_so(monkeypatch):
     monkeypatch.setattr(layouts, "RING_LAYOUTS", layouts.RING_LAYOUTS[1:])
     state = images.load(NEWEST).reader().read()
     assert (state.sight, state.unknown_layout, state.groups[0].issued) == ("counters", True, 76)
-
-
-def test_a_damaged_library_never_raises(tmp_path):
-    whole, rng = nvml_library().read_bytes(), random.Random(6)
-    name, outcomes = b"nvmlShutdown", set()
-    for round_number in range(600):
-        head, middle, tail = whole[:64], whole[64:-4096], whole[-4096:]
-        parts = (
-            (damaged(head, rng), middle, tail)
-            if round_number % 3
-            else (head, middle, damaged(tail, rng))
-        )
-        (tmp_path / "library").write_bytes(b"".join(parts))
-        fd = os.open(tmp_path / "library", os.O_RDONLY)
-        found = elf.local_symbols(fd, [name])
-        os.close(fd)
-        outcomes.add(None if found is None else name in found)
-    assert {None, True} <= outcomes

@@ -1,6 +1,7 @@
-"""Growth is a warning. A sawtooth or a plateau is none."""
+"""Growth is a warning, and so is too little room. A sawtooth or a plateau is none."""
 
 import random
+import re
 
 import pytest
 
@@ -50,14 +51,41 @@ def test_a_leak_under_a_sawtooth_is_still_seen():
     "share_at",
     [
         lambda second: 0.95,
-        lambda second: 0.8 - 0.3 * (second % 30) / 30,
-        lambda second: 0.5 + 0.3 * ((second + 56) % 60) / 60,
-        lambda second: 0.5 if second < 100 else 0.9,
+        lambda second: 0.7 - 0.2 * (second % 30) / 30,
+        lambda second: 0.5 if second < 100 else 0.7,
         lambda second: min(0.4, 0.1 + second / 200),
     ],
 )
-def test_a_plateau_a_step_or_a_sawtooth_is_no_warning(share_at):
+def test_a_plateau_or_a_step_with_room_for_another_is_no_warning(share_at):
     assert not any(findings(share_at, 600))
+
+
+@pytest.mark.parametrize("what", ["host_memory", "gpu_memory"])
+def test_a_sawtooth_is_no_warning_once_it_has_been_seen_to_turn(what):
+    found = list(findings(lambda second: 0.5 + 0.3 * (second % 60) / 60, 600, what))
+    assert not any(found[60:])
+
+
+@pytest.mark.parametrize("what", ["shm", "gpu_memory"])
+@pytest.mark.parametrize("peak_after", [1, 12])
+def test_an_early_peak_does_not_hide_a_later_leak(what, peak_after):
+    def share_at(second):
+        peak = min(0.99, 0.3 + 0.69 * second / peak_after)
+        return peak if second < 20 else 0.3 + 0.7 * (second - 20) / 2000
+
+    found = list(findings(share_at, 1900, what))
+    assert all(found[-200:])
+
+
+def test_less_room_than_a_rise_that_the_job_has_shown():
+    def share_at(second):
+        return 0.6 if 10 <= second < 15 else 0.3 if second < 50 else 0.5 if second < 99 else 0.75
+
+    found = list(findings(share_at, 110))
+    assert not any(found[:99])
+    (finding,) = found[-1]
+    assert (finding.kind, finding.ranks) == ("host_memory", (0,))
+    assert re.search(r"has 2[45]\.\d GiB left, and rank 0 took 30\.\d GiB", finding_text(finding))
 
 
 @pytest.mark.parametrize(

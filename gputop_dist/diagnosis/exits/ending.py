@@ -113,9 +113,10 @@ def _died(first: list[Death], deaths: list[Death], job: JobState, hang: Verdict 
 def _kill_before(death: Death, job: JobState) -> OomKill | None:
     """The OOM kill of a child of its own, or else of a process that may have been one."""
     host = job.hosts.get(job.ranks[death.rank].host)
+    was_killed = death.oom_killed or death.code == -signal.SIGKILL
     kills = [
         kill
-        for kill in (host.oom_kills if host and not death.oom_killed else ())
+        for kill in (host.oom_kills if host and not was_killed else ())
         if -policy.AFTERMATH_SECONDS < death.time - kill.time < policy.BEREAVEMENT_SECONDS
     ]
     own = [kill for kill in kills if kill.rank == death.rank]

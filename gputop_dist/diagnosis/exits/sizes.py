@@ -3,7 +3,7 @@
 import signal
 
 from gputop_dist.diagnosis import policy
-from gputop_dist.diagnosis.waits.divergence import judge, size_fit
+from gputop_dist.diagnosis.waits.divergence import judge, side_fit, size_fit
 from gputop_dist.diagnosis.waits.patterns import Fit
 from gputop_dist.diagnosis.waits.pending_calls import Signature, signature
 from gputop_dist.model.call_log import GroupId
@@ -18,42 +18,51 @@ Entries = dict[int, Collective]
 def odd_sizes(job: JobState, witness: Death) -> OddSizes | None:
     """The other ranks were read once more as the witness ended. Its own last entries are lost."""
     calls = _last_calls(job, witness)
-    is_known = "wrong_size" in witness.errors
-    for (group, seq), entries in calls:
+    for (group, seq), entries in calls.items():
         by_signature: dict[Signature, list[int]] = {}
         for rank, entry in entries.items():
             by_signature.setdefault(signature(entry.operation), []).append(rank)
-        ranks = sorted(by_signature.values(), key=lambda side: -len(side))
-        fits = [size_fit(job.ranks[side[0]].calls, entries[side[0]]) for side in ranks]
-        unread = _unread(job, group, entries)
-        if len(ranks) > 1:
-            odd = [ranks[at] for at in judge(ranks, fits, len(unread)).culprits]
-            return OddSizes(seq, _sides(ranks, entries), tuple(sorted(r for s in odd for r in s)))
-        # Only the witness is left to differ from, and it need not have kept its own pattern.
-        if is_known and unread and fits == [Fit.DEPARTS]:
-            is_minority = len(entries) <= len(unread)
-            culprits = tuple(ranks[0]) if is_minority else ()
-            return OddSizes(seq, _sides(ranks, entries), culprits)
-    if not is_known or witness.code != -signal.SIGABRT:
-        return None
-    return _by_elimination(job, witness, calls)
-
-
-def _by_elimination(
-    job: JobState, witness: Death, calls: list[tuple[tuple[GroupId, int], Entries]]
-) -> OddSizes | None:
-    """All the others agree at the last call, with a size that they have passed there before."""
+        if len(by_signature) > 1:
+            ranks = sorted(by_signature.values(), key=lambda side: -len(side))
+            fits = [_fit(job, entries, side) for side in ranks]
+            absent = _unread(job, group, entries) - {witness.rank}
+            odd = (rank for at in judge(ranks, fits, len(absent)).culprits for rank in ranks[at])
+            return OddSizes(seq, _sides(ranks, entries), tuple(sorted(odd)))
     if not calls:
         return None
-    (group, seq), entries = calls[-1]
-    fits = {size_fit(job.ranks[rank].calls, entry) for rank, entry in entries.items()}
-    are_late = all(job.ranks[rank].seen_at >= witness.time for rank in entries)
-    if _unread(job, group, entries) != (witness.rank,) or fits != {Fit.KEEPS} or not are_late:
-        return None
-    return OddSizes(seq, _sides([list(entries)], entries), (witness.rank,))
+    pending = (
+        key
+        for key, entries in calls.items()
+        if any(entry in job.ranks[rank].calls.pending for rank, entry in entries.items())
+    )
+    group, seq = next(pending, next(reversed(calls)))
+    entries = calls[group, seq]
+    culprits = _against_the_witness(job, witness, entries, _unread(job, group, entries))
+    return OddSizes(seq, _sides([list(entries)], entries), culprits) if culprits else None
 
 
-def _last_calls(job: JobState, witness: Death) -> list[tuple[tuple[GroupId, int], Entries]]:
+def _against_the_witness(
+    job: JobState, witness: Death, entries: Entries, unread: set[int]
+) -> Ranks:
+    """All that were read agree, so it is either they or the witness."""
+    side = sorted(entries)
+    fit, size = _fit(job, entries, side), size_fit(job.ranks[side[0]].calls, entries[side[0]])
+    # A call that is new to them may be as new to the witness, and so may a size that most have.
+    if witness.rank in unread and (fit is Fit.SKIPS or size is Fit.DEPARTS):
+        return tuple(side) if len(side) <= len(unread) else ()
+    is_proved = "wrong_size" in witness.errors and witness.code == -signal.SIGABRT
+    are_last = all(witness.time - job.ranks[rank].seen_at < policy.DYING_SECONDS for rank in side)
+    is_left = unread == {witness.rank} and fit is Fit.KEEPS
+    return (witness.rank,) if is_proved and are_last and is_left else ()
+
+
+def _fit(job: JobState, entries: Entries, side: list[int]) -> Fit:
+    """Whether it has made this call at this point before, and with this size."""
+    call, size = side_fit(job, entries, side), size_fit(job.ranks[side[0]].calls, entries[side[0]])
+    return size if call is Fit.KEEPS or size is Fit.DEPARTS else call
+
+
+def _last_calls(job: JobState, witness: Death) -> dict[tuple[GroupId, int], Entries]:
     """The newest calls in the witness's groups that it was not seen to finish, oldest first."""
     own = job.ranks[witness.rank].calls
     calls: dict[tuple[GroupId, int], Entries] = {}
@@ -61,16 +70,16 @@ def _last_calls(job: JobState, witness: Death) -> list[tuple[tuple[GroupId, int]
         for entry in state.calls.history[-policy.LAST_ENTRIES :]:
             group, traits = state.calls.group_of(entry.operation), entry.operation.traits
             # On a stream such calls hang, and are judged while the ranks live.
-            if group in own.groups and traits.is_numbered and not traits.on_stream:
-                assert group is not None
-                if entry.seq > own.finished.get(group, 0):
-                    calls.setdefault((group, entry.seq), {})[rank] = entry
-    return sorted(calls.items(), key=lambda call: min(e.created for e in call[1].values()))
+            if group is None or group not in own.groups or traits.on_stream:
+                continue
+            if traits.is_numbered and entry.seq > own.finished.get(group, 0):
+                calls.setdefault((group, entry.seq), {})[rank] = entry
+    return dict(sorted(calls.items(), key=lambda call: min(e.created for e in call[1].values())))
 
 
-def _unread(job: JobState, group: GroupId, entries: Entries) -> Ranks:
+def _unread(job: JobState, group: GroupId, entries: Entries) -> set[int]:
     members = job.ranks[next(iter(entries))].calls.groups[group].members or range(job.world_size)
-    return tuple(rank for rank in members if rank not in entries)
+    return set(members).difference(entries)
 
 
 def _sides(ranks: list[list[int]], entries: Entries) -> tuple[Side, ...]:

@@ -16,22 +16,23 @@ from gputop_dist.probes.process import Process
 
 _PIDFD_GET_INFO = 0xC040FF0B
 _PIDFD_INFO_EXIT = 8
+_PIDFD_THREAD = os.O_EXCL
 _POLL_SECONDS = 0.2
-_MOST_CHILDREN = 2048
-_SAME_EVENT_SECONDS = 1.0
+_RESERVED_FILES, _MOST_EXTRA_FILES = 256, 2048
 
 
 class ExitWatcher:
     """torchrun reaps a dead rank and ends the others within 0.1 s, far less than one sample."""
 
-    def __init__(self, on_first_exit: Callable[[], object] = tuple) -> None:
-        """`on_first_exit` is called on our thread, while the other ranks can still be read."""
-        self._on_first_exit = on_first_exit
+    def __init__(self, on_exit: Callable[[], object] = tuple) -> None:
+        """`on_exit` is called on our thread as a rank may be ending, and must not block."""
+        self._on_exit = on_exit
         self._watched: dict[Process, int | None] = {}
+        self._heralds: dict[int, tuple[Process, int]] = {}
+        """By pidfd: a rank and one of its threads."""
         self._children: set[Process] = set()
         self._ended_at: dict[Process, float] = {}
         self._exits: dict[Process, Exit] = {}
-        self._last_exit_at = 0.0
         self._changed = threading.Condition()
         self._epoll = select.epoll()
         self._closed = False
@@ -47,9 +48,22 @@ class ExitWatcher:
     def watch_child(self, process: Process) -> None:
         """One of a rank, if a descriptor can be spared. There are too many of them to poll."""
         with self._changed:
-            has_room = len(self._children) < min(_MOST_CHILDREN, own_limits.most_files() // 4)
-            if has_room and not self.knows(process) and self._open(process):
+            if self._can_spare_one() and not self.knows(process) and self._open(process):
                 self._children.add(process)
+
+    def watch_threads(self, process: Process) -> None:
+        """A dying process loses all threads but one at once, and is gone only when that one has
+        freed its memory. So one of any two tells of its death earlier than the launcher hears."""
+        with self._changed:
+            known = [tid for owner, tid in self._heralds.values() if owner is process]
+            if len(known) >= 2 or self._watched.get(process) is None or not self._can_spare_one():
+                return
+            others = set(procfs.thread_ids(process.pid)).difference([process.pid], known)
+            for tid in sorted(others)[: 2 - len(known)]:
+                with contextlib.suppress(OSError):  # Before Linux 6.9
+                    pidfd = os.pidfd_open(tid, _PIDFD_THREAD)
+                    self._heralds[pidfd] = process, tid
+                    self._epoll.register(pidfd, select.EPOLLIN)
 
     def knows(self, process: Process) -> bool:
         with self._changed:
@@ -75,6 +89,10 @@ class ExitWatcher:
         for process in list(self._watched):
             self.forget(process)
 
+    def _can_spare_one(self) -> bool:
+        spare = (own_limits.most_files() - _RESERVED_FILES) // 2
+        return len(self._children) + len(self._heralds) < min(_MOST_EXTRA_FILES, spare)
+
     def _open(self, process: Process) -> bool:
         with contextlib.ExitStack() as unless_kept:
             try:
@@ -96,19 +114,23 @@ class ExitWatcher:
                 ready = {pidfd for pidfd, _ in self._epoll.poll(_POLL_SECONDS)}
                 # What cannot be read for a shortage of ours is tried again in the next round.
                 with self._changed, contextlib.suppress(Shortage):
-                    self._note([p for p, fd in self._watched.items() if fd in ready])
-                    polled = [p for p, fd in self._watched.items() if fd is None]
-                    self._note([process for process in polled if not process.is_alive()])
+                    self._note(ready, time.time())
+        for pidfd in self._heralds:
+            os.close(pidfd)
 
-    def _note(self, ended: list[Process]) -> None:
-        now = time.time()
+    def _note(self, ready: set[int], now: float) -> None:
+        ended = [process for process, pidfd in self._watched.items() if pidfd in ready]
         self._ended_at = dict.fromkeys(ended, now) | self._ended_at
+        for pidfd in (heralds := ready & self._heralds.keys()):
+            del self._heralds[pidfd]
+            os.close(pidfd)
+        for process, fd in self._watched.items():
+            if fd is None and not process.is_alive():
+                self._ended_at.setdefault(process, now)
+        if heralds or not self._children.issuperset(self._ended_at):
+            self._on_exit()
         for process, moment in list(self._ended_at.items()):
             self._record(process, moment)
-        if not self._children.issuperset(ended):
-            if now - self._last_exit_at > _SAME_EVENT_SECONDS:
-                self._on_first_exit()
-            self._last_exit_at = now
 
     def _record(self, process: Process, moment: float) -> None:
         stat = process.stat()

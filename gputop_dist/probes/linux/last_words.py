@@ -28,9 +28,9 @@ class LastWords:
         with if_readable():
             self._root = os.open(f"/proc/{process.pid}/root", os.O_PATH)
 
-    def exception(self, rank: int, spawn_index: int | None, or_unmarked: bool) -> Chain:
+    def exception(self, rank: int, spawn_index: int | None, code: int | None) -> Chain:
         recorded = self._from_error_file()
-        return recorded or exception_in(self._log_tail(), rank, spawn_index, or_unmarked)
+        return recorded or exception_in(self._log_tail(), rank, spawn_index, code)
 
     def _from_error_file(self) -> Chain:
         if not self._error_file or self._root is None:

@@ -152,8 +152,8 @@ class Finder:
             elif head.startswith(b"PK") and _ARCHIVE.search(shown):
                 seekable = stream if depth == 0 else _in_memory(whole, shown)
                 yield from self._in_zip(seekable, shown, depth + 1)
-            elif _is_archive(shown) and any(head):
-                raise tarfile.ReadError("it is not an archive")
+            elif _is_archive(shown):
+                raise tarfile.ReadError("it is not an archive" if any(head) else "it is empty")
             else:
                 yield Found(name_of(shown), head, stream)
         except UNPACKING_ERRORS as error:

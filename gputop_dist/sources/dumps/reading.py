@@ -1,6 +1,7 @@
 """Reads dumps in a child process, as a few bytes of pickle can crash an interpreter or fill it."""
 
 import contextlib
+import faulthandler
 import os
 import pickle
 import resource
@@ -75,6 +76,7 @@ def _serve(paths: Sequence[Path], pipe: IO[bytes]) -> None:
         pipe.write(pickle.dumps(message))
         pipe.flush()
 
+    faulthandler.disable()
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     users_limit, finder = resource.getrlimit(resource.RLIMIT_AS)[0], Finder()

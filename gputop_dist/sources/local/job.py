@@ -110,6 +110,7 @@ class LocalJob:
     def _read_resources(self, probe: RankProbe) -> None:
         workers = self._workers(probe)
         probe.stacks.forget_workers(workers)
+        self._exits.watch_threads(probe.process)
         probe.children = self._processes.all(workers)
         for child in probe.children:
             self._exits.watch_child(child)

@@ -126,10 +126,8 @@ class RankProbe:
     def read_last_words(self) -> None:
         exit = self.sample.exit
         if exit and exit.exception is None and exit.code not in (0, -signal.SIGKILL):
-            # An exception that no rank has put its mark on is not that of one that was terminated.
-            chain = self._last_words.exception(
-                self.sample.rank, self.stacks.own.spawn_index, exit.code != -signal.SIGTERM
-            )
+            index = self.stacks.own.spawn_index
+            chain = self._last_words.exception(self.sample.rank, index, exit.code)
             if chain:
                 self.update(exit=replace(exit, exception=chain[-1].text, chain=chain))
 

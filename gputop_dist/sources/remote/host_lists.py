@@ -13,7 +13,7 @@ MOST_HOSTS = 20_000
 _LARGEST_FILE = 8 << 20
 _LONGEST_WORD = 1 << 17
 _REMEDY = "give names like node[1-4],gpu7, or a file with one a line"
-_HOST = re.compile(r"(?:\w[\w.-]{0,63}@)?\w[\w.:-]{0,252}", re.ASCII)
+_HOST = re.compile(r"(?:\w[\w.-]{0,63}@)?(?:\w|::)[\w.:-]{0,252}", re.ASCII)
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18})(?:/([1-9]\d{0,8}))?)?", re.ASCII)
 # A comma or a space inside brackets belongs to the range.
@@ -81,7 +81,7 @@ class _Hosts:
         for word in words:
             if word not in self._words:
                 self._words.add(word)
-                self._add(word if _is_address(word) else _SLOTS.sub("", word[:_LONGEST_WORD]))
+                self._add(word)
 
     def result(self, source: str) -> list[str]:
         if not self._names:
@@ -89,6 +89,10 @@ class _Hosts:
         return list(self._names)
 
     def _add(self, word: str) -> None:
+        if len(word) > _LONGEST_WORD:
+            raise UserError(f"{word[:80]!r} is too long for a list of hosts", _REMEDY)
+        if not _is_address(word.rpartition("@")[2]):
+            word = _SLOTS.sub("", word)
         names = [word]
         if not _HOST.fullmatch(word):
             # Counted before it is expanded, which would take far longer.
@@ -96,7 +100,7 @@ class _Hosts:
             self._check(self._in_ranges)
             names = _expanded(word)
         for name in names:
-            if not (_HOST.fullmatch(name) or _is_address(name)):
+            if not _HOST.fullmatch(name):
                 raise UserError(f"{name[:80]!r} is not a host name", _REMEDY)
         self._names |= dict.fromkeys(names)
         self._check(len(self._names))

@@ -1,0 +1,75 @@
+"""Damage to a recording's file, and to the wire's messages behind their checksums."""
+
+import contextlib
+import json
+import zlib
+
+import msgspec
+
+from gputop_dist.errors import UserError
+from gputop_dist.monitor.history import History
+from gputop_dist.report.document import dump
+from gputop_dist.report.json_report import json_line
+from gputop_dist.sources.recording import records
+from gputop_dist.sources.recording.reader import Recording
+from gputop_dist.sources.remote import protocol
+from gputop_dist.sources.wire.decoder import BadMessage, Decoder
+from gputop_dist.sources.wire.encoder import Detail, Encoder
+from gputop_dist.sources.wire.tables import Pool
+from tests.support.damage import damaged, mangled, rounds
+from tests.support.recordings import record, snapshots
+
+
+def test_damage_shows_no_wrong_sample_and_hides_no_whole_one(tmp_path, monkeypatch):
+    monkeypatch.setattr("gputop_dist.sources.recording.writer._SAMPLES_A_KEY", 2)
+    record(tmp_path / "whole", snapshots(count=6))
+    data = (tmp_path / "whole").read_bytes()
+    with contextlib.closing(Recording(tmp_path / "whole")) as whole:
+        right = {snapshot.time: snapshot for _, snapshot in whole.snapshots()}
+    keys = {
+        place.time: data[place.offset :][: records.HEAD.size + place.length]
+        for place in whole.samples
+        if place.kind == records.KEY
+    }
+    for rng in rounds(150):
+        (tmp_path / "bad.gputop").write_bytes(bad := mangled(data, rng))
+        intact = {time for time, key in keys.items() if key in bad}
+        try:
+            recording = Recording(tmp_path / "bad.gputop")
+        except UserError as error:
+            assert not intact or "has format" in error.problem
+            continue
+        with contextlib.closing(recording):
+            found = {snapshot.time: snapshot for _, snapshot in recording.snapshots()}
+        assert found.items() <= right.items() and intact <= found.keys()
+        assert found == right or recording.is_damaged or not recording.is_complete
+
+
+def test_damage_behind_the_checksum_never_raises():
+    encoder, unpacker, decoded = Encoder(), zlib.decompressobj(), 0
+    messages = [encoder.encode(snapshot, lambda _: Detail(6)) for snapshot in snapshots()[-2:]]
+    plain = list(map(unpacker.decompress, messages))
+    for rng in rounds(800):
+        packer, decoder, history = zlib.compressobj(), Decoder(Pool()), History(None)
+        chosen = rng.choice(plain)
+        with contextlib.suppress(BadMessage):
+            for message in plain:
+                packed = packer.compress(damaged(message, rng) if message is chosen else message)
+                view = history.view_of(decoder.decode(packed + packer.flush(zlib.Z_SYNC_FLUSH)))
+            decoded += 1
+            assert dump(view) and json.loads(json_line(view, whole=True))
+    assert decoded > 50
+
+
+def test_a_damaged_line_from_a_node_is_a_reply_or_an_error_that_the_link_expects():
+    found = protocol.Jobs([protocol.Candidate("key", 1, "torchrun")])
+    replies = protocol.Pong(1.0, 2.0), found, protocol.Changes(True, b"data" * 9)
+    outcomes = set()
+    for rng in rounds(1000):
+        try:
+            outcomes.add(
+                type(protocol.reply_in(mangled(protocol.line_of(rng.choice(replies)), rng)))
+            )
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            outcomes.add("refused")
+    assert outcomes == {*map(type, replies), type(None), "refused"}

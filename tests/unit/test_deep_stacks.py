@@ -1,0 +1,33 @@
+"""A very deep stack keeps both its ends, and its site."""
+
+import struct
+
+from gputop_dist.interpret.owners import both_ends, site_of
+from gputop_dist.model.code import Frame
+from gputop_dist.probes.torch.layouts import TRACEBACK_FRAMES
+from gputop_dist.probes.torch.tracebacks import Tracebacks
+
+
+def test_the_users_frame_is_kept_in_the_middle_of_a_frameworks():
+    frames = [Frame("/site-packages/lightning/a.py", line, "f") for line in range(1000)]
+    frames[400] = Frame("/a/train.py", 1, "step")
+    kept = both_ends(frames)
+    assert (kept[:150], kept[-50:]) == (tuple(frames[:150]), tuple(frames[-50:]))
+    assert [frame.function for frame in kept[150:-50]] == [
+        "250 more frames",
+        "step",
+        "549 more frames",
+    ]
+    assert site_of(kept) == frames[400]
+
+
+def test_the_recorders_traceback_is_read_at_both_ends():
+    class Memory:
+        def read(self, address, size):
+            if address == 4096 + TRACEBACK_FRAMES:
+                return struct.pack("<QQ", 1 << 20, (1 << 20) + 16 * 9000)
+            first = (address - (1 << 20)) // 16
+            return b"".join(struct.pack("<Qi4x", first + at, 0) for at in range(size // 16))
+
+    raw = Tracebacks(Memory(), 11).raw(4096)
+    assert (len(raw), raw[0][0], raw[-1][0]) == (4096, 0, 8999)
