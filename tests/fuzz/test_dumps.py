@@ -63,4 +63,5 @@ def test_a_damaged_archive_never_changes_the_verdict(tmp_path, form):
     for rng in rounds(20):
         path.write_bytes(mangled(whole, rng))
         outcomes.add(verdict_or_refusal(path))
-    assert outcomes == {None, ("hung", "absent", (5,))}
+        assert outcomes <= {None, ("hung", "absent", (5,))}
+    assert len(outcomes) == 2

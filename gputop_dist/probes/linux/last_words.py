@@ -3,7 +3,8 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Collection
+from functools import cache
 from typing import BinaryIO
 
 from gputop_dist.errors import if_readable
@@ -14,15 +15,16 @@ from gputop_dist.probes.process import Process
 
 _TAIL = 1 << 20
 
+ReadersOf = Callable[[str], list[int]]
+
 
 class LastWords:
     """Opened while the rank lives, because its descriptors and its root die with it."""
 
-    def __init__(self, process: Process, pids: Iterable[int]) -> None:
-        """`pids` are searched for a process that reads its standard error."""
+    def __init__(self, process: Process, readers_of: ReadersOf) -> None:
         self._error_file = process.environment.get("TORCHELASTIC_ERROR_FILE")
         stream = f"/proc/{process.pid}/fd/2"
-        self._log = open_regular(stream) or _log_behind(procfs.link(stream), pids)
+        self._log = open_regular(stream) or _log_behind(procfs.link(stream), readers_of)
         self._log_start = os.fstat(self._log.fileno()).st_size if self._log else 0
         self._root: int | None = None
         with if_readable():
@@ -63,11 +65,16 @@ class LastWords:
         self._log = self._root = None
 
 
-def _log_behind(pipe: str, pids: Iterable[int]) -> BinaryIO | None:
+def pipe_readers(pids: Collection[int]) -> ReadersOf:
+    """Ranks usually share one pipe, and a host has thousands of processes to look through."""
+    return cache(lambda pipe: [pid for pid in pids if procfs.link(f"/proc/{pid}/fd/0") == pipe])
+
+
+def _log_behind(pipe: str, readers_of: ReadersOf) -> BinaryIO | None:
     """The file that the pipe's reader writes, as `tee` and the keeper of `run` do."""
     if not pipe.startswith("pipe:"):
         return None
-    for pid in (pid for pid in pids if procfs.link(f"/proc/{pid}/fd/0") == pipe):
+    for pid in readers_of(pipe):
         # Standard error is the reader's own, and standard output may be shared with others.
         for fd in sorted(procfs.numbers_in(f"/proc/{pid}/fd"), key=lambda fd: fd == 1):
             flags = int(procfs.read_table(f"/proc/{pid}/fdinfo/{fd}").get("flags", "0"), 8)

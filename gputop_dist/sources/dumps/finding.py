@@ -22,6 +22,7 @@ _DEEPEST_PACKING = 4
 _LARGEST_UNPACKED = 256 << 30
 _LARGEST_INNER_ZIP = 512 << 20
 _HEAD_BYTES = 1 << 14
+_ZIP_ENTRY = b"PK\1\2"
 
 _RANKED = re.compile(
     r"(.*?)(?<!\d)(\d{1,6})(?:\.(?:json|pkl|pickle))?(?:\.(?:gz|bz2|xz|zst|lz4))?", re.IGNORECASE
@@ -179,9 +180,12 @@ class Finder:
             for member in archive.infolist():
                 # Some Windows tools write backslashes.
                 inner = f"{shown}/{member.filename}".replace("\\", "/")
-                if _is_worth_opening(inner):
-                    self._count(shown, unpacked=member.file_size)
-                    with archive.open(member) as file:
+                if _ZIP_ENTRY in member.extra + member.comment:
+                    raise zipfile.BadZipFile("one entry of its index runs into the next")
+                # Names have no checksum. Opening a member compares the two copies of its own.
+                with archive.open(member) as file:
+                    if _is_worth_opening(inner):
+                        self._count(shown, unpacked=member.file_size)
                         yield from self._in_stream(file, inner, depth)
 
     def _count(self, shown: str, names: int = 0, unpacked: int = 0) -> None:

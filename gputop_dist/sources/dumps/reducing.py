@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from gputop_dist.interpret.history import recent
 from gputop_dist.interpret.operations import op_name, operation_from_record, traits_of
@@ -155,15 +156,15 @@ def _history(
         shapes = tuple(entry.input_sizes[: len(entry.input_dtypes)])
         # A pickle holds each frame once, so most entries need none of theirs looked at.
         call = entry.profiling_name, entry.process_group, entry.timeout_ms, *entry.input_dtypes
-        key = call, shapes, tuple(map(id, entry.frames))
+        key = call, tuple(map(id, entry.frames))
         if key not in known:
-            operation = _operation(entry, shapes, members)
-            known[key] = operations.setdefault(operation, operation)
+            known[key] = _operation(entry, members)
+        operation = replace(known[key], shapes=shapes)
         completed = entry.time_discovered_completed_ns
         history.append(
             Collective(
                 entry.record_id,
-                known[key],
+                operations.setdefault(operation, operation),
                 entry.collective_seq_id,
                 entry.p2p_seq_id,
                 entry.time_created_ns / 1e9,
@@ -174,19 +175,16 @@ def _history(
     return recent(history, HISTORY_DEPTH)
 
 
-def _operation(
-    entry: Entry, shapes: tuple[tuple[int, ...], ...], members: dict[str, Sequence[int] | None]
-) -> Operation:
-    group, frames = (
-        entry.process_group[0],
-        msgspec.convert(entry.frames, list[DumpFrame], strict=False),
-    )
+def _operation(entry: Entry, members: dict[str, Sequence[int] | None]) -> Operation:
+    """Less its shapes, which can differ in every call."""
+    group = entry.process_group[0]
+    frames = msgspec.convert(entry.frames, list[DumpFrame], strict=False)
     return operation_from_record(
         entry.profiling_name,
         group,
         members.get(group),
         [Frame(frame.filename, frame.line, frame.name) for frame in frames],
-        shapes,
+        (),
         tuple(_DTYPES.get(dtype, dtype.lower()) for dtype in entry.input_dtypes),
         entry.timeout_ms / 1e3 if entry.timeout_ms else None,
     )

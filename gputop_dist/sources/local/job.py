@@ -9,6 +9,7 @@ from gputop_dist.probes.cpython.stacks import StackFollower
 from gputop_dist.probes.gpu.nvml import Nvml
 from gputop_dist.probes.linux import launchers
 from gputop_dist.probes.linux.exits import ExitWatcher
+from gputop_dist.probes.linux.last_words import pipe_readers
 from gputop_dist.probes.process import Process
 from gputop_dist.sources.local.discovery import Processes, Target
 from gputop_dist.sources.local.gaps import gaps
@@ -132,8 +133,8 @@ class LocalJob:
         if {member.rank for member in members} & {probe.sample.rank for probe in dead}:
             self._attempt += 1
             dead = []
-        pids = self._processes.table.pids()
-        probes = [known.get(m.process) or RankProbe(m, self._host.name, pids) for m in members]
+        readers = pipe_readers(self._processes.table.pids())
+        probes = [known.get(m.process) or RankProbe(m, self._host.name, readers) for m in members]
         for probe, member in zip(probes, members, strict=True):
             probe.member = member
             self._exits.watch(probe.process)

@@ -3,7 +3,6 @@
 import signal
 import threading
 import time
-from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -11,7 +10,7 @@ from gputop_dist.interpret.stillness import Stillness
 from gputop_dist.model.snapshot import Exit, ProcessState, RankSample
 from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.linux.effort import EffortMeter
-from gputop_dist.probes.linux.last_words import LastWords
+from gputop_dist.probes.linux.last_words import LastWords, ReadersOf
 from gputop_dist.probes.process import LOADER_WORKER, Process
 from gputop_dist.probes.torch.reader import C10dState
 from gputop_dist.sources.local.loader_cost import LoaderCost
@@ -23,11 +22,11 @@ _PROCESS_STATES: dict[str, ProcessState] = {"D": "disk", "T": "stopped", "t": "t
 
 
 class RankProbe:
-    def __init__(self, member: RankProcess, host: str, pids: Iterable[int]) -> None:
+    def __init__(self, member: RankProcess, host: str, readers_of: ReadersOf) -> None:
         self.member = member
         self.process = process = member.process
         self.pids = procfs.namespace_pids(process.pid)
-        self._last_words = LastWords(process, pids)
+        self._last_words = LastWords(process, readers_of)
         self.thread = TaskThread(f"rank {member.rank}")
         self.stacks = RankStacks(process)
         self.children: list[Process] = []

@@ -127,6 +127,6 @@ def _expanded(word: str) -> list[str]:
 
     try:
         return [str(node) for node in NodeSet(word, resolver=RESOLVER_NOGROUP)]
-    except (NodeSetException, ValueError) as error:
+    except (NodeSetException, ValueError, AssertionError) as error:
         problem = f"{word[:80]!r} is not a list of hosts ({str(error)[:80]})"
         raise UserError(problem, _REMEDY) from None
