@@ -73,6 +73,8 @@ def _chains(lines: list[str]) -> list[Chain]:
             frames = []
         elif frames is not None and (frame := _FRAME.match(line)):
             frames.append(Frame(frame[1], int(frame[2]), frame[3]))
+        elif frames and not frames[-1].text and line.startswith("    "):
+            frames[-1] = replace(frames[-1], text=_first_line(line))
         elif frames is not None and re.match(r"[A-Za-z_][\w.]*(: |:?$)", line):
             raised = Raised(
                 _first_line(line), frames[-1] if frames else None, site_of(frames[::-1])

@@ -15,7 +15,7 @@ from gputop_dist.probes.torch.image import TorchImage, library_symbols, read_ima
 from gputop_dist.probes.torch.reader import C10dReader, C10dState
 
 LOADER_WORKER = "pt_data_worker"
-"""The name that a DataLoader gives its workers, from torch 2.5."""
+"""The name that a DataLoader gives its workers (pytorch PR 128448). Old releases give none."""
 
 
 class Process:

@@ -1,11 +1,14 @@
-"""Scale, on generated jobs: the monitor's side of many nodes, and memory over a long run."""
+"""Scale, on generated jobs: the monitor's side of many nodes, a long run, and many dumps."""
 
 import asyncio
 import gc
 import multiprocessing
+import resource
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import psutil
 from msgspec.structs import replace
@@ -21,8 +24,10 @@ from gputop_dist.sources.remote.merge import Part, merge
 from gputop_dist.sources.wire.decoder import Decoder
 from gputop_dist.sources.wire.tables import Pool
 from gputop_dist.tui.app import MonitorApp, Sampled
+from tests.support.dumps import write_full_dumps
 from tests.support.programs import inject, parallel_job
 from tests.support.simulation import START, Simulation
+from tests.support.tool import tool
 
 _RANKS_A_NODE = 8
 _MOVING_SAMPLES = 3
@@ -151,6 +156,16 @@ def long_run(samples: int = 100_000) -> None:
     print(f"Memory of diagnosis and history: {', '.join(sizes)} samples")
 
 
+def many_dumps(count: int = 1024) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        write_full_dumps(Path(folder), count)
+        began = time.monotonic()
+        assert tool("replay", folder, timeout=None).returncode == 3
+        seconds = time.monotonic() - began
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6
+    print(f"{count:,} full dumps: {seconds:.0f} s, {peak:.0f} MB at most")
+
+
 def apart(task: Callable[..., None], *arguments: object) -> None:
     """In a new process, so that its memory is its own."""
     process = multiprocessing.get_context("spawn").Process(target=task, args=arguments)
@@ -165,6 +180,7 @@ def main() -> None:
         apart(at_scale, size, streams(size))
     if not sys.argv[1:]:
         apart(long_run)
+        apart(many_dumps)
 
 
 if __name__ == "__main__":

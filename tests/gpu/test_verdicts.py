@@ -173,6 +173,15 @@ def test_a_killed_rank_is_named(machine):
     assert (gist(report), report["ranks"][1]["exit"]["code"]) == (("failed", "died", [1]), -9)
 
 
+def test_a_rank_whose_own_connection_is_reset_is_no_bystander(machine):
+    job = machine.fork(SCRIPT, "lose_the_data_server", 2)
+    with machine.watching(job, hang_after=None) as reports:
+        next(reports)
+        machine.work.tell()
+        report = first(reports, lambda report: report["job"]["ended"])
+    check(report, ("failed", "died", [1]), "data_server")
+
+
 def test_the_watchdogs_timeout_keeps_the_culprit_of_the_hang(machine):
     no_long_dump = {"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "200"}
     with machine.watching(machine.fork(SCRIPT, "timeout", 2, variables=no_long_dump)) as reports:

@@ -104,6 +104,11 @@ def get_killed():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def lose_the_data_server():
+    listen()
+    raise ConnectionResetError(104, "Connection reset by peer")  # data_server
+
+
 def leave():
     os._exit(0)
 
@@ -276,7 +281,7 @@ def paced(seconds_of):
 
 
 MODELS = ddp, fsdp2, mesh
-FAULTS = stop, compute, extra_barrier, stick_gpu, get_killed, leave
+FAULTS = stop, compute, extra_barrier, stick_gpu, get_killed, lose_the_data_server, leave
 SCENARIOS = globals() | {
     **{f"healthy_{model.__name__}": training(model, lambda: None) for model in MODELS},
     **{f"blocked_{model.__name__}": training(model, block) for model in MODELS},

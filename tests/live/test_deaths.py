@@ -1,12 +1,16 @@
 """Real jobs that end, well or badly."""
 
 import json
+import os
+import re
 import subprocess
 
 import pytest
 
 from tests.support.jobs import PYTHON, marked_line, torchrun
 from tests.support.tool import TOOL, cited, first, first_alarm, gist, once, watching
+
+KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
 
 def reports_to_the_end(work, command, hang_after=None):
@@ -56,6 +60,7 @@ def test_an_exception_is_found_behind_a_pipe_and_its_line_is_cited(work, way):
     assert cited(last)[0] == marked_line("faults.py", "data_server")
 
 
+@pytest.mark.skipif(KERNEL < (6, 9), reason="spawn ends the other ranks before they can be read")
 @pytest.mark.parametrize(("scenario", "ranks"), [("larger", 2), ("smaller", 2), ("larger", 3)])
 def test_the_rank_with_the_odd_size_is_named_whichever_aborts(work, scenario, ranks):
     last = reports_to_the_end(work, [PYTHON, "faults.py", scenario, ranks])[-1]

@@ -67,7 +67,7 @@ def test_the_jobs_writes_succeed_whatever_becomes_of_us(work, mishap):
     if mishap != "nobody reads":
         monitor.send_signal(signal.SIGSTOP if mishap == "stopped" else signal.SIGKILL)
     while mishap == "keepers killed" and not started_by(work, "cat"):
-        end_all(started_by(work, "keeper.py"))
+        end_all(started_by(work, "job-log-keeper"))
     (work.folder / "told").write_text("\n")
     assert work.hear() == "0"
     assert_all_end([job.pid])
@@ -75,6 +75,16 @@ def test_the_jobs_writes_succeed_whatever_becomes_of_us(work, mishap):
         head, count, tail = re.split(rb"\n.gputop-dist: ([\d,]+) .*\n", monitor.stdout.read())
         assert len(head) + int(count.replace(b",", b"")) + len(tail) == 50_000_000
         assert state_files(work, "*.log")[0].stat().st_size == 50_000_000
+
+
+def test_a_keeper_that_keeps_dying_is_reported(work):
+    command = [TOOL, "run", "--", "sh", "-c", "echo > said; read go < told"]
+    monitor = work.start(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    work.hear()
+    while not started_by(work, "cat"):
+        end_all(started_by(work, "job-log-keeper"))
+    (work.folder / "told").write_text("\n")
+    assert b"lacks the later output" in monitor.stdout.read() and monitor.wait() == 0
 
 
 def started_by(work, name):

@@ -16,7 +16,7 @@ from gputop_dist.errors import UserError
 from gputop_dist.monitor.replay import Still
 from gputop_dist.report.explain.findings import finding_text
 from gputop_dist.sources.dumps.snapshot import read_dumps
-from tests.support.dumps import write_dumps
+from tests.support.dumps import write_dumps, write_full_dumps
 from tests.support.tool import gist, once, refusal
 
 
@@ -190,22 +190,6 @@ def test_a_clock_that_is_off_or_a_late_call_makes_no_other_run(clean, tmp_path):
 
 def test_full_dumps_are_reduced_as_they_are_read(tmp_path):
     """Whole, these would take 340 MB."""
-    frames = [{"name": "f", "filename": f"/lib/m{at}.py", "line": at} for at in range(40)]
-    entries = [
-        {
-            "record_id": at,
-            "process_group": ("0", "default_pg"),
-            "collective_seq_id": at + 1,
-            "profiling_name": "nccl:all_reduce",
-            "time_created_ns": 10**18 + at,
-            "retired": at < 1999,
-            "frames": list(frames),
-        }
-        for at in range(2000)
-    ]
-    dumps = [{"version": "2.9", "pg_config": {}, "entries": entries[:n]} for n in (2000, 1999)]
-    waiting, absent = map(pickle.dumps, dumps)
-    for rank in range(48):
-        (tmp_path / f"trace_{rank}").write_bytes(absent if rank == 5 else waiting)
+    write_full_dumps(tmp_path, 48)
     status, report = once("replay", tmp_path, prefix=["prlimit", f"--as={150 << 20}"])
     assert (status, gist(report)) == (3, ("hung", "absent", [5]))

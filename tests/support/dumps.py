@@ -50,3 +50,24 @@ def write_dumps(folder, faults, encode=pickle.dumps, only_unfinished=False):
     simulation = Simulation(program)
     for sample in simulation.snapshot(simulation.last_move + 600).ranks:
         (folder / f"trace_{sample.rank}").write_bytes(encode(dump_of(sample, only_unfinished)))
+
+
+def write_full_dumps(folder, count):
+    """Each has 2,000 entries of 40 frames, and all wait for rank 5."""
+    frames = [{"name": "f", "filename": f"/lib/m{at}.py", "line": at} for at in range(40)]
+    entries = [
+        {
+            "record_id": at,
+            "process_group": ("0", "default_pg"),
+            "collective_seq_id": at + 1,
+            "profiling_name": "nccl:all_reduce",
+            "time_created_ns": 10**18 + at,
+            "retired": at < 1999,
+            "frames": list(frames),
+        }
+        for at in range(2000)
+    ]
+    dumps = [{"version": "2.9", "pg_config": {}, "entries": entries[:n]} for n in (2000, 1999)]
+    waiting, absent = map(pickle.dumps, dumps)
+    for rank in range(count):
+        (folder / f"trace_{rank}").write_bytes(absent if rank == 5 else waiting)

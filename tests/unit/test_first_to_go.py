@@ -88,7 +88,10 @@ Traceback (most recent call last):
   File "/a/train.py", line 12, in <module>
 Failed
 """
-    own, outer = Frame("/a/train.py", 7, "step"), Frame("/a/train.py", 12, "<module>")
+    own, outer = (
+        Frame("/a/train.py", 7, "step", "dist.barrier()"),
+        Frame("/a/train.py", 12, "<module>"),
+    )
     chain = Raised("RuntimeError: gone", IN_C10D, own), Raised("Failed", outer, outer)
     assert exception_in(log, 0, None, 1) == chain
 

@@ -179,5 +179,5 @@ class Keeper:
 
 
 if __name__ == "__main__":
-    _log, _largest, _complaints, _passes_on = map(int, os.environ["KEEPER_OPTIONS"].split())
+    _log, _largest, _complaints, _passes_on = map(int, sys.argv[1:5])
     Keeper(Log(_log, _largest), _complaints, bool(_passes_on)).run()

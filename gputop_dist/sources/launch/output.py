@@ -18,12 +18,16 @@ _PIPE_BYTES = 1 << 20
 _CHUNK = 1 << 16
 _TAIL_BYTES = 1 << 18
 _KEEPER = os.path.join(os.path.dirname(__file__), "keeper.py")
-# The pipe must never lose its reader. So this shell is no child of ours, has no name that a
-# `pkill -f` for us would match, and stands in for a keeper that keeps dying. The pipe comes as
-# descriptor 2, because a shell takes the standard input away from what it runs in the background.
-_SUPERVISOR = """trap '' HUP INT QUIT TERM USR1 USR2 TSTP
+# The pipe must never lose its reader. So this shell is no child of ours, and stands in for a keeper
+# that keeps dying, and neither has a command line that a `pkill -f` for us would match. The pipe
+# comes as descriptor 2, as a shell takes the standard input from what it runs in the background.
+_SUPERVISOR = """trap '' HUP INT QUIT TERM USR1 USR2 TSTP PIPE
 {
-    for try in 1 2 3; do "$KEEPER_RUNNER" -I -S "$KEEPER_FILE" && exit; done
+    for try in 1 2 3; do
+        "$KEEPER_RUNNER" -I -S -c 'import os; exec(open(os.environ["KEEPER_FILE"]).read())' \\
+            "$1" "$2" "$3" "$4" job-log-keeper && exit
+    done
+    printf 'lacks the later output, as its keeper kept dying' > "/proc/self/fd/$3"
     exec cat > /dev/null
 } <&2 2> /dev/null &
 """
@@ -47,14 +51,10 @@ class Stream:
             fcntl.fcntl(self.inlet, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         self._keeper, theirs = socket.socketpair()
         self._complaints, complain_to = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        options = f"{log} {largest} {complain_to} {int(destination is not None)}"
-        keeper = {
-            "KEEPER_RUNNER": sys.executable,
-            "KEEPER_FILE": _KEEPER,
-            "KEEPER_OPTIONS": options,
-        }
+        options = log, largest, complain_to, int(destination is not None)
+        keeper = {"KEEPER_RUNNER": os.path.realpath(sys.executable), "KEEPER_FILE": _KEEPER}
         status = subprocess.call(
-            ["/bin/sh", "-c", _SUPERVISOR],
+            ["/bin/sh", "-c", _SUPERVISOR, "sh", *map(str, options)],
             stdin=subprocess.DEVNULL,
             stdout=theirs.fileno(),
             stderr=outlet,
