@@ -2,8 +2,10 @@
 
 import re
 
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
+
 from gputop_dist.errors import UserError
-from gputop_dist.sources.remote.host_lists import MOST_HOSTS, hosts_in_file
+from gputop_dist.sources.remote.host_lists import MOST_HOSTS, expand, hosts_in_file
 from tests.support.damage import rounds
 
 FORMS = ["{}", "{}:4", "{}:4:ifhn=ib0", "{} slots=8", "  {}\tslots = 8 max-slots=8", "{} # spare"]
@@ -42,3 +44,10 @@ def test_any_text_gives_plain_names_or_a_refusal():
         assert all(re.fullmatch(r"[\w:][\w.:@%-]*", host, re.ASCII) for host in hosts), text
         outcomes.add(bool(hosts))
     assert outcomes == {True, False}
+
+
+def test_operators_give_the_hosts_that_clustershell_gives():
+    for rng in rounds(300):
+        items = rng.choices(["n1", "n2", "n[1-4]", "n[2-8/2]", "n[3,5]", "gpu7"], k=5)
+        text = "".join(item + rng.choice(",,!&^") for item in items)[:-1] + ",last"
+        assert sorted(expand(text)) == sorted(NodeSet(text, resolver=RESOLVER_NOGROUP)), text

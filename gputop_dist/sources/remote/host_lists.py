@@ -93,17 +93,34 @@ class _Hosts:
             raise UserError(f"{word[:80]!r} is too long for a list of hosts", _REMEDY)
         if not _is_address(word.rpartition("@")[2]):
             word = _SLOTS.sub("", word)
+        # As in ClusterShell, an operator applies to all that stands before it.
+        for operator, item in re.findall(r"(^|[!&^])([^!&^]*)", word):
+            self._apply(operator, dict.fromkeys(self._names_of(item)))
+            self._check(len(self._names))
+
+    def _apply(self, operator: str, names: dict[str, None]) -> None:
+        if operator:
+            self._words.clear()
+        if operator == "&":
+            self._names = {name: None for name in self._names if name in names}
+            return
+        for name in names:
+            if operator == "!" or (operator == "^" and name in self._names):
+                self._names.pop(name, None)
+            else:
+                self._names[name] = None
+
+    def _names_of(self, word: str) -> list[str]:
         names = [word]
-        if not _HOST.fullmatch(word):
+        if word and not _HOST.fullmatch(word):
             # Counted before it is expanded, which would take far longer.
-            self._in_ranges += sum(map(_size, re.split("[!&^]", word)))
+            self._in_ranges += _size(word)
             self._check(self._in_ranges)
             names = _expanded(word)
         for name in names:
             if not _HOST.fullmatch(name):
                 raise UserError(f"{name[:80]!r} is not a host name", _REMEDY)
-        self._names |= dict.fromkeys(names)
-        self._check(len(self._names))
+        return names
 
     def _check(self, count: int) -> None:
         if count > MOST_HOSTS:
