@@ -346,9 +346,13 @@ def lose_the_data_server():
 def odd_size(size):
     def scenario(rank):
         due = told() if rank == 1 else threading.Event()
-        for _ in steps(rank, guilty=1):
-            time.sleep(0.02)
-            dist.all_reduce(torch.ones(size if due.is_set() else 1000))  # odd_size
+        # The survivors stay, so that no test has to win a race with the launcher.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        with contextlib.suppress(RuntimeError):
+            for _ in steps(rank, guilty=1):
+                time.sleep(0.02)
+                dist.all_reduce(torch.ones(size if due.is_set() else 1000))  # odd_size
+        threading.Event().wait()
 
     return scenario
 

@@ -1,12 +1,20 @@
 """Real jobs that end, well or badly."""
 
+import contextlib
 import json
 import os
+import queue
 import re
 import subprocess
+import threading
 
 import pytest
 
+from gputop_dist.probes.gpu.nvml import Nvml
+from gputop_dist.probes.linux.exits import ExitWatcher
+from gputop_dist.sources.local.discovery import Processes, find_job
+from gputop_dist.sources.local.job import LocalJob
+from gputop_dist.sources.local.rank import RankProbe
 from tests.support.jobs import PYTHON, marked_line, torchrun
 from tests.support.tool import TOOL, cited, first, first_alarm, gist, once, watching
 
@@ -60,13 +68,44 @@ def test_an_exception_is_found_behind_a_pipe_and_its_line_is_cited(work, way):
     assert cited(last)[0] == marked_line("faults.py", "data_server")
 
 
-@pytest.mark.skipif(KERNEL < (6, 9), reason="spawn ends the other ranks before they can be read")
 @pytest.mark.parametrize(("scenario", "ranks"), [("larger", 2), ("smaller", 2), ("larger", 3)])
 def test_the_rank_with_the_odd_size_is_named_whichever_aborts(work, scenario, ranks):
-    last = reports_to_the_end(work, [PYTHON, "faults.py", scenario, ranks])[-1]
+    job = work.start([PYTHON, "faults.py", scenario, ranks])
+    work.hear()
+    with watching(job.pid, hang_after=None) as reports:
+        next(reports)
+        work.tell()
+        first_alarm(reports)
+        last = next(reports)
     assert gist(last) == ("failed", "died", [1]), last["verdict"]
     assert "sizes differed: rank 1 called all_reduce" in last["verdict"]["summary"]
     assert cited(last) == [marked_line("faults.py", "odd_size")]
+
+
+def test_the_others_are_read_as_a_rank_ends_and_not_at_the_next_sample(work, monkeypatch):
+    job = work.start([PYTHON, "faults.py", "larger", 2])
+    work.hear()
+    processes, samples, read = Processes(), queue.Queue(), RankProbe.read_collectives
+    with contextlib.closing(LocalJob(processes, find_job(processes, job.pid), Nvml(1))) as source:
+        source.sample()
+        monkeypatch.setattr(
+            RankProbe, "read_collectives", lambda probe: (read(probe), samples.put(probe.sample))
+        )
+        work.tell()
+        looks = iter(lambda: samples.get(timeout=120), None)
+        assert (1, ((1500,),)) in ((s.rank, s.history[-1].operation.shapes) for s in looks)
+
+
+@pytest.mark.skipif(KERNEL < (6, 9), reason="no pidfd for a thread")
+def test_the_loss_of_a_thread_is_heard_before_its_process_is_gone(work):
+    script = "import signals, time; signals.told(); signals.say(); time.sleep(1e6)"
+    process, heard = Processes().child(work.start([PYTHON, "-c", script]).pid), threading.Event()
+    work.hear()
+    with contextlib.closing(ExitWatcher(heard.set)) as exits:
+        exits.watch(process)
+        exits.watch_threads(process)
+        work.tell()
+        assert heard.wait(120) and exits.exit_of(process) is None
 
 
 def test_the_exception_of_a_spawned_rank(work):

@@ -30,15 +30,17 @@ def odd_sizes(job: JobState, witness: Death) -> OddSizes | None:
             return OddSizes(seq, _sides(ranks, entries), tuple(sorted(odd)))
     if not calls:
         return None
-    pending = (
-        key
-        for key, entries in calls.items()
-        if any(entry in job.ranks[rank].calls.pending for rank, entry in entries.items())
-    )
+    pending = (key for key, entries in calls.items() if _is_pending(job, entries))
     group, seq = next(pending, next(reversed(calls)))
     entries = calls[group, seq]
     culprits = _against_the_witness(job, witness, entries, _unread(job, group, entries))
     return OddSizes(seq, _sides([list(entries)], entries), culprits) if culprits else None
+
+
+def _is_pending(job: JobState, entries: Entries) -> bool:
+    """By the newest look: an older one, such as the witness's, shows calls that finished since."""
+    rank = max(entries, key=lambda rank: job.ranks[rank].seen_at)
+    return entries[rank] in job.ranks[rank].calls.pending
 
 
 def _against_the_witness(

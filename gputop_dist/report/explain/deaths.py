@@ -92,7 +92,7 @@ def died(died: grounds.Died, hang: Explanation | None) -> Explanation:
     elif kill:
         evidence.insert(0, sentence(f"at about that time {oom_kill(kill)}"))
     elif death.oom_killed is False:
-        evidence.append("The kernel's count of OOM kills shows that this was none.")
+        evidence.append("By the kernel's own count, this was not an OOM kill.")
     if died.followers:
         evidence.append(sentence(f"{named(died.followers)} ended in the wake of that"))
     step = _OOM_STEP if death.oom_killed or is_bereft else _STEPS.get(death.code)
