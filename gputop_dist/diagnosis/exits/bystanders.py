@@ -67,5 +67,5 @@ def first_to_go(deaths: list[Death], bad: list[Death], own: list[Death]) -> list
     return [
         death
         for death in own
-        if (death.time - own[0].time < policy.TIE_SECONDS and death.code == own[0].code)
+        if death.time - own[0].time < policy.TIE_SECONDS and death.code == own[0].code
     ]
