@@ -31,6 +31,7 @@ class Detector:
         self._hang_after = hang_after
         self._current: Attempt | None = None
         self._attempts: tuple[Attempt, ...] = ()
+        self._came_at: float | None = None
         self._begin_attempt()
 
     def _begin_attempt(self) -> None:
@@ -44,6 +45,7 @@ class Detector:
         if self._current and job.attempt != self._current.number:
             self._attempts = (*self._attempts, self._current)[-policy.MOST_ATTEMPTS :]
             self._begin_attempt()
+        self._came_at = self._came_at or job.now
         self._thresholds.learn(job)
         waiting = Waiting(job)
         calls = pending_calls(waiting)
@@ -62,6 +64,8 @@ class Detector:
             findings = [*self._trends.findings(job), *findings]
         moving = verdict.status == "healthy"
         urgent = verdict.status != "hung" and any(map(self._is_about_to_ripen, faults))
+        if moving and job.now - self._came_at < policy.FIRST_LOOKS_SECONDS:
+            urgent |= _is_any_held(job, faults)
         statuses = statuses_of(waiting, verdict, pace.wait_shares)
         return Assessment(
             verdict=verdict,
@@ -82,6 +86,12 @@ class Detector:
         if fault.alarm_after is AlarmAfter.DEADLOCK:
             return fault.age >= policy.URGENT_SHARE * threshold
         return fault.needs_watching and fault.age >= threshold
+
+
+def _is_any_held(job: JobState, faults: Sequence[Fault]) -> bool:
+    """A stopped rank shows at the first look, before anyone is seen to wait for it."""
+    is_stopped = any(state.is_stopped for state in job.ranks.values())
+    return is_stopped or any(fault.alarm_after is AlarmAfter.HOLD for fault in faults)
 
 
 def _is_settled(verdict: Verdict, faults: Sequence[Fault], waiting: Waiting) -> bool:

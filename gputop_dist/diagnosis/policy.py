@@ -20,6 +20,8 @@ POINT_SECONDS = 10.0
 """A rank is pointed at well before the alarm, as someone who is looking wants a first answer."""
 URGENT_SHARE = 0.25
 """Of its threshold. A deadlock this old is looked at more often, and a younger one is common."""
+FIRST_LOOKS_SECONDS = 2.5
+"""A hold that was there when we came has ripened by then. Under strace, new ones never cease."""
 PAUSE_MARGIN = 1.5
 """A pause that the job has come back from may be this much longer the next time."""
 LONGEST_NORMAL_PAUSE = 1200.0

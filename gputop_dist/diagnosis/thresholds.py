@@ -53,6 +53,11 @@ class Thresholds:
             return min(policy.POINT_SECONDS, self._hang_after)
         return max(policy.POINT_SECONDS, policy.PAUSE_MARGIN * self._pauses[0])
 
+    def point_at(self, after: AlarmAfter) -> float:
+        """A held rank is not running, however long the user lets it be so before an alarm."""
+        is_held = after is AlarmAfter.HOLD
+        return min(self.point, policy.ALARM_SECONDS[after]) if is_held else self.point
+
     def alarm(self, after: AlarmAfter) -> float:
         least = policy.ALARM_SECONDS[after]
         if after in (AlarmAfter.NEVER, AlarmAfter.DEADLOCK):

@@ -28,12 +28,16 @@ def verdict_on(
     if any(overdue(fault) >= 0 and not fault.needs_watching for fault in stalls):
         ripe = [f for f in stalls if overdue(f) >= -min(policy.TOGETHER_SECONDS, f.age / 2)]
         return merged("hung", ripe, timeout_in)
-    point = thresholds.point
-    if old := [fault.since for fault in stalls if fault.age >= point]:
+
+    def is_old(fault: Fault) -> bool:
+        return fault.age >= thresholds.point_at(fault.alarm_after)
+
+    if old := [fault.since for fault in stalls if is_old(fault)]:
         until = min(old) + policy.TOGETHER_SECONDS
-        shown = [fault for fault in stalls if fault.age >= point or fault.since < until]
+        shown = [fault for fault in stalls if is_old(fault) or fault.since < until]
         hang_in = -max(map(overdue, shown))
         return merged("waiting", shown, timeout_in, "stalled", hang_in if hang_in > 0 else None)
+    point = thresholds.point
     longest = max((job.now - wait.since for wait in waiting.waits.values()), default=0.0)
     for kind, status in _NEVER_AN_ALARM.items():
         found = [fault for fault in faults if fault.kind == kind]
