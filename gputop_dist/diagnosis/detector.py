@@ -23,6 +23,8 @@ from gputop_dist.model.findings import Finding, FindingKind, HostMemoryGrows, St
 from gputop_dist.model.state import JobState
 from gputop_dist.model.verdict import Verdict
 
+_FINAL = "hung", "failed", "finished"
+
 
 class Detector:
     """It does no I/O and reads no clock, so a recording gives the verdicts that it gave live."""
@@ -64,7 +66,7 @@ class Detector:
             findings = [*self._trends.findings(job), *findings]
         moving = verdict.status == "healthy"
         urgent = verdict.status != "hung" and any(map(self._is_about_to_ripen, faults))
-        if moving and job.now - self._came_at < policy.FIRST_LOOKS_SECONDS:
+        if verdict.status not in _FINAL and job.now - self._came_at < policy.FIRST_LOOKS_SECONDS:
             urgent |= _is_any_held(job, faults)
         statuses = statuses_of(waiting, verdict, pace.wait_shares)
         return Assessment(
@@ -96,7 +98,7 @@ def _is_any_held(job: JobState, faults: Sequence[Fault]) -> bool:
 
 def _is_settled(verdict: Verdict, faults: Sequence[Fault], waiting: Waiting) -> bool:
     """Without timestamps, only more watching tells a pause from a hang."""
-    if verdict.status in ("hung", "failed", "finished") or waiting.job.from_dumps:
+    if verdict.status in _FINAL or waiting.job.from_dumps:
         return True
     if any(fault.alarm_after is AlarmAfter.DEADLOCK for fault in faults):
         return False

@@ -15,17 +15,17 @@ def stopped_job(backend):
 
 
 @pytest.mark.parametrize("backend", ["gloo", "nccl"])
-@pytest.mark.parametrize("late", [0.15, 0.45, 0.9, 3.0])
 @pytest.mark.parametrize(
     ("hang_after", "expected"),
     [(None, ("hung", "absent")), (0.5, ("hung", "absent")), (600, ("waiting", "stalled"))],
 )
-def test_a_stopped_rank_is_named_however_soon_we_come(backend, late, hang_after, expected):
-    simulation, history = stopped_job(backend), History(hang_after)
-    times = (simulation.last_move + late + 0.4 * look for look in range(10))
-    views = (history.view_of(simulation.snapshot(time)) for time in times)
-    answer = next(view for view in views if view.assessment.settled)
-    assert answer.verdict.identity == (*expected, (1,))
+def test_a_stopped_rank_is_named_however_soon_we_come(backend, hang_after, expected):
+    for late in (*(hundredths / 100 for hundredths in range(6, 120, 2)), 3.0):
+        simulation, history = stopped_job(backend), History(hang_after)
+        times = (simulation.last_move + late + 0.4 * look for look in range(10))
+        views = (history.view_of(simulation.snapshot(time)) for time in times)
+        answer = next(view for view in views if view.assessment.settled)
+        assert answer.verdict.identity == (*expected, (1,)), late
 
 
 def test_holds_that_keep_passing_as_under_strace_do_not_keep_the_answer_back():
