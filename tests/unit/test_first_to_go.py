@@ -39,6 +39,8 @@ def raised(time, *texts, where=IN_SCRIPT):
         ([Exit(1.0, -15, alone=False), Exit(1.01, -15)], 2, "died", ()),
         ([Exit(1.0, 1), Exit(1.001, 1)], 2, "died", ()),
         ([Exit(1.0, 0), Exit(1.0, 0), Exit(2.0, 1, "OSError: disk full")], 3, "died", (2,)),
+        ([Exit(1.0, 1), raised(1.001, "ValueError: x")], 2, "died", (1,)),
+        ([raised(1.0, "ValueError: x"), Exit(1.001, 1)], 2, "died", (0,)),
         ([Exit(1.0, 1)], 2, "died", ()),
         ([Exit(1.0, 1, LOST)], 2, "died", ()),
         (

@@ -64,8 +64,10 @@ def first_to_go(deaths: list[Death], bad: list[Death], own: list[Death]) -> list
         return [
             death for death in killed if death.time - killed[0].time < policy.GROUP_KILL_SECONDS
         ]
-    return [
+    tied = [
         death
         for death in own
         if death.time - own[0].time < policy.TIE_SECONDS and death.code == own[0].code
     ]
+    # `spawn` prints one rank's exception, so those that lost it as a peer seem to have none.
+    return [death for death in tied if not is_unexplained(death)] or tied
