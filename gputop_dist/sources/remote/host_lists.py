@@ -100,7 +100,7 @@ class _Hosts:
 
     def _apply(self, operator: str, names: dict[str, None]) -> None:
         if operator:
-            self._words.clear()
+            self._words.clear()  # A word that comes again may bring back a host that goes now.
         if operator == "&":
             self._names = {name: None for name in self._names if name in names}
             return
