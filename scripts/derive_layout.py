@@ -42,6 +42,7 @@ int main() {
     SHOW(dim_size, sizeof(Entry::input_dims_[0]));
     AT(input_dtypes, input_dtypes_);
     AT(sizes, sizes_);
+    AT(thread, thread_id_);
     AT(retired, retired_);
     SHOW(recorder_status, offsetof(Recorder, all_pg_status_));
     printf("\"entries\": %zu}", offsetof(Recorder, entries_));

@@ -2,8 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
+
+from msgspec.structs import replace
 
 from gputop_dist.diagnosis import policy
+from gputop_dist.diagnosis.differences import differences_in
 from gputop_dist.diagnosis.exits.ending import ending_of
 from gputop_dist.diagnosis.exits.last_wait import LastWait
 from gputop_dist.diagnosis.pace.pacing import Pacing
@@ -17,6 +21,7 @@ from gputop_dist.diagnosis.waits.ends import faults_in
 from gputop_dist.diagnosis.waits.pending_calls import pending_calls
 from gputop_dist.diagnosis.waits.releases import Releases
 from gputop_dist.diagnosis.waits.waiting import Waiting
+from gputop_dist.diagnosis.warnings import near_timeouts, odd_settings, spinning
 from gputop_dist.model.assessment import Assessment, Attempt
 from gputop_dist.model.faults import AlarmAfter, Fault
 from gputop_dist.model.findings import Finding, FindingKind, HostMemoryGrows, Straggler
@@ -50,16 +55,21 @@ class Detector:
         self._came_at = self._came_at or job.now
         self._thresholds.learn(job)
         waiting = Waiting(job)
+        self._thresholds.keep_within(waiting.waits.values())
         calls = pending_calls(waiting)
         verdict, faults = ending_of(job, self._last_wait), []
         if verdict is None:
             released = self._releases.recent(waiting)
             faults = faults_in(waiting, calls, released)
             verdict = verdict_on(faults, waiting, released, self._thresholds)
+            if differences := differences_in(verdict, job):
+                verdict = replace(verdict, differences=differences)
             self._last_wait.note(verdict, faults, waiting)
         self._current = Attempt(job.attempt, verdict)
         pace = self._pacing.update(job)
         findings = [*lost_hosts(job), *oom_kills(job), *gpu_findings(job)]
+        findings += [*near_timeouts(waiting), *odd_settings(job)]
+        findings += spinning(verdict, job, self._thresholds.alarm(AlarmAfter.STALL))
         if verdict.status == "starting":
             self._trends = Trends()  # Memory always climbs while a job loads.
         else:
@@ -79,7 +89,7 @@ class Detector:
             steps_per_second=pace.steps_per_second if moving else None,
             attempts=self._attempts,
             settled=not urgent and _is_settled(verdict, faults, waiting),
-            focus=_focus(faults, [*pace.findings, *findings]),
+            focus=_focus(faults, [*pace.findings, *findings]) | _compared_with(verdict, waiting),
             urgent=urgent,
         )
 
@@ -118,6 +128,11 @@ def _focus(faults: Sequence[Fault], findings: Sequence[Finding]) -> frozenset[in
     parts = [part for f in faults for part in (f.ranks, *(side.ranks for side in f.sides))]
     parts += [f.ranks for f in findings if isinstance(f, Straggler | HostMemoryGrows)]
     return frozenset(r for part in parts[: policy.MOST_FOCUSED] for r in part[: policy.WITNESSES])
+
+
+def _compared_with(verdict: Verdict, waiting: Waiting) -> frozenset[int]:
+    """A culprit's variables mean something only beside those of a few other ranks."""
+    return frozenset(islice(waiting.waits, policy.WITNESSES) if verdict.ranks else ())
 
 
 def _few_of_each(findings: Sequence[Finding]) -> tuple[Finding, ...]:

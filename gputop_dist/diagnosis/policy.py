@@ -26,6 +26,8 @@ PAUSE_MARGIN = 1.5
 """A pause that the job has come back from may be this much longer the next time."""
 LONGEST_NORMAL_PAUSE = 1200.0
 """A longer one was itself a hang, and must not blunt the next alarm."""
+LATEST_ALARM_SHARE, NEAR_TIMEOUT_SHARE = 0.9, 0.5
+"""Of torch's own timeout, after which there is no job left to look at."""
 TOGETHER_SECONDS = 1.5
 """Faults that began together are reported together, though one is seen a look later."""
 SAME_MOMENT_SECONDS = 2.0
@@ -45,14 +47,14 @@ _HOLDS = frozenset((BlockedOn.SIGNAL, BlockedOn.TRACER, BlockedOn.DEBUGGER_PROMP
 _IO = frozenset(
     (
         *(BlockedOn.DISK, BlockedOn.FILE, BlockedOn.FILE_LOCK),
-        *(BlockedOn.PIPE, BlockedOn.SOCKET, BlockedOn.SOCKET_OR_PIPE),
+        *(BlockedOn.PIPE, BlockedOn.SOCKET, BlockedOn.SOCKET_OR_PIPE, BlockedOn.STORE),
     )
 )
 STOPPED_FROM_OUTSIDE = frozenset((BlockedOn.SIGNAL, BlockedOn.TRACER))
 MAY_AWAIT_A_RANK = frozenset(
     (
         *(BlockedOn.SOCKET, BlockedOn.SOCKET_OR_PIPE, BlockedOn.FILE_LOCK),
-        *(BlockedOn.SLEEP, BlockedOn.POLLING),
+        *(BlockedOn.SLEEP, BlockedOn.POLLING, BlockedOn.STORE),
     )
 )
 """Ranks signal to each other in these ways too, through a store or a file."""
@@ -132,10 +134,6 @@ PATTERN_AGREEMENT = 0.95
 
 # Resources
 
-LOW_POWER_SHARE = 0.4
-"""Of the limit. A kernel that spins shows full utilization, and draws less than this."""
-FULL_UTILIZATION = 90
-"""The figure is sampled, so a GPU that never rests does not always show 100."""
 HIGH_POWER_SHARE = 0.97
 """All GPUs at their limits together can be more than a power supply holds."""
 STRAY_CONTEXT_SHARE, LARGEST_CONTEXT = 0.5, 2 << 30

@@ -16,6 +16,7 @@ _OF_CULPRITS: dict[FaultKind | None, Condition] = {
     "mismatch": "diverged",
     "cycle": "diverged",
     "busy": "running",
+    "idle": "waiting",
 }
 
 
@@ -45,7 +46,7 @@ def statuses_of(
         call = _awaited(state, wait) if wait else _latest(state)
         site = state.stack.site if state.stack else None
         statuses[rank] = RankStatus(
-            condition, phase, call, state.calls, site, wait_shares.get(rank)
+            condition, phase, call, state.calls, site, wait_shares.get(rank), state.exception
         )
     return statuses
 

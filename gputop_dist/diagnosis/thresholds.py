@@ -1,12 +1,13 @@
 """The policy's thresholds, stretched to the pauses that this job has come back from."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gputop_dist.diagnosis import policy
 from gputop_dist.model.collectives import START_UP_CALLS, Collective
 from gputop_dist.model.faults import AlarmAfter
 from gputop_dist.model.state import JobState
+from gputop_dist.model.wait import Wait
 
 
 class Thresholds:
@@ -15,7 +16,10 @@ class Thresholds:
         self._pauses = [0.0, 0.0]
         """The two longest that the job has come back from."""
         self._followed: tuple[int, float] | None = None
-        self._read_back_to = float("inf")
+        self._read_back_to = self._timeout = float("inf")
+
+    def keep_within(self, waits: Iterable[Wait]) -> None:
+        self._timeout = min(filter(None, (wait.timeout for wait in waits)), default=float("inf"))
 
     def learn(self, job: JobState) -> None:
         """One rank is enough, as a pause of any rank holds up the others."""
@@ -51,7 +55,8 @@ class Thresholds:
         """A pause has to have come twice to count as normal here."""
         if self._hang_after is not None:
             return min(policy.POINT_SECONDS, self._hang_after)
-        return max(policy.POINT_SECONDS, policy.PAUSE_MARGIN * self._pauses[0])
+        learned = max(policy.POINT_SECONDS, policy.PAUSE_MARGIN * self._pauses[0])
+        return min(learned, policy.NEAR_TIMEOUT_SHARE * self._timeout)
 
     def point_at(self, after: AlarmAfter) -> float:
         """A held rank is not running, however long the user lets it be so before an alarm."""
@@ -66,4 +71,5 @@ class Thresholds:
             return self._hang_after
         if after is AlarmAfter.HOLD:
             return least
-        return max(least, policy.PAUSE_MARGIN * self._pauses[1])
+        learned = max(least, policy.PAUSE_MARGIN * self._pauses[1])
+        return min(learned, policy.LATEST_ALARM_SHARE * self._timeout)

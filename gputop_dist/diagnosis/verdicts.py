@@ -12,7 +12,11 @@ from gputop_dist.model.state import JobState
 from gputop_dist.model.verdict import Kind, Status, Verdict
 
 _PRECEDENCE = (*get_args(FaultKind), None)
-_NEVER_AN_ALARM: dict[FaultKind | None, Status] = {"busy": "waiting", None: "unknown"}
+_NEVER_AN_ALARM: dict[FaultKind | None, Status] = {
+    "busy": "waiting",
+    "idle": "waiting",
+    None: "unknown",
+}
 
 
 def verdict_on(

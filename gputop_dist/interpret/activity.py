@@ -1,6 +1,8 @@
 """Whether a rank whose collectives stand still is doing any work."""
 
 from gputop_dist.interpret import frames as known
+from gputop_dist.interpret.calls import SET_UPS
+from gputop_dist.interpret.training import effort_of
 from gputop_dist.model.code import Frame
 from gputop_dist.model.snapshot import Effort, RankSample
 from gputop_dist.model.stacks import Thread
@@ -17,12 +19,34 @@ _REAL_WORK_CPU_SECONDS = 0.3
 _MOST_SITES = 256
 
 
-def in_gpu_wait(sample: RankSample, main: Thread | None) -> bool:
+def in_gpu_wait(sample: RankSample, trainer: Thread | None, is_full: bool | None) -> bool:
     """CUDA waits by spinning, so such a thread looks as busy as one that computes."""
-    if not sample.uses_cuda or main is None or main.looping or not main.frames:
+    if not sample.uses_cuda or trainer is None or not trainer.frames:
         return False
-    innermost = main.frames[0]
-    return known.SYNCHRONIZE.matches(innermost) or bool(known.GPU_WAIT_TEXT.search(innermost.text))
+    callee = trainer.callee
+    if known.GPU_POLL.matches(callee):
+        return True
+    if trainer.looping:
+        return False
+    if known.GPU_COPY.matches(callee):
+        return is_full is not False
+    return (
+        known.SYNCHRONIZE.matches(trainer.frames[0])
+        or any(call.matches(callee) for call in known.GPU_WAITS)
+        or known.NATIVE_GPU_WAIT.is_among(trainer.native_frames)
+        # Once the launch queue is full, any call spins.
+        or bool(is_full and trainer.still and not trainer.kernel_wait)
+    )
+
+
+def is_polling(trainer: Thread | None) -> bool:
+    """Whether it burns CPU only to ask after another rank."""
+    facts = trainer.facts if trainer else None
+    if trainer is None or facts is None:
+        return False
+    if facts.in_tight_while and any(poll.matches(facts.callee) for poll in known.POLLS):
+        return True
+    return trainer.call is not None and trainer.call.op in SET_UPS and not trainer.looping
 
 
 class Activity:
@@ -46,23 +70,31 @@ class Activity:
         return sum(effort.wakeups for effort in self._efforts)
 
     def observe(
-        self, sample: RankSample, main: Thread | None, site: Frame | None, spinning: bool
+        self,
+        sample: RankSample,
+        trainer: Thread | None,
+        awaited: tuple[Thread, ...],
+        site: Frame | None,
+        spinning: bool,
     ) -> None:
         if sample.seen_at == self._seen_at:
             return
         self._seen_at = now = sample.seen_at
-        effort = sample.effort
+        effort = sample.effort and effort_of(trainer, awaited, sample.effort)
         # An interval that reaches back before the spell holds the work of the last step.
         if effort is not None and now - effort.seconds >= self.began - effort.seconds / 4:
             self.watched += effort.seconds
             self._efforts.append(effort)
             while sum(e.seconds for e in self._efforts[1:]) >= _WINDOW_SECONDS:
                 del self._efforts[0]
-            self.work = _work_in(self._efforts, spinning, main)
-            if self.work and _work_in([effort], spinning, main) and self._is_substantial():
+            self.work = _work_in(self._efforts, spinning, trainer)
+            if self.work and _work_in([effort], spinning, trainer) and self._is_substantial():
                 self.moved_at = now
-        if main is not None:
-            self._follow_stack(sample, main, site, spinning)
+        if trainer is not None:
+            self._follow_stack(sample, trainer, site, spinning)
+
+    def note_gpu_work(self, now: float) -> None:
+        self.work, self.moved_at = self.work or "gpu", now
 
     def _is_substantial(self) -> bool:
         """A rank that wakes for a moment, to log or to retry, has not stopped being stuck."""
@@ -70,24 +102,26 @@ class Activity:
         return self.work == "io" or cpu >= _REAL_WORK_CPU_SECONDS
 
     def _follow_stack(
-        self, sample: RankSample, main: Thread, site: Frame | None, spinning: bool
+        self, sample: RankSample, trainer: Thread, site: Frame | None, spinning: bool
     ) -> None:
         # A polling loop soon runs out of new lines.
         novel = bool(self._sites) and site not in self._sites
         if len(self._sites) < _MOST_SITES:
             self._sites.add(site)
         if novel or (spinning and len(self._sites) > 1):
-            self.moved_at = max(self.moved_at, main.same_since)
-        if sample.sight == "stacks" and main.call is not None:
+            self.moved_at = max(self.moved_at, trainer.same_since)
+        if sample.sight == "stacks" and trainer.call is not None:
             # With no counters, one call is told from the next only by the thread's having woken.
             woke = (
-                sample.effort is not None and sample.effort.wakeups and main.kernel_wait == "lock"
+                sample.effort is not None
+                and sample.effort.wakeups
+                and trainer.kernel_wait == "lock"
             )
-            self.moved_at = sample.seen_at if woke or main.looping else self.moved_at
-            self.moved_at = max(self.moved_at, main.same_since)
+            self.moved_at = sample.seen_at if woke or trainer.looping else self.moved_at
+            self.moved_at = max(self.moved_at, trainer.same_since)
 
 
-def _work_in(efforts: list[Effort], spinning: bool, main: Thread | None) -> Work | None:
+def _work_in(efforts: list[Effort], spinning: bool, trainer: Thread | None) -> Work | None:
     seconds = cpu = child_cpu = 0.0
     io_bytes = wakeups = 0
     for effort in efforts:
@@ -105,5 +139,5 @@ def _work_in(efforts: list[Effort], spinning: bool, main: Thread | None) -> Work
     if child_cpu >= _BUSY_CPU_SHARE * seconds:
         return "child"
     # The kernel does not count what recv and send move, so a download shows only as wakeups.
-    on_socket = main is not None and main.kernel_wait in ("socket", "poll") and not spinning
+    on_socket = trainer is not None and trainer.kernel_wait in ("socket", "poll") and not spinning
     return "io" if on_socket and wakeups >= _BUSY_WAKEUPS_A_SECOND * seconds else None

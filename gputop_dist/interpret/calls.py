@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 
 from gputop_dist.interpret import frames as known
 from gputop_dist.interpret.operations import OPS, RECV, SEND, op_name
-from gputop_dist.interpret.owners import Owner, owner
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import UNNAMED_OP, UNNAMED_TRANSFER
-from gputop_dist.model.stacks import Call, KernelWait
+from gputop_dist.model.stacks import Call, Callee, KernelWait
 from gputop_dist.model.wait import SetUp
 
 # Functions of torch/distributed/distributed_c10d.py, and their arguments.
@@ -17,7 +16,7 @@ SET_UPS: dict[str, SetUp] = {INIT: "world", _NEW_GROUP: "subgroup"}
 _GROUP_MAKERS = (_NEW_GROUP, "_new_group_with_tag", "split_group")
 _OPS = {name: name for name in OPS}
 _OPS |= {"isend": SEND, "irecv": RECV, "batch_isend_irecv": UNNAMED_TRANSFER}
-_PEER_ARGUMENTS = {SEND: "dst", RECV: "src"}
+_PEER_ARGUMENTS = {SEND: "dst", RECV: "src", "broadcast": "src"}
 
 _INTEGER = re.compile(r"\d{1,7}")
 _INTEGERS = re.compile(r"[\[(]\d{1,7}(, \d{1,7})*,?[\])]")
@@ -30,34 +29,52 @@ def _integer(text: str) -> int | None:
     return int(text) if _INTEGER.fullmatch(text) else None
 
 
-def call_in(frames: Sequence[Frame], variables: Variables, kernel_wait: KernelWait) -> Call | None:
+def call_in(
+    frames: Sequence[Frame],
+    variables: Variables,
+    kernel_wait: KernelWait,
+    callee: Callee | None = None,
+) -> Call | None:
     in_c10d = [at for at, frame in enumerate(frames) if known.C10D.has_file(frame.file)]
     for at in reversed(in_c10d):
         if frames[at].function == INIT:
             rank, world_size = (_integer(variables(at, name)) for name in ("rank", "world_size"))
-            return Call(INIT, rank=rank, world_size=world_size)
+            stores = (at for at, frame in enumerate(frames) if known.MAKES_STORE.matches(frame))
+            port = next((_integer(variables(store, "port")) for store in stores), None)
+            timeout = _integer(variables(at, "timeout"))
+            return Call(INIT, rank=rank, world_size=world_size, port=port, timeout=timeout)
         if frames[at].function in _GROUP_MAKERS:
-            return Call(_NEW_GROUP, members=_members(in_c10d, variables))
+            timeouts = (_integer(variables(at, "timeout")) for at in in_c10d)
+            timeout = next(filter(None, timeouts), None)
+            return Call(_NEW_GROUP, members=_members(in_c10d, variables), timeout=timeout)
     for at in in_c10d:
         if op := _OPS.get(op_name(frames[at].function)):
             return Call(op, _peer(in_c10d, variables, op))
-    return _native_call(frames[0], kernel_wait) if frames else None
+    return _native_call(frames[0], kernel_wait, callee) if frames else None
 
 
-def _native_call(innermost: Frame, kernel_wait: KernelWait) -> Call | None:
+def _native_call(innermost: Frame, kernel_wait: KernelWait, callee: Callee | None) -> Call | None:
     if known.DDP_SET_UP.matches(innermost):
         return Call(UNNAMED_OP)
-    if kernel_wait != "lock":
-        return None
-    if known.BACKWARD.matches(innermost):
+    if kernel_wait == "lock" and known.BACKWARD.matches(innermost):
         # Where DDP waits for its gradients.
         return Call("all_reduce", guessed=True)
-    if known.MAY_WAIT_FOR_COLLECTIVES.matches(innermost):
+    if kernel_wait == "lock" and known.MAY_WAIT_FOR_COLLECTIVES.matches(innermost):
         return Call(UNNAMED_OP, guessed=True)
-    # Work.wait has no Python frame, unlike the waits of threading and multiprocessing.
-    if known.WORK_WAIT_TEXT.search(innermost.text) and owner(innermost.file) is not Owner.STDLIB:
+    if known.WORK_WAIT.matches(callee) or known.WORK_POLL.matches(callee):
         return Call(UNNAMED_TRANSFER, guessed=True)
     return None
+
+
+def with_native_frames(call: Call | None, frames: Sequence[Frame]) -> Call | None:
+    """They show which way a transfer goes, and waits that nothing in Python shows."""
+    if call is not None and not call.guessed:
+        return call
+    for op, native in ((SEND, known.NATIVE_SEND), (RECV, known.NATIVE_RECV)):
+        if native.is_among(frames):
+            return Call(op)
+    is_waiting = call is None and known.NATIVE_WORK_WAIT.is_among(frames)
+    return Call(UNNAMED_OP, guessed=True) if is_waiting else call
 
 
 def _peer(in_c10d: Sequence[int], variables: Variables, op: str) -> int | None:

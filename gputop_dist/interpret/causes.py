@@ -1,6 +1,9 @@
 """Why a rank that waits for no other rank is standing still."""
 
+from itertools import takewhile
+
 from gputop_dist.interpret import frames as known
+from gputop_dist.interpret.activity import is_polling
 from gputop_dist.interpret.backends import backend
 from gputop_dist.interpret.evidence import Evidence
 from gputop_dist.interpret.owners import Owner, is_users, owner, site_of
@@ -19,11 +22,30 @@ _BY_KERNEL_WAIT: dict[KernelWait, BlockedOn] = {
     "child": BlockedOn.CHILD,
     "sleep": BlockedOn.SLEEP,
 }
+# Queues and futures are made of events, so the order matters.
+_BY_FRAME = (
+    (known.QUEUE, BlockedOn.QUEUE),
+    (known.THREAD_JOIN, BlockedOn.THREAD),
+    *((frames, BlockedOn.FUTURE) for frames in known.FUTURES),
+    (known.EVENT, BlockedOn.EVENT),
+)
+_INPUTS = frozenset(
+    (
+        BlockedOn.TERMINAL,
+        BlockedOn.PIPE,
+        BlockedOn.SOCKET,
+        BlockedOn.SOCKET_OR_PIPE,
+        BlockedOn.QUEUE,
+    )
+)
+_ON_THREADS = frozenset(
+    (BlockedOn.LOCK, BlockedOn.EVENT, BlockedOn.FUTURE, BlockedOn.THREAD, BlockedOn.THREAD_AT_EXIT)
+)
 # A rank stays in these. From any other it may wake at any moment, and so is watched for longer.
 _LASTING = frozenset(
     (
         *(BlockedOn.DEBUGGER_PROMPT, BlockedOn.TEARDOWN, BlockedOn.TERMINAL, BlockedOn.PIPE),
-        *(BlockedOn.LOCK, BlockedOn.QUEUE, BlockedOn.THREAD, BlockedOn.FILE_LOCK),
+        *(BlockedOn.QUEUE, BlockedOn.FILE_LOCK, BlockedOn.STORE, *_ON_THREADS),
     )
 )
 _WATCH_LASTING_SECONDS, _WATCH_RESTLESS_SECONDS = 0.05, 1.2
@@ -33,21 +55,22 @@ _MOST_WORKER_SITES = 3
 
 
 def cause_of(rank: Evidence) -> Cause:
-    reason, main = _reason(rank), rank.main
+    reason, trainer = _reason(rank), rank.trainer
     has_stacks = reason.on not in (BlockedOn.EXITED, BlockedOn.NOT_IN_DUMP)
-    may_await_gpu = reason.on is BlockedOn.GPU or (main is None and rank.sample.uses_cuda)
+    may_await_gpu = reason.on is BlockedOn.GPU or (trainer is None and rank.sample.uses_cuda)
     return Cause(
         reason,
-        (*_stuck_workers(rank), *_other_threads(rank), rank.location) if has_stacks else (),
+        (*_stuck_workers(rank), *_sites(rank, reason)) if has_stacks else (),
         _needs_watching(rank, reason),
-        in_torch_wait=bool(main and main.call),
+        in_torch_wait=bool(trainer and trainer.call),
         may_await_gpu=may_await_gpu,
         hides_calls=may_await_gpu and _hides_calls(rank),
+        awaits_input=trainer is not None and _awaits_input(trainer, reason),
     )
 
 
 def _reason(rank: Evidence) -> Reason:
-    sample, main = rank.sample, rank.main
+    sample, trainer = rank.sample, rank.trainer
     if rank.from_dumps:
         return Reason(BlockedOn.NOT_IN_DUMP)
     if sample.exit:
@@ -56,35 +79,50 @@ def _reason(rank: Evidence) -> Reason:
         return Reason(BlockedOn.SIGNAL)
     if sample.process_state == "traced":
         return Reason(BlockedOn.TRACER)
-    if main is None:
+    if trainer is None:
         return Reason(BlockedOn.DISK if sample.process_state == "disk" else BlockedOn.UNKNOWN)
-    return _reason_in_stack(rank, main)
+    return _reason_in_stack(rank, trainer)
 
 
-def _reason_in_stack(rank: Evidence, main: Thread) -> Reason:
-    frames = main.frames
+def _reason_in_stack(rank: Evidence, trainer: Thread) -> Reason:
+    frames = trainer.frames
     if known.DEBUGGER.is_among(frames[:12]) and known.DEBUGGER_PROMPT.is_among(frames):
         return Reason(BlockedOn.DEBUGGER_PROMPT)
     if rank.awaits_gpu:
         return Reason(BlockedOn.GPU)
+    facts = trainer.facts
+    exception = facts.exception if facts else None
+    if known.THREADS_AT_EXIT.is_among(frames):
+        return Reason(BlockedOn.THREAD_AT_EXIT, None, exception)
     if known.TEARDOWN.is_among(frame for frame in frames if not is_users(frame)):
-        return Reason(BlockedOn.TEARDOWN)
-    in_handler = any(frame.in_handler for frame in frames)
+        return Reason(BlockedOn.TEARDOWN, None, exception)
     if known.LOADER_WAIT.is_among(frames):
         worker_on = next(map(_blocked_on, _workers_in_user_code(rank)), None)
-        return Reason(BlockedOn.LOADER, worker_on, in_handler)
-    return Reason(_blocked_on(main, rank.activity.wakeups), None, in_handler)
+        return Reason(BlockedOn.LOADER, worker_on, exception)
+    on = _blocked_on(trainer, rank.activity.wakeups)
+    return Reason(on, None, exception, ended_thread=facts.ended_thread if facts else "")
 
 
 def _blocked_on(thread: Thread, wakeups: int = 0) -> BlockedOn:
-    if thread.kernel_wait == "sleep" and wakeups > 1:
+    in_store = any(call.matches(thread.callee) for call in known.STORE_CALL)
+    if in_store or known.NATIVE_STORE.is_among(thread.native_frames):
+        return BlockedOn.STORE
+    in_loop = wakeups > 1 or bool(thread.facts and thread.facts.in_tight_while)
+    if (thread.kernel_wait == "sleep" and in_loop) or is_polling(thread):
         return BlockedOn.POLLING
     if thread.kernel_wait != "lock":
         return _BY_KERNEL_WAIT.get(thread.kernel_wait, BlockedOn.UNKNOWN)
-    library = [frame for frame in thread.frames[:3] if owner(frame.file) is Owner.STDLIB]
-    if known.QUEUE.is_among(library):
+    if known.NATIVE_QUEUE.matches(thread.callee):
         return BlockedOn.QUEUE
-    return BlockedOn.THREAD if known.JOIN_OR_RESULT.is_among(library) else BlockedOn.LOCK
+    library = list(takewhile(lambda frame: owner(frame.file) is Owner.STDLIB, thread.frames))
+    return next((on for frames, on in _BY_FRAME if frames.is_among(library)), BlockedOn.LOCK)
+
+
+def _awaits_input(thread: Thread, reason: Reason) -> bool:
+    if reason.on not in _INPUTS or reason.exception or reason.ended_thread or thread.call:
+        return False
+    asks = any(frames.is_among(thread.frames) for frames in (*known.CLIENTS, known.CHILD))
+    return not (asks or known.OUTPUT.matches(thread.callee) or known.PUT.is_among(thread.frames))
 
 
 def _needs_watching(rank: Evidence, reason: Reason) -> bool:
@@ -99,9 +137,9 @@ def _needs_watching(rank: Evidence, reason: Reason) -> bool:
 
 
 def _lasts(rank: Evidence, reason: Reason) -> bool:
-    if reason.on in (BlockedOn.THREAD, BlockedOn.LOCK) and not reason.in_handler:
-        # The main thread is only as stuck as the threads that it may be waiting for.
-        others = (t for t in _threads(rank) if not t.is_main and any(map(is_users, t.frames)))
+    if reason.on in _ON_THREADS and not reason.exception:
+        # It is only as stuck as the threads that it may be waiting for.
+        others = (t for t in _threads(rank) if any(map(is_users, t.frames)))
         return all(thread.kernel_wait == "lock" for thread in others)
     return (reason.worker_on or reason.on) in _LASTING
 
@@ -115,12 +153,19 @@ def _hides_calls(rank: Evidence) -> bool:
 
 
 def _threads(rank: Evidence) -> tuple[Thread, ...]:
-    return rank.stack.threads if rank.stack and rank.main else ()
+    """Those that the training thread may be waiting for."""
+    if rank.trainer is None or rank.stack is None or rank.trainer.facts:
+        return rank.awaited
+    return tuple(thread for thread in rank.stack.threads if thread is not rank.trainer)
 
 
-def _other_threads(rank: Evidence) -> list[Frame | None]:
-    others = (thread for thread in _threads(rank) if thread.confirmed and not thread.is_main)
-    return [site for t in others if (site := site_of(t.frames)) and is_users(site)]
+def _sites(rank: Evidence, reason: Reason) -> list[Frame | None]:
+    """A thread that is waited for takes the waiter's place, but a lock's holder only follows it."""
+    others = (thread for thread in _threads(rank) if thread.confirmed)
+    sites = [site for t in others if (site := site_of(t.frames)) and is_users(site)]
+    if reason.on in (BlockedOn.LOCK, BlockedOn.EVENT):
+        return [rank.location, *sites]
+    return [*sites, rank.location]
 
 
 def _workers_in_user_code(rank: Evidence) -> list[Thread]:
@@ -134,7 +179,9 @@ def _workers_in_user_code(rank: Evidence) -> list[Thread]:
 
 
 def _stuck_workers(rank: Evidence) -> list[Frame | None]:
-    main = rank.main
-    waits = main and (main.kernel_wait != "sleep" or known.LOADER_WAIT.is_among(main.frames))
+    trainer = rank.trainer
+    waits = trainer and (
+        trainer.kernel_wait != "sleep" or known.LOADER_WAIT.is_among(trainer.frames)
+    )
     stuck = _workers_in_user_code(rank)[:_MOST_WORKER_SITES] if waits else ()
     return [site_of(thread.frames) for thread in stuck]

@@ -17,8 +17,10 @@ class Evidence(Struct, frozen=True, gc=False):
     reading: LogReading
     activity: Activity
     stack: Stack | None
-    main: Thread | None
-    """The main thread, if it was seen whole and since the rank's collectives last moved."""
+    trainer: Thread | None
+    """The training thread, if it was seen whole and since the rank's collectives last moved."""
+    awaited: tuple[Thread, ...]
+    """The threads that it waits for."""
     location: Frame | None
     awaits_gpu: bool
     from_dumps: bool
@@ -27,4 +29,4 @@ class Evidence(Struct, frozen=True, gc=False):
     def stack_is_current(self) -> bool:
         """Whether its stack was taken after the last work that it did."""
         worked_at = self.activity.moved_at - _SAME_LOOK_SECONDS
-        return bool(self.main and self.stack and self.stack.taken_at >= worked_at)
+        return bool(self.trainer and self.stack and self.stack.taken_at >= worked_at)

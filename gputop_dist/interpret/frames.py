@@ -1,11 +1,11 @@
-"""Frames that say what a thread is doing. Each row names the upstream files that it stands for."""
+"""Frames and calls that say what a thread is doing. Rows name the upstream files they stand for."""
 
-import re
 from collections.abc import Iterable
 
 from msgspec import Struct
 
 from gputop_dist.model.code import Frame
+from gputop_dist.model.stacks import Callee
 
 
 class Known(Struct, frozen=True, kw_only=True):
@@ -26,6 +26,29 @@ class Known(Struct, frozen=True, kw_only=True):
 
     def is_among(self, frames: Iterable[Frame]) -> bool:
         return any(map(self.matches, frames))
+
+
+class KnownCall(Struct, frozen=True, kw_only=True):
+    """A native function, which has no frame. What is left out matches anything."""
+
+    names: tuple[str, ...] = ()
+    receivers: tuple[str, ...] = ()
+
+    def matches(self, callee: Callee | None) -> bool:
+        return (
+            callee is not None
+            and (not self.names or callee.name in self.names)
+            and (not self.receivers or callee.receiver in self.receivers)
+        )
+
+
+class KnownNative(Struct, frozen=True):
+    """Functions below the interpreter, by how their names begin."""
+
+    names: tuple[str, ...]
+
+    def is_among(self, frames: Iterable[Frame]) -> bool:
+        return any(frame.function.startswith(self.names) for frame in frames)
 
 
 # torch
@@ -62,18 +85,103 @@ RAISE_FOR_C10D = (
     RENDEZVOUS,
     Known(files=("/torch/distributed/rendezvous.py", "/torch/distributed/c10d_logger.py")),
 )
-# In distributed_c10d.py, threading.py, multiprocessing/util.py and dataloader.py.
-TEARDOWN = Known(
-    functions=("destroy_process_group", "_shutdown", "_exit_function", "_shutdown_workers")
+MAKES_STORE = Known(files=("/torch/distributed/rendezvous.py",), functions=("_create_c10d_store",))
+# In distributed_c10d.py, multiprocessing/util.py and dataloader.py.
+TEARDOWN = Known(functions=("destroy_process_group", "_exit_function", "_shutdown_workers"))
+OPTIMIZER = Known(folder="/torch/optim/")
+# The name that a training loop's code holds, and the bases in torch/nn and torch/optim.
+BACKWARD_NAME = "backward"
+MODEL_TYPES = ("Module",), ("Optimizer",)
+# torch/csrc/autograd/engine.cpp
+AUTOGRAD_THREAD = "pt_autograd"
+
+# torch/csrc/distributed/c10d/init.cpp, and torch/csrc/jit/python/init.cpp for a future. In Python
+# 3.10 a call through a variable has no name.
+WORK_WAIT = KnownCall(names=("wait", "result", ""), receivers=("Work", "Future"))
+WORK_POLL = KnownCall(names=("is_completed", "done"), receivers=("Work", "Future"))
+STORE_CALL = KnownCall(receivers=("Store",)), KnownCall(names=("TCPStore", "FileStore"))
+STORE_POLL = KnownCall(names=("check", "add", "num_keys"), receivers=("Store",))
+# These take no time unless they wait for the GPU: torch/csrc/cuda/Module.cpp, Stream.cpp, Event.cpp
+# and Graph.cpp, and tools/autograd/templates/python_variable_methods.cpp.
+GPU_POLL = KnownCall(
+    names=("query",), receivers=("Event", "Stream", "CudaEventBase", "CudaStreamBase")
+)
+GPU_WAITS = (
+    KnownCall(
+        names=("item", "__bool__", "bool", "float", "int", "is_nonzero"), receivers=("TensorBase",)
+    ),
+    KnownCall(names=("synchronize", "_cuda_synchronize", "_accelerator_synchronizeDevice")),
+    KnownCall(receivers=("CUDAGraph",)),
+    GPU_POLL,
+)
+# These may also copy on the CPU.
+GPU_COPY = KnownCall(names=("cpu", "cuda", "to", "tolist", "copy_"), receivers=("TensorBase",))
+
+# ProcessGroupGloo.cpp, Work.cpp and reducer.cpp, and the stores beside them
+NATIVE_SEND = KnownNative(("c10d::ProcessGroupGloo::SendWork::wait",))
+NATIVE_RECV = KnownNative(("c10d::ProcessGroupGloo::RecvWork::wait",))
+NATIVE_WORK_WAIT = KnownNative(("c10d::Work::wait", "c10d::Reducer::finalize_backward"))
+NATIVE_STORE = KnownNative(("c10d::TCPStore::", "c10d::FileStore::", "c10d::HashStore::"))
+# With cudaDeviceScheduleBlockingSync a wait sleeps. These are of CUDA's runtime and driver.
+NATIVE_GPU_WAIT = KnownNative(
+    tuple(
+        f"{api}{what}Synchronize"
+        for api in ("cuda", "cu")
+        for what in ("Stream", "Event", "Device", "Ctx")
+    )
 )
 
 # The standard library
 IMPORT = Known(folder="<frozen importlib")
 FORKED = Known(files=("/multiprocessing/process.py",), functions=("_bootstrap",))
-QUEUE = Known(files=("/queue.py", "/queues.py"))
+PROGRAM_START = Known(functions=("<module>", "_run_module_as_main"))
+THREAD_START = Known(files=("/threading.py",), functions=("_bootstrap",))
 THREAD_JOIN = Known(files=("/threading.py",), functions=("join",))
-# In threading.py and concurrent/futures/_base.py.
-JOIN_OR_RESULT = Known(functions=("join", "result"))
+THREADS_AT_EXIT = Known(files=("/threading.py",), functions=("_shutdown",))
+QUEUE = Known(files=("/queue.py", "/multiprocessing/queues.py"))
+PUT = Known(files=QUEUE.files, functions=("put", "join"))
+THREAD_QUEUE = Known(files=("/queue.py",))
+# Of Event, Condition and Barrier.
+EVENT = Known(
+    files=("/threading.py", "/multiprocessing/synchronize.py"), functions=("wait", "wait_for")
+)
+SEMAPHORE = Known(files=("/threading.py",), functions=("acquire",))
+# Methods whose object is what the thread waits on.
+WAIT = Known(
+    files=("/threading.py", "/queue.py", "/concurrent/futures/_base.py"),
+    functions=("wait", "wait_for", "acquire", "get", "put", "join", "result", "exception"),
+)
+FUTURES = (
+    Known(files=("/concurrent/futures/_base.py",)),
+    Known(files=("/multiprocessing/pool.py",), functions=("wait", "get", "next")),
+)
+EVENT_LOOP = Known(files=("/asyncio/base_events.py",), functions=("_run_once",))
+SELECT = Known(files=("/selectors.py",))
+# uvloop's is native, and so has only the frame that started it.
+NATIVE_EVENT_LOOP = KnownCall(names=("run_until_complete", "run_forever"))
+POOL_WAITS = (*FUTURES, EVENT_LOOP)
+EXECUTOR_TASK = Known(files=("/concurrent/futures/thread.py",), functions=("run",))
+POOL_WORKER = Known(files=("/multiprocessing/pool.py",), functions=("worker",))
+PROCESS_POOL = Known(files=("/multiprocessing/pool.py", "/concurrent/futures/process.py"))
+CHILD = Known(files=("/subprocess.py", "/multiprocessing/popen_fork.py"))
+# Modules/_threadmodule.c and _queuemodule.c
+NATIVE_THREAD_WAIT = KnownCall(receivers=("lock", "RLock", "SimpleQueue"))
+NATIVE_QUEUE = KnownCall(receivers=("SimpleQueue",))
+LOCK = KnownCall(receivers=("lock", "RLock", "SemLock"))
+# Modules/posixmodule.c, under os.path.exists and pathlib.
+FILE_POLL = KnownCall(names=("stat", "lstat", "access", "_path_exists", "_path_isfile"))
+# Modules/socketmodule.c, _ssl.c and _io
+OUTPUT = KnownCall(
+    names=("send", "sendall", "sendto", "sendmsg", "write", "flush", "print", "connect")
+)
+# A client that waits for an answer is not a server that waits for a request.
+CLIENTS = tuple(
+    Known(folder=folder)
+    for folder in ("/http/client.py", "/urllib3/", "/httpcore/", "/botocore/", "/ftplib.py")
+)
+# Python/ceval_gil.c
+NATIVE_GIL = KnownNative(("take_gil",))
+POLLS = WORK_POLL, STORE_POLL, GPU_POLL, FILE_POLL
 
 # A job that runs under a debugger has its frames at the bottom of every stack, so it takes both.
 DEBUGGER = Known(
@@ -82,9 +190,3 @@ DEBUGGER = Known(
 DEBUGGER_PROMPT = Known(
     functions=("interaction", "_cmdloop", "do_wait_suspend", "_do_wait_suspend")
 )
-
-# These calls have no Python frame, so they are guessed from the source line.
-GPU_WAIT_TEXT = re.compile(
-    r"\.(item|cpu|tolist|numpy|nonzero|cuda|to|wait|replay)\(|synchronize\(|\b(float|int|bool)\("
-)
-WORK_WAIT_TEXT = re.compile(r"\.wait\((\s*\)|\w*time)", re.IGNORECASE)

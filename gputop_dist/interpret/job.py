@@ -17,7 +17,7 @@ class Interpreter:
         self._attempt = 0
 
     def state_of(self, snapshot: Snapshot) -> JobState:
-        job = snapshot.job
+        job, hosts = snapshot.job, {host.name: host for host in snapshot.hosts}
         fresh_after = {
             host.name: math.inf if host.problem else host.seen_at - _STALE_SECONDS
             for host in snapshot.hosts
@@ -30,12 +30,14 @@ class Interpreter:
                 interpreter = RankInterpreter(sample.pid)
             self._ranks[sample.rank] = interpreter
             is_stale = sample.seen_at < fresh_after.get(sample.host, 0.0)
-            states[sample.rank] = interpreter.state_of(sample, is_stale, snapshot.from_dumps)
+            host = hosts.get(sample.host)
+            gpus = [gpu for use in sample.gpus if host and (gpu := host.gpu(use.index))]
+            states[sample.rank] = interpreter.state_of(sample, gpus, is_stale, snapshot.from_dumps)
         world_size = max(job.world_size or 0, max(states, default=-1) + 1)
         return JobState(
             now=snapshot.time,
             ranks=states,
-            hosts={host.name: host for host in snapshot.hosts},
+            hosts=hosts,
             world_size=world_size,
             unseen=tuple(rank for rank in range(world_size) if rank not in states),
             launcher=job.launcher,

@@ -9,7 +9,7 @@ from gputop_dist.interpret import frames as known
 from gputop_dist.interpret.backends import backend
 from gputop_dist.interpret.owners import Owner, owner, site_of
 from gputop_dist.model.code import Frame
-from gputop_dist.model.collectives import Operation, Shape, Traits
+from gputop_dist.model.collectives import MAIN_THREAD, Operation, Shape, Traits
 
 _LONGEST_PATH = 8
 SEND, RECV = "send", "recv"
@@ -81,6 +81,7 @@ def traits_of(backend_name: str, op: str) -> Traits:
         closes_batch=op.endswith(_BATCH),
         same_size=row.same_size,
         one_way=row.one_way,
+        is_broadcast=family(op) == "broadcast",
     )
 
 
@@ -92,6 +93,7 @@ def operation_from_record(
     shapes: tuple[Shape, ...],
     dtypes: tuple[str, ...],
     timeout: float | None,
+    thread: int | None = None,
 ) -> Operation:
     """From a recorder entry, whose name is like `gloo:barrier` or `nccl:recv 1<-0`."""
     backend_name, _, call = profiling_name.partition(":")
@@ -106,8 +108,18 @@ def operation_from_record(
         peer = members[int(local_peer)]
     return Operation(
         group, backend_name, op, traits_of(backend_name, op), peer, shapes, dtypes,
-        _call_path(frames), known.BACKWARD.is_among(frames), timeout,
+        _call_path(frames), known.BACKWARD.is_among(frames), timeout, _issuer(frames, thread),
     )  # fmt: skip
+
+
+def _issuer(frames: Sequence[Frame], thread: int | None) -> int | None:
+    """A forked process goes on in the frames of its parent, on its own main thread."""
+    for frame in frames:
+        if known.FORKED.matches(frame):
+            return MAIN_THREAD
+        if known.THREAD_START.matches(frame):
+            return thread
+    return MAIN_THREAD if frames and known.PROGRAM_START.matches(frames[-1]) else None
 
 
 def _call_path(frames: Sequence[Frame]) -> tuple[Frame, ...]:

@@ -62,7 +62,8 @@ def owner(file: str) -> Owner:
 
 
 def is_users(frame: Frame) -> bool:
-    return owner(frame.file) is Owner.USER
+    """Native code has no lines, and is taken for a library's."""
+    return frame.line > 0 and owner(frame.file) is Owner.USER
 
 
 def site_of(frames: Sequence[Frame]) -> Frame | None:

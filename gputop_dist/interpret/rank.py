@@ -1,17 +1,23 @@
 """One rank's samples go in, in order, and its RankStates come out."""
 
-from gputop_dist.interpret.activity import Activity, in_gpu_wait
+from collections.abc import Sequence
+
+from gputop_dist.interpret import settings
+from gputop_dist.interpret.activity import Activity, in_gpu_wait, is_polling
 from gputop_dist.interpret.call_log import LogReading
 from gputop_dist.interpret.causes import cause_of
 from gputop_dist.interpret.errors import death_of
 from gputop_dist.interpret.evidence import Evidence
+from gputop_dist.interpret.gpu_load import UsualPower, is_full
 from gputop_dist.interpret.owners import site_of
 from gputop_dist.interpret.phases import phase_of
+from gputop_dist.interpret.training import TrainingPart, awaited_by
 from gputop_dist.interpret.waits import waits_of
 from gputop_dist.model.call_log import CallLog
 from gputop_dist.model.code import Frame
+from gputop_dist.model.hardware import Gpu
 from gputop_dist.model.snapshot import RankSample
-from gputop_dist.model.stacks import Stack
+from gputop_dist.model.stacks import Thread
 from gputop_dist.model.state import RankState, StackState
 from gputop_dist.model.wait import Certainty
 
@@ -19,23 +25,33 @@ from gputop_dist.model.wait import Certainty
 class RankInterpreter:
     """It keeps what takes time to learn, or to compute, for as long as the rank stands still."""
 
-    __slots__ = ("_activity", "_frames", "_reading", "_site", "pid")
+    __slots__ = ("_activity", "_frames", "_power", "_reading", "_site", "_training", "pid")
 
     def __init__(self, pid: int | None) -> None:
         self.pid = pid
+        self._power = UsualPower()
+        self._training = TrainingPart()
         self._reading: LogReading | None = None
         self._activity: Activity | None = None
         self._frames: tuple[Frame, ...] = ()
         self._site: Frame | None = None
 
-    def state_of(self, sample: RankSample, is_stale: bool, from_dumps: bool) -> RankState:
-        own_stack = sample.stack
-        stack = self._stack_state(sample, own_stack)
-        rank = self._evidence(sample, own_stack, stack, from_dumps)
+    def state_of(
+        self, sample: RankSample, gpus: Sequence[Gpu], is_stale: bool, from_dumps: bool
+    ) -> RankState:
+        sample, trainer = self._training.of(sample)
+        stack = self._stack_state(sample, trainer)
+        rank = self._evidence(sample, trainer, stack, gpus, from_dumps)
         activity, log, exit = rank.activity, rank.reading.log, sample.exit
         stands_still = sample.looks >= 2
         if stands_still:
-            activity.observe(sample, rank.main, rank.location, rank.awaits_gpu)
+            spins = rank.awaits_gpu or is_polling(rank.trainer)
+            activity.observe(sample, rank.trainer, rank.awaited, rank.location, spins)
+            if rank.awaits_gpu and not log.pending and self._power.shows_work(gpus):
+                activity.note_gpu_work(sample.seen_at)
+        elif gpus:
+            self._power.note_moving(gpus)
+        facts = rank.trainer.facts if rank.trainer else None
         is_stopped = sample.process_state in ("stopped", "traced")
         can_run = not exit and sample.process_state != "stopped"
         is_unread = sample.sight == "none" and sample.torch_loaded and not is_stopped
@@ -57,6 +73,8 @@ class RankInterpreter:
             moved_at=activity.moved_at,
             work=activity.work,
             is_working=is_working,
+            repeats_since=_repeats_since(rank),
+            may_train=_may_train(sample),
             idles_in_call=_idles_in_call(sample, log),
             calls=log,
             wait=wait,
@@ -67,40 +85,78 @@ class RankInterpreter:
             phase=phase_of(sample, log),
             stack=stack,
             location=rank.location,
+            exception=facts.exception if facts else None,
+            scopes=facts.scopes if facts else (),
             worker_location=_worker_location(sample),
             uses_gpu=sample.uses_cuda,
             gpus=sample.gpus,
             memory=sample.memory,
             workers_memory=sample.workers_memory,
             loader_memory=sample.loader_memory,
+            settings=settings.comparable(sample.settings),
         )
 
-    def _stack_state(self, sample: RankSample, stack: Stack | None) -> StackState | None:
-        main = stack.main if stack else None
-        if stack is None or main is None or not main.confirmed:
+    def _stack_state(self, sample: RankSample, thread: Thread | None) -> StackState | None:
+        stack = sample.stack
+        if stack is None or thread is None or not thread.confirmed:
             return None
-        if main.frames is not self._frames:
-            self._frames, self._site = main.frames, site_of(main.frames)
+        if thread.frames is not self._frames:
+            self._frames, self._site = thread.frames, site_of(thread.frames)
         is_fresh = stack.taken_at >= sample.still_since
-        unmoved_since = main.same_since if main.still and not main.looping else None
+        unmoved_since = thread.same_since if thread.still and not thread.looping else None
         return StackState(
-            self._site, stack.taken_at, is_fresh, main.call is not None, unmoved_since
+            self._site, stack.taken_at, is_fresh, thread.call is not None, unmoved_since
         )
 
     def _evidence(
-        self, sample: RankSample, stack: Stack | None, state: StackState | None, from_dumps: bool
+        self,
+        sample: RankSample,
+        thread: Thread | None,
+        state: StackState | None,
+        gpus: Sequence[Gpu],
+        from_dumps: bool,
     ) -> Evidence:
         if self._reading is None or not self._reading.is_of(sample):
             self._reading = LogReading(sample, from_dumps)
         if self._activity is None or self._activity.began != sample.still_since:
             self._activity = Activity(sample.still_since)
-        main, site = (
-            (stack.main, state.site) if stack and state and state.is_fresh else (None, None)
-        )
-        awaits_gpu = in_gpu_wait(sample, main)
+        stack = sample.stack
+        trainer, site = (thread, state.site) if state and state.is_fresh else (None, None)
+        awaited = awaited_by(trainer, stack)
+        is_gpu_full = is_full(gpus)
+        if is_gpu_full is None and trainer and trainer.callee is None:
+            # With neither NVML nor the call's name, an unfinished collective is what fills it.
+            is_gpu_full = (
+                any(e.operation.traits.on_stream for e in self._reading.log.pending) or None
+            )
+        awaits_gpu = in_gpu_wait(sample, trainer, is_gpu_full)
         return Evidence(
-            sample, self._reading, self._activity, stack, main, site, awaits_gpu, from_dumps
+            sample,
+            self._reading,
+            self._activity,
+            stack,
+            trainer,
+            awaited,
+            site,
+            awaits_gpu,
+            from_dumps,
         )
+
+
+def _repeats_since(rank: Evidence) -> float | None:
+    """One native call shows nothing new either, however well it gets on."""
+    trainer = rank.trainer
+    if rank.activity.work != "cpu" or not (trainer and trainer.facts and trainer.looping):
+        return None
+    return max(trainer.facts.changed_at, rank.sample.still_since)
+
+
+def _may_train(sample: RankSample) -> bool:
+    if sample.backward_passes != 0 or sample.stack is None:
+        return True
+    return any(
+        not t.facts or t.facts.training_sign == "calls_backward" for t in sample.stack.threads
+    )
 
 
 def _idles_in_call(sample: RankSample, log: CallLog) -> bool:

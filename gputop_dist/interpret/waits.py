@@ -1,6 +1,5 @@
 """What a rank is blocked on: its oldest pending collective, else the call in its stack."""
 
-from gputop_dist.interpret import frames as known
 from gputop_dist.interpret.activity import in_gpu_wait
 from gputop_dist.interpret.backends import backend
 from gputop_dist.interpret.calls import SET_UPS
@@ -38,16 +37,16 @@ def waits_of(rank: Evidence) -> Waits:
 
 
 def _calling_thread(rank: Evidence) -> Thread | None:
-    if rank.main is None or rank.main.call or rank.stack is None:
-        return rank.main
-    for thread in rank.stack.threads:
+    if rank.trainer is None or rank.trainer.call or rank.stack is None:
+        return rank.trainer
+    for thread in (*rank.awaited, *rank.stack.threads):
         if thread.confirmed and thread.call and not thread.call.guessed:
             return thread
-    return rank.main
+    return rank.trainer
 
 
 def _holds_the_rank(rank: Evidence, thread: Thread) -> bool:
-    return thread.is_main or bool(rank.main and known.THREAD_JOIN.is_among(rank.main.frames[:2]))
+    return any(thread is held for held in (rank.trainer, *rank.awaited))
 
 
 def _holding_entry(log: CallLog, call: Call | None) -> Collective:
@@ -79,6 +78,7 @@ def _on_entry(rank: Evidence, entry: Collective, thread: Thread | None) -> Wait 
         op, traits, rank.sample.still_since, certainty, operation.site or rank.location,
         group, log.groups[group].description if group else "",
         entry.seq if traits.is_numbered else None, entry, transfers,
+        source=thread.call.peer if thread and thread.call and not traits.is_p2p else None,
     )  # fmt: skip
 
 
@@ -101,7 +101,7 @@ def _certainty(rank: Evidence, entry: Collective, thread: Thread | None) -> Cert
     if thread.call is not None and _holds_the_rank(rank, thread):
         several = len({pending.operation.group for pending in rank.reading.log.pending}) > 1
         return _LIKELY if several and thread.call.guessed and not traits.on_stream else _SURE
-    if in_gpu_wait(sample, thread):
+    if rank.awaits_gpu if thread is rank.trainer else in_gpu_wait(sample, thread, None):
         return _SURE
     if sample.uses_cuda and not thread.kernel_wait and not thread.looping and work != "io":
         # Once the launch queue is full, any CUDA call spins.
@@ -120,7 +120,17 @@ def _in_call(rank: Evidence, thread: Thread, call: Call) -> Waits:
     traits = traits_of("", op)  # A stack does not show the backend.
     if op in SET_UPS:
         since = max(since, rank.activity.moved_at)
-        return Wait(op, traits, since, unsure, site, sets_up=SET_UPS[op], members=call.members), ()
+        return Wait(
+            op,
+            traits,
+            since,
+            unsure,
+            site,
+            sets_up=SET_UPS[op],
+            members=call.members,
+            port=call.port,
+            call_timeout=call.timeout,
+        ), ()
     if sample.sight == "stacks":
         since, certainty = rank.activity.moved_at, unsure
     if op in (SEND, RECV):
@@ -151,11 +161,11 @@ def _may_await_transfer(rank: Evidence, call: Call) -> bool:
 
 def _by_counters(rank: Evidence) -> Waits:
     """With no entry and no call in the stack, NCCL's counter may still show a rank ahead."""
-    sample, main = rank.sample, rank.main
-    moves = main.looping if main else rank.stack is not None
+    sample, trainer = rank.sample, rank.trainer
+    moves = trainer.looping if trainer else rank.stack is not None
     if moves or (rank.activity.work and not sample.uses_cuda):
         return None, ()
-    held = main is None or not main.kernel_wait or rank.awaits_gpu
+    held = trainer is None or not trainer.kernel_wait or rank.awaits_gpu
     counted = []
     for group, _ in rank.reading.unrecorded:
         is_first = rank.reading.log.issued[group] == 1

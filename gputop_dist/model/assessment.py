@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gputop_dist.model.call_log import CallLog
-from gputop_dist.model.code import Frame
+from gputop_dist.model.code import Frame, Handled
 from gputop_dist.model.collectives import Collective
 from gputop_dist.model.findings import Finding
 from gputop_dist.model.state import Phase
@@ -38,6 +38,7 @@ class RankStatus(Struct, frozen=True, gc=False):
     calls: CallLog
     location: Frame | None
     wait_share: float | None
+    exception: Handled | None = None
 
     @property
     def pending(self) -> tuple[Collective, ...]:

@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from gputop_dist.model.code import Frame
+from gputop_dist.model.code import Frame, Handled
 
 
 class BlockedOn(Enum):
@@ -17,7 +17,11 @@ class BlockedOn(Enum):
     LOADER = auto()
     LOCK = auto()
     QUEUE = auto()
+    EVENT = auto()
+    FUTURE = auto()
     THREAD = auto()
+    THREAD_AT_EXIT = auto()
+    STORE = auto()
     DISK = auto()
     FILE = auto()
     PIPE = auto()
@@ -38,8 +42,10 @@ class Reason(Struct, frozen=True, gc=False):
     on: BlockedOn
     worker_on: BlockedOn | None = None
     """What the loader's worker is blocked on in its turn."""
-    in_handler: bool = False
+    exception: Handled | None = None
     exit_code: int | None = None
+    ended_thread: str = ""
+    """The name of one that is gone, where no other can end the wait."""
 
 
 class Cause(Struct, frozen=True, gc=False):
@@ -53,6 +59,8 @@ class Cause(Struct, frozen=True, gc=False):
     may_await_gpu: bool
     hides_calls: bool
     """It may have made calls that leave nothing pending."""
+    awaits_input: bool = False
+    """What it waits for may come from outside the job, as a request does."""
 
     @property
     def site(self) -> Frame | None:

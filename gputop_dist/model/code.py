@@ -1,17 +1,60 @@
-"""A place in a job's Python code."""
+"""A place in a job's code, and what is found there."""
+
+import re
 
 from msgspec import Struct
+
+_OWN_TO_A_RANK = frozenset(
+    ("rank", "pid", "seed", "port", "device", "gpu", "main", "master", "chief", "leader", "peer")
+)
+
+Value = bool | int | float | tuple[int, ...] | None
+"""All that is kept of a variable. A tuple is a tensor's shape. A string is never read."""
 
 
 class Frame(Struct, frozen=True, gc=False):
     file: str
     line: int
+    """0 in native code."""
     function: str
     text: str = ""
-    """The source line, where it could be read."""
-    in_handler: bool = False
-    """The line is inside an `except` or `finally` block."""
+    """The source line, where it could be read. It is for people, and decides nothing."""
 
     @property
     def place(self) -> str:
-        return f"{self.file.rpartition('/')[2]}:{self.line}"
+        name = self.file.rpartition("/")[2]
+        return f"{name}:{self.line}" if self.line else name
+
+
+class Variable(Struct, frozen=True, gc=False):
+    name: str
+    """Like `step`, `self.step`, `len(shard)` or `batch.shape`."""
+    value: Value
+    in_loop: bool = False
+    """A loop that the frame is inside assigns to it."""
+
+    @property
+    def names_its_rank(self) -> bool:
+        """By convention it is meant to differ, as `local_rank` and `is_main` are."""
+        return not _OWN_TO_A_RANK.isdisjoint(re.split(r"[\W_]+", self.name.lower()))
+
+
+class Scope(Struct, frozen=True, gc=False):
+    """The variables of one frame. At a module's level they are its globals."""
+
+    site: Frame
+    variables: tuple[Variable, ...]
+
+    @property
+    def code(self) -> tuple[str, str]:
+        """The same on every rank that runs this function."""
+        return self.site.file, self.site.function
+
+
+class Handled(Struct, frozen=True, gc=False):
+    """An exception that a thread is handling."""
+
+    type: str
+    message: str
+    site: Frame | None
+    """Where it was raised."""

@@ -7,6 +7,7 @@ from gputop_dist.model.code import Frame
 HISTORY_DEPTH = 512
 START_UP_CALLS = 10
 """A job's first few collectives set it up, and say nothing of how it trains."""
+MAIN_THREAD = 0
 UNNAMED_OP = "collective"
 UNNAMED_TRANSFER = "wait"
 
@@ -28,6 +29,7 @@ class Traits(Struct, frozen=True, gc=False, cache_hash=True):
     """Every member has to pass as many elements, of the same type."""
     one_way: bool = False
     """A member can finish it before every other member has begun it."""
+    is_broadcast: bool = False
 
 
 class Operation(Struct, frozen=True, gc=False, cache_hash=True):
@@ -44,6 +46,9 @@ class Operation(Struct, frozen=True, gc=False, cache_hash=True):
     """The call site, then its callers of the same owner."""
     from_backward: bool = False
     timeout: float | None = None
+    thread: int | None = None
+    """MAIN_THREAD, or the pthread_t of another of Python's. None if it is not known, or is one of
+    torch's own, which call on another's behalf."""
 
     @property
     def site(self) -> Frame | None:

@@ -6,15 +6,15 @@ from typing import ClassVar, Literal
 from msgspec import Struct
 
 from gputop_dist.model.cause import Reason
-from gputop_dist.model.code import Frame
+from gputop_dist.model.code import Frame, Handled
 from gputop_dist.model.collectives import Collective
 from gputop_dist.model.hardware import Gpu, Host, Trap
 from gputop_dist.model.state import Work
 from gputop_dist.model.wait import Wait
 
 FaultKind = Literal[
-    "mismatch", "cycle", "device", "absent", "startup", "transport", "no_progress", "busy"
-]
+    "mismatch", "cycle", "device", "absent", "startup", "transport", "no_progress", "busy", "idle"
+]  # fmt: skip
 """From the most telling to the least."""
 
 Ranks = tuple[int, ...]
@@ -161,7 +161,7 @@ class Disagreement(Fault, frozen=True, kw_only=True):
     """Where the ranks have stopped."""
     skipped: bool = False
     """The first culprits went straight to a call that has always come later."""
-    in_handler: bool = False
+    handling: tuple[Ranks, Handled] | None = None
     in_backward: bool = False
 
 
@@ -228,6 +228,14 @@ class StuckSetUp(Fault, frozen=True, kw_only=True):
     world_size: int
     launched_size: int | None
     hardware: Hardware
+    ports: tuple[tuple[int, Ranks], ...] = ()
+    """Given where the ranks look for each other at several."""
+
+
+class Idle(Fault, frozen=True, kw_only=True):
+    kind = "idle"
+    stuck: StuckRanks
+    receivers: Ranks
 
 
 class Standstill(Fault, frozen=True, kw_only=True):

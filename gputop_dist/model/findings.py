@@ -12,6 +12,7 @@ FindingKind = Literal[
     "host_memory", "oom_kill", "shm", "gpu_memory",
     "gpu_error", "gpu_throttling", "gpu_power", "gpu_shared", "gpu_stray_context",
     "host_unreachable", "recording_cut", "recording_damaged", "stale_dumps",
+    "spinning", "timeout_near", "environment",
 ]  # fmt: skip
 
 
@@ -38,6 +39,25 @@ class RotatingStraggler(Finding, frozen=True):
 class CommunicationBound(Finding, frozen=True):
     kind = "communication_bound"
     share: float
+
+
+class Spinning(Finding, frozen=True):
+    kind = "spinning"
+    seconds: float
+    site: Frame | None
+
+
+class TimeoutNear(Finding, frozen=True):
+    kind = "timeout_near"
+    timeout: float
+    seconds_left: float
+
+
+class SettingDiffers(Finding, frozen=True):
+    kind = "environment"
+    name: str
+    values: tuple[tuple[tuple[int, ...], str | None], ...]
+    """Each with its ranks, the rarest first."""
 
 
 class Growth(Struct, frozen=True):

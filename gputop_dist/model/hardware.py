@@ -4,6 +4,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+LOW_POWER_SHARE = 0.4
+"""Of the limit. A kernel that spins shows full utilization, and draws less than this."""
+FULL_UTILIZATION = 90
+"""The figure is sampled, so a GPU that never rests does not always show 100."""
+
 POWER_CAP = "power cap"
 """The one reason for throttling that is normal in a busy GPU."""
 

@@ -12,6 +12,8 @@ from gputop_dist.model.unavailable import Unavailable
 
 ProcessState = Literal["alive", "disk", "stopped", "traced", "exited"]
 Sight = Literal["ring", "counters", "stacks", "none"]
+Settings = tuple[tuple[str, str], ...]
+"""Versions, and the variables that steer torch, NCCL, gloo and CUDA, each with its value."""
 
 
 class Group(Struct, frozen=True, gc=False):
@@ -29,6 +31,14 @@ class Group(Struct, frozen=True, gc=False):
     """Sends and recvs so far, on a backend whose recorder leaves them out."""
     in_flight: bool | None = None
     """Whether the backend itself holds unfinished work."""
+    timeout: float | None = None
+
+
+class ThreadEffort(Struct, frozen=True, gc=False):
+    tid: int
+    cpu: float
+    io_bytes: int
+    wakeups: int
 
 
 class Effort(Struct, frozen=True, gc=False):
@@ -42,6 +52,8 @@ class Effort(Struct, frozen=True, gc=False):
     """Times that the main thread was put on a CPU. One that spins and is preempted has them too."""
     child_cpu: float = 0.0
     child_io_bytes: int = 0
+    others: tuple[ThreadEffort, ...] | None = None
+    """The part of each thread but the main one, if it ran. Older recordings lack it."""
 
 
 class Raised(Struct, frozen=True, gc=False):
@@ -94,6 +106,10 @@ class RankSample(Struct, frozen=True, gc=False):
     """Looks in a row that found the same counters and ring."""
     stacks: tuple[Stack, ...] = ()
     exit: Exit | None = None
+    backward_passes: int | None = None
+    settings: Settings = ()
+    traced_since: float | None = None
+    """While a debugger holds it: the earliest at which it can have begun to."""
 
     @property
     def stack(self) -> Stack | None:

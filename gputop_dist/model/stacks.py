@@ -1,14 +1,15 @@
-"""Python stacks of ranks and of their workers."""
+"""The threads of ranks and of their workers, as they were read."""
 
 from typing import Literal
 
 from msgspec import Struct
 
-from gputop_dist.model.code import Frame
+from gputop_dist.model.code import Frame, Handled, Scope
 
 KernelWait = Literal[
     "", "lock", "sleep", "poll", "child", "file_lock", "disk", "file", "pipe", "socket", "tty"
 ]
+TrainingSign = Literal["", "holds_model", "calls_backward"]
 
 
 class Call(Struct, frozen=True, gc=False):
@@ -16,12 +17,46 @@ class Call(Struct, frozen=True, gc=False):
 
     op: str
     peer: int | None = None
+    """For a broadcast, its source."""
     members: tuple[int, ...] | None = None
     """Of a new group. Empty means all ranks."""
     rank: int | None = None
     world_size: int | None = None
     guessed: bool = False
     """The thread waits in native code that may be a collective, as backward or `.wait()` may."""
+    port: int | None = None
+    """Where it looks for the other ranks."""
+    timeout: float | None = None
+
+
+class Callee(Struct, frozen=True, gc=False):
+    """The native function that a thread's innermost instruction is in."""
+
+    name: str
+    receiver: str = ""
+    """The most basic type of its object, or else of its first argument."""
+
+
+class Facts(Struct, frozen=True, gc=False, kw_only=True):
+    """What our own reader knows of a thread, and py-spy does not."""
+
+    started_at: float | None = None
+    callee: Callee | None = None
+    pinned_since: float
+    """It has been seen at one instruction, with the same variables, since then."""
+    changed_at: float
+    """When its variables last took values that they had not had before."""
+    advanced_at: float | None = None
+    """When a `for` loop of its that has an end was last seen to get further."""
+    in_tight_while: bool = False
+    training_sign: TrainingSign = ""
+    awaits: tuple[int, ...] | None = None
+    """The threads that can end its wait. None if it is not known to wait for any."""
+    ended_thread: str = ""
+    """One that its code refers to and that is gone, where no other can end its wait."""
+    exception: Handled | None = None
+    scopes: tuple[Scope, ...] = ()
+    """The innermost first. They are read only while its rank stands still."""
 
 
 class Thread(Struct, frozen=True, gc=False):
@@ -36,10 +71,19 @@ class Thread(Struct, frozen=True, gc=False):
     still: bool = False
     """The whole stack was the same at the last two looks."""
     looping: bool = False
-    """Its variables changed between two looks at the same stack."""
+    """It has run Python since the look before, though its stack may be the same."""
     kernel_wait: KernelWait = ""
     """What it sleeps in, if it sleeps."""
     call: Call | None = None
+    ident: int | None = None
+    """Its pthread_t, by which the flight recorder knows it."""
+    facts: Facts | None = None
+    native_frames: tuple[Frame, ...] = ()
+    """Below the interpreter, innermost first, once it has slept for a while."""
+
+    @property
+    def callee(self) -> Callee | None:
+        return self.facts.callee if self.facts else None
 
 
 class Stack(Struct, frozen=True, gc=False):

@@ -6,13 +6,14 @@ from msgspec import Struct
 
 from gputop_dist.model.call_log import CallLog
 from gputop_dist.model.cause import Cause
-from gputop_dist.model.code import Frame
+from gputop_dist.model.code import Frame, Handled, Scope
 from gputop_dist.model.hardware import Gpu, GpuUse, Host
+from gputop_dist.model.snapshot import Settings
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.model.wait import Wait
 
 Phase = Literal["imports", "set-up", "process group", "first collective"]
-Work = Literal["cpu", "io", "child"]
+Work = Literal["cpu", "io", "child", "gpu"]
 Error = Literal["timeout", "wrong_size", "lost_peer", "distributed", "lost_worker", "interrupt"]
 """`distributed` is any error out of a c10d call, which the first three always are."""
 
@@ -33,7 +34,7 @@ class Death(Struct, frozen=True, gc=False):
 
 
 class StackState(Struct, frozen=True, gc=False):
-    """The last stack of the main thread that is known to be whole."""
+    """The last stack of the training thread that is known to be whole."""
 
     site: Frame | None
     taken_at: float
@@ -68,6 +69,10 @@ class RankState(Struct, frozen=True, gc=False):
     """The last sign of real work."""
     work: Work | None
     is_working: bool
+    repeats_since: float | None
+    """It has burnt CPU since then, with nothing new in its frames or its variables."""
+    may_train: bool
+    """False only if it is known never to have run a backward pass, nor to be about to."""
     idles_in_call: bool
     """It is inside a collective that runs on the CPU, and does not compute meanwhile."""
 
@@ -90,6 +95,9 @@ class RankState(Struct, frozen=True, gc=False):
     stack: StackState | None
     location: Frame | None
     """The site of its stack, if that is fresh."""
+    exception: Handled | None
+    """The one that its training thread is handling."""
+    scopes: tuple[Scope, ...]
     worker_location: Frame | None
 
     # What it holds
@@ -98,6 +106,7 @@ class RankState(Struct, frozen=True, gc=False):
     memory: int | None
     workers_memory: int | None
     loader_memory: int | None
+    settings: Settings
 
 
 class JobState(Struct, frozen=True, gc=False, kw_only=True):

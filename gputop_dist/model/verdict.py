@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gputop_dist.model.code import Frame
+from gputop_dist.model.code import Frame, Value
 from gputop_dist.model.collectives import Collective
 from gputop_dist.model.faults import Fault, FaultKind, Ranks, Side
 from gputop_dist.model.hardware import Host, OomKill
@@ -19,6 +19,13 @@ class Grounds(Struct, frozen=True):
     """What a verdict rests on."""
 
 
+class Difference(Struct, frozen=True):
+    name: str
+    site: Frame
+    values: tuple[tuple[Ranks, Value], ...]
+    """The culprits' first."""
+
+
 class Verdict(Struct, frozen=True):
     status: Status
     grounds: Grounds
@@ -28,6 +35,7 @@ class Verdict(Struct, frozen=True):
     timeout_in: float | None = None
     sites: tuple[Frame, ...] = ()
     sides: tuple[Side, ...] = ()
+    differences: tuple[Difference, ...] = ()
 
     @property
     def identity(self) -> tuple[Status, Kind | None, Ranks]:

@@ -44,6 +44,19 @@ class Wait(Struct, frozen=True, gc=False):
     """What the call makes, if it makes a group."""
     members: tuple[int, ...] | None = None
     """Of the group that it makes. Empty means all ranks."""
+    source: int | None = None
+    """Of a broadcast."""
+    port: int | None = None
+    """Where it looks for the other ranks."""
+    call_timeout: float | None = None
+
+    @property
+    def timeout(self) -> float | None:
+        return self.entry.operation.timeout if self.entry else self.call_timeout
+
+    @property
+    def began(self) -> float:
+        return self.entry.created if self.entry else self.since
 
     @property
     def has_known_peers(self) -> bool:

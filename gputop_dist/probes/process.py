@@ -8,11 +8,13 @@ from functools import partial
 import psutil
 
 from gputop_dist.errors import if_readable, raise_if_ours
+from gputop_dist.model.snapshot import Settings
 from gputop_dist.probes.cpython.source_lines import SourceLines
 from gputop_dist.probes.linux import launchers, procfs
 from gputop_dist.probes.memory.reading import BadRead, ProcessMemory
 from gputop_dist.probes.torch.image import TorchImage, library_symbols, read_image
 from gputop_dist.probes.torch.reader import C10dReader, C10dState
+from gputop_dist.probes.torch.settings import SettingsReader
 
 LOADER_WORKER = "pt_data_worker"
 """The name that a DataLoader gives its workers (pytorch PR 128448). Old releases give none."""
@@ -38,6 +40,7 @@ class Process:
         self.source_lines = SourceLines(pid, self.started_at)
         self._reader: C10dReader | None = None
         self._memory: ProcessMemory | None = None
+        self._settings: tuple[bool, SettingsReader] | None = None
         self._look_for_torch_at = 0.0
         self.identify()
 
@@ -122,6 +125,18 @@ class Process:
         except BadRead:
             return None
 
+    def backward_passes(self) -> int | None:
+        return self._reader.backward_passes() if self._reader else None
+
+    def settings(self) -> Settings:
+        """The driver is loaded late, so the versions are read again once CUDA is in use."""
+        if self._memory is None or self.image is None:
+            return ()
+        if self._settings is None or self._settings[0] != self.image.uses_cuda:
+            reader = SettingsReader(self.pid, self._memory, self.image)
+            self._settings = self.image.uses_cuda, reader
+        return self._settings[1].read()
+
     def _open_reader(self) -> C10dReader | None:
         image = self.image if self.has_torch() else None
         if image is None:
@@ -140,4 +155,4 @@ class Process:
     def close(self) -> None:
         if self._memory:
             self._memory.close()
-        self._memory = self._reader = None
+        self._memory = self._reader = self._settings = None

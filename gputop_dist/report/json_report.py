@@ -1,9 +1,11 @@
 """The JSON report, schema 1. Its fields are a promise: add, and never rename or remove."""
 
+import math
+
 import msgspec
 
 from gputop_dist.model.assessment import RankCall, RankStatus
-from gputop_dist.model.code import Frame
+from gputop_dist.model.code import Frame, Handled, Value
 from gputop_dist.model.collectives import Collective
 from gputop_dist.model.encoding import encoded
 from gputop_dist.model.hardware import Gpu, GpuUse, Host
@@ -89,6 +91,11 @@ def _site(frame: Frame | None) -> Json | None:
     return {"file": frame.file, "line": frame.line, "function": frame.function}
 
 
+def _value(value: Value) -> Value | str:
+    """JSON has no NaN, and a NaN loss is just what parts ranks."""
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def _verdict(verdict: Verdict, words: Explanation) -> Json:
     return {
         "status": verdict.status,
@@ -101,6 +108,14 @@ def _verdict(verdict: Verdict, words: Explanation) -> Json:
         "sides": [
             {"ranks": s.ranks, "op": s.op, "site": _site(s.site), "detail": side_detail(s) or None}
             for s in verdict.sides
+        ],
+        "differences": [
+            {
+                "name": difference.name,
+                "site": _site(difference.site),
+                "values": [{"ranks": r, "value": _value(value)} for r, value in difference.values],
+            }
+            for difference in verdict.differences
         ],
         "evidence": words.evidence,
         "next_steps": words.next_steps,
@@ -142,9 +157,14 @@ def _rank(sample: RankSample, status: RankStatus, host: Host | None, now: float)
         ],
         "collective": _call(status.call, now) if status.call else None,
         "location": _site(status.location),
+        "exception": _exception(status.exception) if status.exception else None,
         "stack_age_seconds": _age(stack.taken_at, now) if stack else None,
         "exit": _exit(sample.exit) if sample.exit else None,
     }
+
+
+def _exception(error: Handled) -> Json:
+    return {"type": error.type, "message": error.message, "site": _site(error.site)}
 
 
 def _exit(exit: Exit) -> Json:
@@ -232,6 +252,7 @@ def _stack(stack: Stack, now: float) -> Json:
                 "main": thread.is_main,
                 "confirmed": thread.confirmed,
                 "frames": [_site(frame) for frame in thread.frames],
+                "native_frames": [_site(frame) for frame in thread.native_frames],
             }
             for thread in stack.threads
         ],

@@ -12,7 +12,7 @@ from gputop_dist.model.view import View
 from gputop_dist.model.wording import duration, named, rank_list
 from gputop_dist.report.spans import Line, cell_width, fit_line, line_width
 
-_MOST_STACKS = 100
+_MOST_STACKS, _MOST_NATIVE = 100, 3
 _MAIN, _TORN = "Main thread", "Main thread, running, so perhaps torn"
 _NUMBERING = re.compile(r"^Thread-\d+ ?|-\d+")
 
@@ -35,7 +35,7 @@ class _Node:
 
 class _Section:
     def __init__(self) -> None:
-        self.stacks: dict[int, tuple[tuple[Frame, ...], list[int]]] = {}
+        self.stacks: dict[object, tuple[tuple[Frame, ...], list[int]]] = {}
         """By the identity of the frames: equal stacks of a large job are one object."""
         self.oldest, self.newest = float("inf"), 0.0
 
@@ -85,7 +85,7 @@ def _sections(samples: Sequence[RankSample], unfold: bool) -> dict[str, _Section
     for sample in samples:
         for stack in sample.stacks:
             for thread in stack.threads:
-                key = id(thread.frames)
+                key, native = id(thread.frames), () if stack.native else thread.native_frames
                 if thread.is_main and not stack.is_worker:
                     title = _MAIN if thread.confirmed or stack.native else _TORN
                 else:
@@ -97,7 +97,9 @@ def _sections(samples: Sequence[RankSample], unfold: bool) -> dict[str, _Section
                     if stack.is_worker:
                         title = f"Worker {stack.name}" + ("" if thread.is_main else f", {title}")
                 section = sections.get(title) or sections.setdefault(title, _Section())
-                section.stacks.setdefault(key, (thread.frames, []))[1].append(sample.rank)
+                if (key, native) not in section.stacks:
+                    section.stacks[key, native] = (*native, *thread.frames), []
+                section.stacks[key, native][1].append(sample.rank)
                 if stack.taken_at < section.oldest:
                     section.oldest = stack.taken_at
                 if stack.taken_at > section.newest:
@@ -106,8 +108,12 @@ def _sections(samples: Sequence[RankSample], unfold: bool) -> dict[str, _Section
 
 
 def _steps(frames: Sequence[Frame], unfold: bool) -> Iterator[Step]:
-    site = site_of(frames)
-    runs = itertools.groupby(reversed(frames), lambda f: unfold or is_users(f) or f is site)
+    site = site_of([frame for frame in frames if frame.line])
+    # The outermost say what was called, and the rest only how it came to sleep.
+    native = list(itertools.takewhile(lambda frame: not frame.line, frames))[-_MOST_NATIVE:]
+    runs = itertools.groupby(
+        reversed(frames), lambda f: unfold or is_users(f) or f is site or f in native
+    )
     for shown, run in runs:
         if shown:
             yield from run

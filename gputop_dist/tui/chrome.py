@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from gputop_dist.model.view import View
 from gputop_dist.model.wording import clock, duration
 from gputop_dist.report.explain.findings import finding_text
+from gputop_dist.report.explain.verdicts import difference_text
 from gputop_dist.report.spans import Line, Span, cell_width, fit_line, line_width, wrap
 from gputop_dist.report.verdict import headline, job_facts, memory_fact, status_style, timeout_text
 from gputop_dist.tui.lines import CHOSEN
@@ -33,11 +34,13 @@ def heading(view: View, width: int, age: float | None, mode: str) -> Line:
 
 
 def banner(view: View, width: int, most: int) -> list[Line]:
-    """At most `most` lines inside the box: the summary, then warnings, then what to do."""
+    """At most `most` lines inside the box: the summary, what differs, warnings, what to do."""
     verdict, inner = view.verdict, max(1, width - 4)
     style = status_style(verdict)
     gaps = [gap for gap in view.snapshot.unavailable if gap.source not in ("nvml", "host")]
     body = wrap(view.explanation.summary, inner, "bold" if style == "bad" else "")
+    for difference in verdict.differences[:2]:
+        body += wrap(difference_text(difference), inner, "", "≠ ", "  ")
     for finding in view.assessment.findings[:2]:
         body += wrap(finding_text(finding), inner, "warn", "! ", "  ")
     extras = [wrap(text, inner, "", "→ ", "  ") for text in view.explanation.next_steps[:1]]

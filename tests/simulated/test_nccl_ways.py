@@ -6,11 +6,12 @@ from msgspec.structs import replace
 from gputop_dist.interpret.operations import traits_of
 from gputop_dist.model.code import Frame
 from gputop_dist.model.hardware import Gpu, GpuUse, Trap
-from gputop_dist.model.stacks import Call
+from gputop_dist.model.stacks import Call, Callee, Facts
 from gputop_dist.monitor.history import History
 from tests.support.programs import inject, parallel_job
 from tests.support.simulation import Simulation
 
+IN_ITEM = Facts(pinned_since=0, changed_at=0, callee=Callee("item", "TensorBase"))
 SYNC = (Frame("/src/train.py", 70, "step", "total += loss.item()"),)
 IOMMU = Trap("iommu", "the IOMMU translates for GPU 0, 1", "boot with iommu=pt")
 
@@ -48,7 +49,7 @@ def with_main(sample, **changes):
 
 
 def synchronizing(sample):
-    return with_main(sample, frames=SYNC, looping=False, kernel_wait="", call=None)
+    return with_main(sample, frames=SYNC, looping=False, kernel_wait="", call=None, facts=IN_ITEM)
 
 
 def test_the_thresholds():

@@ -59,9 +59,10 @@ def test_the_first_stack_waits_a_look_unless_it_is_needed(is_numbered, still_for
 def test_workers_are_looked_at_though_blocking_wait_has_retired_nothing():
     simulation = Simulation(parallel_job("nccl", 2, blocking_wait=True))
     now = simulation.last_move + 5
-    sample = replace(simulation.snapshot(now).ranks[0], effort=None)
+    sample = replace(simulation.snapshot(now).ranks[0], effort=None, workers=2)
     stacks = RankStacks(Process.open(os.getpid()))
     stacks.thread.close()
+    assert stacks.are_due(sample, now)
     assert not sample.history[-1].retired and stacks.wants_workers(sample, now)
 
 

@@ -46,6 +46,7 @@ def test_the_wire_keeps_every_field():
             seen_at=micro(sample.seen_at),
             still_since=micro(sample.still_since),
             history=history,
+            stacks=[replace(stack, taken_at=micro(stack.taken_at)) for stack in sample.stacks],
         )
 
     encoder, decoder = Encoder(), Decoder(Pool())

@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 import json
 
+from msgspec.structs import replace
+
 from gputop_dist.monitor.live import Monitor
 from gputop_dist.probes.gpu.nvml import Nvml
 from gputop_dist.sources.local.discovery import Processes, find_job
@@ -66,10 +68,11 @@ def _compared(snapshot):
     lines = []
     for sample in snapshot.ranks:
         main, rank = sample.main_thread, f"rank {sample.rank} ({sample.sight})"
+        call = main.call and replace(main.call, peer=main.call.peer or 0)
         # One look may find a thread that polls between two sleeps, but that takes little CPU.
         spins = not main.kernel_wait and sample.effort.cpu > sample.effort.seconds / 10
-        lines.append(f"{rank} {'spins' if spins else 'sleeps'} in {main.call}")
-        lines += [f"{rank} {group}" for group in sample.groups]
+        lines.append(f"{rank} {'spins' if spins else 'sleeps'} in {call}")
+        lines += [f"{rank} {replace(group, timeout=None)}" for group in sample.groups]
         for entry in sample.history:
             call = entry.operation
             lines.append(

@@ -17,13 +17,14 @@ from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import HISTORY_DEPTH, Collective
 from gputop_dist.model.hardware import Host
 from gputop_dist.model.snapshot import Effort, Group, Job, RankSample, Snapshot
-from gputop_dist.model.stacks import Stack, Thread
+from gputop_dist.model.stacks import Callee, Facts, Stack, Thread
 
 START = 1_800_000_000.0
 NEVER = math.inf
 _C10D = "/env/site-packages/torch/distributed/distributed_c10d.py"
 _MAIN = Frame("/src/train.py", 100, "<module>", "main()")
 _SYNC = (Frame("/src/train.py", 70, "step", "total += loss.item()"), _MAIN)
+_ITEM = Callee("item", "TensorBase")
 _UNMARKED_SYNC = (Frame("/src/train.py", 70, "step", "if loss > best:"), _MAIN)
 _COMPUTE = (Frame("/src/train.py", 80, "step", "prepare(batch)"), _MAIN)
 _LOCKED = (Frame("/src/train.py", 85, "step", "lock.acquire()"), _MAIN)
@@ -241,7 +242,9 @@ class Simulation:
         looping = frames is _COMPUTE
         # The end of a send or recv on gloo moves the stack, and no counter.
         since = since if unfinished else max(since, finish)
+        callee = _ITEM if frames is _SYNC else None
         thread = Thread(
-            "MainThread", 5000 + rank, True, frames, since, True, True, looping, wait, call
-        )
+            "MainThread", 5000 + rank, True, frames, since, True, True, looping, wait, call,
+            facts=Facts(pinned_since=since, changed_at=since, callee=callee),
+        )  # fmt: skip
         return thread, not wait, frames is _LOCKED and fault == "stopped"

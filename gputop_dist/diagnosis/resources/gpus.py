@@ -6,18 +6,18 @@ from gputop_dist.diagnosis import policy
 from gputop_dist.model import findings
 from gputop_dist.model.faults import Hardware
 from gputop_dist.model.findings import Finding
-from gputop_dist.model.hardware import POWER_CAP, Gpu, Host
+from gputop_dist.model.hardware import FULL_UTILIZATION, LOW_POWER_SHARE, POWER_CAP, Gpu, Host
 from gputop_dist.model.state import JobState, RankState
 
 
 def is_drawing_little(gpu: Gpu) -> bool | None:
     if gpu.power is None or not gpu.power_limit:
         return None
-    return gpu.power < policy.LOW_POWER_SHARE * gpu.power_limit
+    return gpu.power < LOW_POWER_SHARE * gpu.power_limit
 
 
 def _spins(gpu: Gpu) -> bool:
-    return (gpu.utilization or 0) >= policy.FULL_UTILIZATION and bool(is_drawing_little(gpu))
+    return (gpu.utilization or 0) >= FULL_UTILIZATION and bool(is_drawing_little(gpu))
 
 
 def _is_faulty(gpu: Gpu) -> bool:

@@ -6,6 +6,7 @@ from gputop_dist.diagnosis import policy
 from gputop_dist.diagnosis.waits.absent import Roots, absences
 from gputop_dist.diagnosis.waits.cycle import cycle_fault, ranks_in
 from gputop_dist.diagnosis.waits.graph import follow_waits
+from gputop_dist.diagnosis.waits.idle import idleness
 from gputop_dist.diagnosis.waits.mismatch import mismatch_at, mismatch_in_stacks
 from gputop_dist.diagnosis.waits.no_progress import standstill
 from gputop_dist.diagnosis.waits.out_of_sight import missing_dumps, out_of_sight
@@ -21,6 +22,8 @@ def faults_in(
     waiting: Waiting, calls: Sequence[PendingCall], released: frozenset[int]
 ) -> list[Fault]:
     job = waiting.job
+    if idle := idleness(waiting):
+        return [idle]
     if not calls:
         fault = standstill(job) if job.ranks else stuck_rendezvous(job)
         return [fault] if fault and not job.from_dumps else []

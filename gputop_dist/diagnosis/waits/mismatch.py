@@ -13,7 +13,7 @@ from gputop_dist.diagnosis.waits.divergence import (
 from gputop_dist.diagnosis.waits.patterns import Fit, call_key
 from gputop_dist.diagnosis.waits.pending_calls import PendingCall
 from gputop_dist.diagnosis.waits.waiting import Waiting
-from gputop_dist.model.code import Frame
+from gputop_dist.model.code import Frame, Handled
 from gputop_dist.model.collectives import Collective
 from gputop_dist.model.faults import (
     AlarmAfter,
@@ -50,7 +50,7 @@ def mismatch_at(call: PendingCall, waiting: Waiting) -> Fault:
     undecided = coming and blame.culprits != judge(ranks, fits).culprits
     states = [job.ranks[rank] for rank in call.waiters]
     return Mismatch(
-        **_common(sides, fits, blame, entries, stuck),
+        **_common(sides, fits, blame, entries, stuck, waiting),
         since=max(state.still_since for state in states),
         seen_until=min(state.seen_at for state in states),
         alarm_after=AlarmAfter.STALL if undecided else AlarmAfter.DEADLOCK,
@@ -82,7 +82,7 @@ def one_ahead(call: PendingCall, waiting: Waiting) -> Fault | None:
     stuck = _sides(ranks[:1], call.entries, waiting)
     states = [job.ranks[rank] for side in ranks for rank in side]
     return ExtraCall(
-        **_common(_sides(ranks, entries, waiting), fits, blame, entries, stuck),
+        **_common(_sides(ranks, entries, waiting), fits, blame, entries, stuck, waiting),
         since=max(state.moved_at for state in states if state.rank not in waiting.waits),
         seen_until=min(state.seen_at for state in states if not state.death),
         alarm_after=AlarmAfter.STALL,
@@ -103,7 +103,7 @@ def mismatch_in_stacks(call: PendingCall, waiting: Waiting) -> Fault | None:
     ranks = sorted(by_family.values(), key=lambda side: -len(side))
     fits = [Fit.UNKNOWN] * len(ranks)
     return MismatchInStacks(
-        **_common(_sides(ranks, {}, waiting), fits, judge(ranks, fits), {}, ()),
+        **_common(_sides(ranks, {}, waiting), fits, judge(ranks, fits), {}, (), waiting),
         since=max(waiting.waits[rank].since for rank in call.waiters),
         seen_until=min(waiting.ranks[rank].seen_at for rank in call.waiters),
         alarm_after=AlarmAfter.STALL,
@@ -117,7 +117,7 @@ class _Common(TypedDict):
     sides: tuple[Side, ...]
     blame: Blame
     skipped: bool
-    in_handler: bool
+    handling: tuple[Ranks, Handled] | None
     in_backward: bool
 
 
@@ -127,19 +127,19 @@ def _common(
     blame: Blame,
     entries: Entries,
     stuck: Sequence[Side],
+    waiting: Waiting,
 ) -> _Common:
     """What every kind of Disagreement has."""
     guilty = [sides[index] for index in blame.culprits]
     suspects = guilty or sides
-    paths = (entries[s.ranks[0]].operation.path for s in suspects if s.ranks[0] in entries)
-    frames = [*(side.site for side in suspects), *(frame for path in paths for frame in path)]
+    handled = ((rank, waiting.ranks[rank].exception) for s in suspects for rank in s.ranks[:1])
     return _Common(
         ranks=tuple(sorted(rank for side in guilty for rank in side.ranks)),
         sites=tuple(side.site for side in (*guilty, *sides, *stuck)),
         sides=sides,
         blame=blame,
         skipped=bool(guilty) and fits[blame.culprits[0]] is Fit.SKIPS,
-        in_handler=any(frame and frame.in_handler for frame in frames),
+        handling=next((((rank,), error) for rank, error in handled if error), None),
         in_backward=any(entry.operation.from_backward for entry in entries.values()),
     )
 

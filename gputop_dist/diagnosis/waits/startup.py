@@ -31,6 +31,11 @@ def stuck_set_up(calls: Sequence[PendingCall], waiting: Waiting) -> Fault:
     are_the_odd_ones = not first.vague and len(astray) <= len(first.waiters)
     missing = never_started or (astray if are_the_odd_ones else [])
     states = [job.ranks[rank] for call in calls for rank in call.waiters]
+    by_port: dict[int, list[int]] = {}
+    for rank, wait in waits.items():
+        if wait.port is not None:
+            by_port.setdefault(wait.port, []).append(rank)
+    ports = tuple((port, tuple(ranks)) for port, ranks in by_port.items())
     return StuckSetUp(
         since=max(waits[state.rank].since for state in states),
         seen_until=min(state.seen_at for state in states),
@@ -45,4 +50,5 @@ def stuck_set_up(calls: Sequence[PendingCall], waiting: Waiting) -> Fault:
         world_size=job.world_size,
         launched_size=job.launched_size,
         hardware=hardware_of(job, states, with_traps=True),
+        ports=ports[: policy.MOST_SITES] if len(ports) > 1 else (),
     )

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from gputop_dist.probes.memory.reading import BadRead, Memory, word, words
 
 _LONGEST_NAME = 4096
+_LONGEST_STRING = 1 << 32
 _LONGEST_TABLE = 4 << 20
 
 
@@ -32,13 +33,29 @@ _IN_311 = replace(_UP_TO_310, first_line=72, filename=112, name=120, line_table=
 _FROM_312 = replace(_IN_311, first_line=68, ascii_text=40, wide_text=56)
 
 
+def _layout_of(minor: int) -> CodeLayout:
+    return _UP_TO_310 if minor <= 10 else _IN_311 if minor == 11 else _FROM_312
+
+
+def read_string(memory: Memory, minor: int, address: int, longest: int) -> str:
+    """Its first `longest` characters."""
+    length, _, state = words(memory, address + 16, 3)
+    width, compact, is_ascii = state >> 2 & 7, state >> 5 & 1, state >> 6 & 1
+    if length > _LONGEST_STRING or width not in (1, 2, 4) or not compact:
+        raise BadRead("not a Python string")
+    start = _layout_of(minor).ascii_text if is_ascii else _layout_of(minor).wide_text
+    encoding = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}[width]
+    text = memory.read(address + start, min(length, longest) * width)
+    return text.decode(encoding, errors="replace")
+
+
 class CodeObjects:
-    """For one look only, as a freed code object's address is soon reused."""
+    """A freed code object's address is soon reused, so a later look must ask `is_unchanged`."""
 
     def __init__(self, memory: Memory, minor: int) -> None:
         self._memory = memory
         self._minor = minor
-        self._layout = _UP_TO_310 if minor <= 10 else _IN_311 if minor == 11 else _FROM_312
+        self._layout = _layout_of(minor)
         self._headers: dict[int, bytes] = {}
         self._strings: dict[int, str] = {}
 
@@ -57,6 +74,14 @@ class CodeObjects:
         first_line = self._field(code, self._layout.first_line, "<i")
         return line_at(self._minor, self._memory.read(table_at + 32, length), first_line, offset)
 
+    def is_unchanged(self, code: int) -> bool:
+        layout, before = self._layout, self._headers[code]
+        now = self._memory.read(code, len(before))
+        first_line = slice(layout.first_line, layout.first_line + 4)
+        return now[layout.filename :] == before[layout.filename :] and (
+            now[first_line] == before[first_line]
+        )
+
     def _field(self, code: int, offset: int, form: str = "<Q") -> int:
         if code not in self._headers:
             self._headers[code] = self._memory.read(code, self._layout.line_table + 8)
@@ -64,14 +89,10 @@ class CodeObjects:
 
     def _string(self, address: int) -> str:
         if address not in self._strings:
-            length, _, state = words(self._memory, address + 16, 3)
-            width, compact, is_ascii = state >> 2 & 7, state >> 5 & 1, state >> 6 & 1
-            if length > _LONGEST_NAME or width not in (1, 2, 4) or not compact:
-                raise BadRead("not a Python string")
-            start = self._layout.ascii_text if is_ascii else self._layout.wide_text
-            encoding = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}[width]
-            text = self._memory.read(address + start, length * width)
-            self._strings[address] = text.decode(encoding, errors="replace")
+            text = read_string(self._memory, self._minor, address, _LONGEST_NAME + 1)
+            if len(text) > _LONGEST_NAME:
+                raise BadRead("too long for a name")
+            self._strings[address] = text
         return self._strings[address]
 
 

@@ -1,7 +1,6 @@
 """Adds the text of its source line to a frame."""
 
 import os
-import re
 from collections.abc import Sequence
 
 from gputop_dist.interpret.owners import is_users, site_of
@@ -12,8 +11,6 @@ _LARGEST_FILE = 4 << 20
 _LONGEST_LINE = 200
 _MOST_FRAMES = 4096
 _CLOCK_SLACK = 1.0
-_HANDLER = re.compile(rb"(except|finally)\b")
-_SCOPE = re.compile(rb"(def|class|async def)\b")
 
 
 class SourceLines:
@@ -23,7 +20,7 @@ class SourceLines:
         self._known: dict[Frame, Frame] = {}
 
     def annotate(self, frames: Sequence[Frame]) -> list[Frame]:
-        """Text for the frames that are shown or read: the user's, the site, the innermost."""
+        """Text for the frames that are shown: the user's, the site, the innermost."""
         also = (site_of(frames), *frames[:1])
         return [
             self._with_text(frame) if frame.line and (is_users(frame) or frame in also) else frame
@@ -56,18 +53,4 @@ def _annotated(frame: Frame, lines: list[bytes]) -> Frame:
     if not 1 <= frame.line <= len(lines):
         return frame
     text = lines[frame.line - 1].decode("utf-8-sig", errors="replace").strip()[:_LONGEST_LINE]
-    return Frame(frame.file, frame.line, frame.function, text, _in_handler(lines[: frame.line]))
-
-
-def _in_handler(lines: list[bytes]) -> bool:
-    """Walks up through the headers of the blocks around the last line."""
-    depth = 1 << 30
-    for line in reversed(lines):
-        code = line.lstrip()
-        if code and not code.startswith((b"#", b")")) and len(line) - len(code) < depth:
-            depth = len(line) - len(code)
-            if _HANDLER.match(code):
-                return True
-            if depth == 0 or _SCOPE.match(code):
-                break
-    return False
+    return Frame(frame.file, frame.line, frame.function, text)

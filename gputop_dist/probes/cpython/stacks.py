@@ -1,117 +1,110 @@
-"""Follows one process's Python stacks from look to look."""
+"""One process's stacks: from our own reader, from py-spy, and from below the interpreter."""
 
-import re
 import time
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from gputop_dist.errors import raise_if_ours
 from gputop_dist.interpret import calls
-from gputop_dist.interpret.frames import FORKED
-from gputop_dist.interpret.owners import both_ends, site_of
+from gputop_dist.interpret.owners import Owner, owner
 from gputop_dist.model.code import Frame
 from gputop_dist.model.stacks import Stack, Thread
 from gputop_dist.probes.cpython import pyspy
-from gputop_dist.probes.linux import threads
+from gputop_dist.probes.cpython.native import native_frames
+from gputop_dist.probes.cpython.reader import ThreadReader
+from gputop_dist.probes.cpython.spied import SpiedThreads
+from gputop_dist.probes.memory.reading import ProcessMemory
 from gputop_dist.probes.process import Process
 
-_MOST_THREADS = 64
-_PROC_ROOT = re.compile(r"^/proc/\d+/root(?=/)")
+# Unwinding costs as much as a hundred looks, so it waits until a thread has stayed.
+_UNWIND_AFTER_SECONDS = 1.5
+_MOST_UNWOUND_AT_ONCE, _MOST_UNWOUND_ON_REQUEST = 4, 64
 
 
 class StackFollower:
     def __init__(self, process: Process, is_worker: bool = False) -> None:
         self.process = process
         self._is_worker = is_worker
-        self._runtimes: dict[int, threads.Runtime | None] = {}
-        self._previous: dict[int, tuple[Thread, int]] = {}
+        # It is open only during a look, as a job can have thousands of workers.
+        self._memory = ProcessMemory(process.pid, is_open=False)
+        self._reader = ThreadReader(process, self._memory)
+        self._spied = SpiedThreads(process)
+        self._unwound: dict[int, tuple[float, tuple[Frame, ...]]] = {}
         self.stack: Stack | None = None
-        self.spawn_index: int | None = None
+        self.is_cheap = False
+        """The last look needed no py-spy."""
         self.problem: str | None = None
         self.tried_at = 0.0
 
-    def look(self, native: bool = False) -> None:
+    @property
+    def spawn_index(self) -> int | None:
+        own = self._reader.spawn_index
+        return self._spied.spawn_index if own is None else own
+
+    def look(self, closely: bool = False, on_request: bool = False, native: bool = False) -> None:
+        """`native` has py-spy pause the process, for the native frames of running threads too."""
         self.tried_at = now = time.time()
-        if self.stack and self.stack.native == native and self._none_has_run(self.stack):
-            # A thread that has not been on a CPU since has the same stack.
-            same = tuple(replace(t, confirmed=True, still=True) for t in self.stack.threads)
-            self.stack = replace(self.stack, taken_at=now, threads=same)
-            return
-        pid = self.process.pid
-        outer_ids = threads.by_inner_id(pid)
-        before = {tid: threads.runtime(pid, tid) for tid in set(outer_ids.values())}
         try:
-            raw = pyspy.dump(pid, native)[-_MOST_THREADS:]
+            with self._memory:
+                own = self._reader.look(now, closely)
+                self.is_cheap = own is not None
+                found = own or self._spied.look(now, native)
+                found = self._with_native_frames(found, now, on_request) if closely else found
         except pyspy.StackError as error:
             self.problem = str(error)
             return
-        if not self.process.is_alive():
+        except OSError as error:
+            raise_if_ours(error)
+            self.problem = f"its memory cannot be read: {error.strerror}"
             return
-        main = _main_thread(raw, outer_ids, pid)
-        current = {}
-        for thread in reversed(raw):
-            tid = pid if thread is main else outer_ids.get(thread.os_thread_id or 0)
-            slept = tid is not None and threads.runtime(pid, tid) == before.get(tid)
-            current[thread.thread_id] = self._follow(thread, tid, slept, now)
-        found = sorted((thread for thread, _ in current.values()), key=lambda t: not t.is_main)
-        self._previous, self._runtimes, self.problem = current, before, None
-        if main and self.spawn_index is None:
-            self.spawn_index = calls.spawn_index(_own_frames(main), main.variable)
-        self.stack = Stack(pid, self.process.name, self._is_worker, now, tuple(found), native)
+        self._publish(found, now, native and own is None)
+        if own and on_request:
+            try:
+                self._publish(_with_frames_of(self._spied.look(now, native), found), now, native)
+            except pyspy.StackError as error:
+                self.problem = str(error) if native else None
 
-    def _none_has_run(self, stack: Stack) -> bool:
-        return bool(stack.threads) and all(
-            thread.tid is not None
-            and (thread.kernel_wait or self._is_stopped())
-            and threads.runtime(stack.pid, thread.tid) == self._runtimes.get(thread.tid)
-            for thread in stack.threads
-        )
+    def _publish(self, found: Sequence[Thread], now: float, native: bool) -> None:
+        if self.process.is_alive():
+            threads, before = tuple(found), self.stack.threads if self.stack else ()
+            threads = before if threads == before else threads
+            self.stack = Stack(
+                self.process.pid, self.process.name, self._is_worker, now, threads, native
+            )
+            self.problem = None
 
-    def _is_stopped(self) -> bool:
-        stat = self.process.stat()
-        return stat is not None and stat.state in "Tt"
+    def _with_native_frames(
+        self, found: list[Thread], now: float, on_request: bool
+    ) -> list[Thread]:
+        known, self._unwound = self._unwound, {}
+        allowance = _MOST_UNWOUND_ON_REQUEST if on_request else _MOST_UNWOUND_AT_ONCE
+        result = []
+        for thread in found:
+            tid, since = (
+                thread.tid,
+                thread.facts.pinned_since if thread.facts else thread.same_since,
+            )
+            if tid is not None and thread.kernel_wait and thread.confirmed:
+                if tid in known and known[tid][0] == since:
+                    self._unwound[tid] = known[tid]
+                elif allowance and (on_request or self._is_worth_unwinding(thread, now - since)):
+                    allowance -= 1
+                    if (frames := native_frames(self._memory, self.process.pid, tid)) is not None:
+                        self._unwound[tid] = since, frames
+            frames = self._unwound[tid][1] if tid in self._unwound else ()
+            call = calls.with_native_frames(thread.call, frames)
+            result.append(replace(thread, native_frames=frames, call=call) if frames else thread)
+        return result
 
-    def _follow(
-        self, raw: pyspy.RawThread, tid: int | None, slept: bool, now: float
-    ) -> tuple[Thread, int]:
-        pid = self.process.pid
-        whole = self.process.source_lines.annotate(_own_frames(raw))
-        frames = both_ends(whole)
-        kernel_wait = threads.kernel_wait(pid, tid) if tid else ""
-        # The kernel adds to a running thread's time only at each tick.
-        untorn = slept and (bool(kernel_wait) or self._is_stopped())
-        variables = raw.fingerprint(len(whole))
-        previous, previous_variables = self._previous.get(raw.thread_id, (None, 0))
-        repeated = previous is not None and previous.frames == frames
-        same_site = previous is not None and site_of(previous.frames) == site_of(frames)
-        thread = Thread(
-            name=raw.thread_name or ("MainThread" if tid == pid else f"thread {tid or '?'}"),
-            tid=tid,
-            is_main=tid == pid,
-            frames=frames,
-            same_since=previous.same_since if previous and repeated else now,
-            confirmed=untorn or same_site,
-            still=untorn or repeated,
-            looping=repeated and variables != previous_variables,
-            kernel_wait=kernel_wait,
-            call=calls.call_in(whole, raw.variable, kernel_wait),
-        )
-        return thread, variables
+    def _is_worth_unwinding(self, thread: Thread, stayed: float) -> bool:
+        runs_the_job = any(owner(frame.file) is not Owner.STDLIB for frame in thread.frames)
+        # With py-spy's frames alone, nothing else tells a wait for a send from a lock.
+        is_due = stayed >= _UNWIND_AFTER_SECONDS or (thread.facts is None and thread.still)
+        return is_due and not self._is_worker and (thread.is_main or runs_the_job)
 
 
-def _main_thread(
-    raw: list[pyspy.RawThread], outer_ids: dict[int, int], pid: int
-) -> pyspy.RawThread | None:
-    """By its id where py-spy gives one. A forked child keeps its parent's id and name."""
-    by_id = (thread for thread in raw if outer_ids.get(thread.os_thread_id or 0) == pid)
-    by_name = (thread for thread in raw if thread.thread_name == "MainThread")
-    return next(by_id, None) or next(by_name, None) or (raw[-1] if raw else None)
-
-
-def _own_frames(raw: pyspy.RawThread) -> list[Frame]:
-    """Below its start, a forked process still has the frames that its parent had then."""
-    frames = []
-    for frame in raw.frames:
-        frames.append(Frame(_PROC_ROOT.sub("", frame.filename), frame.line, frame.name))
-        if FORKED.matches(frames[-1]):
-            break
-    return frames
+def _with_frames_of(spied: Sequence[Thread], own: Sequence[Thread]) -> list[Thread]:
+    """py-spy's frames, with all else that we know of their threads."""
+    frames = {thread.ident: thread.frames for thread in spied}
+    return [replace(thread, frames=frames.get(thread.ident) or thread.frames) for thread in own]

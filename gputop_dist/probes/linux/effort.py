@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
-from gputop_dist.model.snapshot import Effort
+from gputop_dist.model.snapshot import Effort, ThreadEffort
 from gputop_dist.probes.linux import procfs, threads
 
 
@@ -63,13 +63,21 @@ class EffortMeter:
                 main.wakeups,
                 round(by_children.cpu + brief, 3),
                 by_children.io_bytes,
+                self._of_other_threads(own),
             )
             cpu_percent = round(100 * (stat.cpu_seconds - self._stat.cpu_seconds) / seconds, 1)
         self._measured_at, self._stat, self._threads, self._children = now, stat, own, theirs
         return Usage(effort, cpu_percent, stats)
 
+    def _of_other_threads(self, now: dict[int, _Totals]) -> tuple[ThreadEffort, ...]:
+        moved = (tid for tid in now if tid != self._pid and now[tid] != self._threads[tid])
+        done = ((tid, _growth(self._threads, {tid: now[tid]}, False)) for tid in sorted(moved))
+        return tuple(ThreadEffort(tid, round(d.cpu, 3), d.io_bytes, d.wakeups) for tid, d in done)
+
     def _thread_totals(self, tid: int) -> _Totals | None:
-        ran = threads.runtime(self._pid, tid)
+        ran, before = threads.runtime(self._pid, tid), self._threads.get(tid)
+        if before and ran == (before.cpu, before.wakeups):
+            return before
         return ran and _Totals(ran.cpu_seconds, threads.io_bytes(self._pid, tid), ran.timeslices)
 
 

@@ -25,6 +25,12 @@ def read(path: str, most: int = 8192) -> bytes:
         return b""
 
 
+def maps(pid: int) -> bytes:
+    with if_readable(), open(f"/proc/{pid}/maps", "rb") as file:
+        return file.read()
+    return b""
+
+
 def link(path: str) -> str:
     with if_readable():
         return os.readlink(path)
@@ -86,6 +92,10 @@ def stat(pid: int, tid: int | None = None) -> Stat | None:
 
 def thread_ids(pid: int) -> list[int]:
     return numbers_in(f"/proc/{pid}/task")
+
+
+def tracer(pid: int) -> Stat | None:
+    return stat(int(read_table(f"/proc/{pid}/status").get("TracerPid", 0)))
 
 
 def namespace_pids(pid: int) -> list[int]:

@@ -42,9 +42,14 @@ def io_bytes(pid: int, tid: int | None = None) -> int:
     return sum(int(fields[at]) for at in (1, 3, 9)) if len(fields) > 9 else 0
 
 
-def kernel_wait(pid: int, tid: int) -> KernelWait:
+def registers(pid: int, tid: int) -> tuple[int, int] | None:
+    """The stack pointer and the program counter of a thread that is not running."""
+    fields = procfs.read(f"/proc/{pid}/task/{tid}/syscall").split()
+    return (int(fields[-2], 16), int(fields[-1], 16)) if len(fields) >= 3 else None
+
+
+def kernel_wait(pid: int, tid: int, stat: procfs.Stat | None) -> KernelWait:
     """What a sleeping thread waits in, or nothing."""
-    stat = procfs.stat(pid, tid)
     if stat is None or stat.state == "R":
         return ""
     if stat.state == "D":

@@ -15,12 +15,14 @@ _MAGIC = b"\x7fELF\x02\x01"
 _SYMBOL = struct.Struct("<I2xHQ8x")
 _SECTION = struct.Struct("<4xI16xQQI20x")
 _SEGMENT = struct.Struct("<I12xQ8xQQ8x")
-_SYMTAB_SECTION = 2
-_LOAD_SEGMENT, _DYNAMIC_SEGMENT = 1, 2
+_VALUE_AT = 8
+_SYMTAB_SECTION, _DYNSYM_SECTION = 2, 11
+_LOAD_SEGMENT, _DYNAMIC_SEGMENT, _UNWIND_SEGMENT = 1, 2, 0x6474E550
+_FIXED_PROGRAM = 2
 _DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH = 5, 6, 0x6FFFFEF5
 _CHUNK = _SYMBOL.size << 15
 _LARGEST_TABLE = 1 << 30
-_LONGEST_NAME = 256
+_LONGEST_NAME, _LONGEST_FUNCTION = 256, 1000
 
 
 class _Symbol(Struct):
@@ -38,6 +40,33 @@ class _Section(Struct):
 
 def local_symbols(fd: int, names: Collection[bytes]) -> dict[bytes, int] | None:
     """Offsets from the load address of those `names` that exist. None if there is no table."""
+    tables = _tables(fd, _SYMTAB_SECTION)
+    if tables is None:
+        return None
+    symbols, strings = tables
+    name_offsets = _find_names(fd, strings.offset, strings.size, names)
+    return _find_values(fd, symbols.offset, symbols.size, name_offsets)
+
+
+def function_names(fd: int, starts: Collection[int]) -> dict[int, bytes]:
+    """Of those that have one. A stripped file still names what it exports."""
+    tables = _tables(fd, _SYMTAB_SECTION) or _tables(fd, _DYNSYM_SECTION)
+    if tables is None:
+        return {}
+    (symbols, strings), found = tables, dict[int, bytes]()
+    for _, chunk in _chunks(fd, symbols.offset, symbols.size, 0):
+        for start in set(starts).difference(found):
+            symbol = _symbol_with(chunk, struct.pack("<Q", start), _VALUE_AT)
+            if symbol and symbol.name:
+                name = os.pread(fd, _LONGEST_FUNCTION, strings.offset + symbol.name)
+                found[start] = name.partition(b"\0")[0]
+        if len(found) == len(starts):
+            break
+    return found
+
+
+def _tables(fd: int, kind: int) -> tuple[_Section, _Section] | None:
+    """The symbols, and their names."""
     header = os.pread(fd, 64, 0)
     if len(header) < 64 or not header.startswith(_MAGIC):
         return None
@@ -48,14 +77,21 @@ def local_symbols(fd: int, names: Collection[bytes]) -> dict[bytes, int] | None:
         return None
     table = os.pread(fd, count * _SECTION.size, table_at)
     sections = [_Section(*fields) for fields in _SECTION.iter_unpack(table)]
-    symbols = next((section for section in sections if section.kind == _SYMTAB_SECTION), None)
+    symbols = next((section for section in sections if section.kind == kind), None)
     if symbols is None or symbols.link >= len(sections):
         return None
     strings = sections[symbols.link]
     if any(t.offset + t.size > file_size or t.size > _LARGEST_TABLE for t in (symbols, strings)):
         return None
-    name_offsets = _find_names(fd, strings.offset, strings.size, names)
-    return _find_values(fd, symbols.offset, symbols.size, name_offsets)
+    return symbols, strings
+
+
+def _symbol_with(chunk: bytes, field: bytes, offset: int) -> _Symbol | None:
+    at = chunk.find(field)
+    while at >= 0 and at % _SYMBOL.size != offset:
+        at = chunk.find(field, at + 1)
+    is_whole = 0 <= at - offset <= len(chunk) - _SYMBOL.size
+    return _Symbol(*_SYMBOL.unpack_from(chunk, at - offset)) if is_whole else None
 
 
 def _chunks(fd: int, start: int, size: int, overlap: int) -> Iterator[tuple[int, bytes]]:
@@ -79,12 +115,8 @@ def _find_values(fd: int, start: int, size: int, names: dict[int, bytes]) -> dic
     found: dict[bytes, int] = {}
     for _, chunk in _chunks(fd, start, size, 0):
         for name_offset, name in names.items():
-            needle = struct.pack("<I", name_offset)
-            at = chunk.find(needle)
-            while at >= 0 and at % _SYMBOL.size:
-                at = chunk.find(needle, at + 1)
-            if 0 <= at <= len(chunk) - _SYMBOL.size:
-                found[name] = _Symbol(*_SYMBOL.unpack_from(chunk, at)).value
+            if symbol := _symbol_with(chunk, struct.pack("<I", name_offset), 0):
+                found[name] = symbol.value
         if len(found) == len(names):
             break
     return found
@@ -104,7 +136,18 @@ def _segments(memory: Memory, base: int) -> list[_Segment]:
     if not header.startswith(_MAGIC) or count > 64:
         raise BadRead("not a 64-bit ELF image")
     table = _SEGMENT.iter_unpack(memory.read(base + table_at, count * _SEGMENT.size))
-    return [_Segment(kind, base + offset, *sizes) for kind, offset, *sizes in table]
+    shift = load_shift(memory, base)
+    return [_Segment(kind, shift + offset, *sizes) for kind, offset, *sizes in table]
+
+
+def load_shift(memory: Memory, base: int) -> int:
+    """What the loader added to the file's addresses: nothing, in a program with fixed ones."""
+    return 0 if memory.read(base + 16, 1)[0] == _FIXED_PROGRAM else base
+
+
+def unwind_index(memory: Memory, base: int) -> int | None:
+    """The address of a loaded library's .eh_frame_hdr."""
+    return next((s.address for s in _segments(memory, base) if s.kind == _UNWIND_SEGMENT), None)
 
 
 def bss(memory: Memory, base: int) -> tuple[int, int]:
@@ -142,7 +185,7 @@ def exported(memory: Memory, base: int, name: bytes) -> int | None:
             entry = memory.read(symbols + index * _SYMBOL.size, _SYMBOL.size)
             symbol = _Symbol(*_SYMBOL.unpack(entry))
             if symbol.section and c_string(memory, strings + symbol.name, _LONGEST_NAME) == name:
-                return base + symbol.value
+                return load_shift(memory, base) + symbol.value
         if hashed & 1:
             break
     return None

@@ -1,14 +1,17 @@
 """The shared libraries that a process has loaded, and the addresses of their local symbols."""
 
+import itertools
 import os
 import re
 import threading
-from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 from gputop_dist.errors import if_readable
 from gputop_dist.probes.memory import elf
 
+T = TypeVar("T")
 _FIRST_MAPPING = re.compile(rb"([0-9a-f]+)-([0-9a-f]+) \S+ 0+ (\S+) (\d+) +(/.*?)(?: \(deleted\))?")
 
 
@@ -31,6 +34,11 @@ def libraries_in(maps: bytes, part_of_path: bytes) -> Iterator[Library]:
         at = maps.find(part_of_path, end) if end >= 0 else -1
 
 
+def executable_in(maps: bytes) -> list[Library]:
+    """The program itself, which is the first file to be mapped."""
+    return list(itertools.islice(libraries_in(maps, b" /"), 1))
+
+
 _offsets: dict[object, dict[bytes, int] | None] = {}
 _offsets_lock = threading.Lock()
 
@@ -40,16 +48,17 @@ def local_symbols(pid: int, library: Library, names: tuple[bytes, ...]) -> dict[
     key = library.identity, names
     with _offsets_lock:
         if key not in _offsets:
-            _offsets[key] = _read_offsets(pid, library, names)
+            _offsets[key] = read_file(pid, library, partial(elf.local_symbols, names=names))
         offsets = _offsets[key]
     return None if offsets is None else {name: library.base + at for name, at in offsets.items()}
 
 
-def _read_offsets(pid: int, library: Library, names: Collection[bytes]) -> dict[bytes, int] | None:
+def read_file(pid: int, library: Library, read: Callable[[int], T]) -> T | None:
+    """`read` is given a descriptor. None if the file is out of reach."""
     # map_files is the very file that was loaded, but needs privilege. The path may name a new one.
     mapped = f"/proc/{pid}/map_files/{library.first_mapping}"
     for path in (mapped, f"/proc/{pid}/root{library.path}"):
         with if_readable(), open(path, "rb", buffering=0) as file:
             if path == mapped or os.fstat(file.fileno()).st_ino == library.identity[1]:
-                return elf.local_symbols(file.fileno(), names)
+                return read(file.fileno())
     return None

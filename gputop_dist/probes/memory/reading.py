@@ -2,7 +2,7 @@
 
 import os
 import struct
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 from gputop_dist.errors import raise_if_ours
 
@@ -23,9 +23,19 @@ class Memory(Protocol):
 class ProcessMemory:
     """/proc/PID/mem neither pauses the target nor follows its pid to a later process."""
 
-    def __init__(self, pid: int) -> None:
-        self._file = open(f"/proc/{pid}/mem", "rb", buffering=0)  # noqa: SIM115
+    def __init__(self, pid: int, is_open: bool = True) -> None:
+        self._pid = pid
+        self._file: BinaryIO | None = None
+        self._fd = -1
+        if is_open:
+            self.__enter__()
+
+    def __enter__(self) -> None:
+        self._file = open(f"/proc/{self._pid}/mem", "rb", buffering=0)
         self._fd = self._file.fileno()
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def read(self, address: int, size: int) -> bytes:
         if not (_LOWEST_ADDRESS <= address < _HIGHEST_ADDRESS and 0 <= size <= _LONGEST_READ):
@@ -41,7 +51,8 @@ class ProcessMemory:
 
     def close(self) -> None:
         self._fd = -1
-        self._file.close()
+        if self._file:
+            self._file.close()
 
 
 def is_pointer(value: int) -> bool:

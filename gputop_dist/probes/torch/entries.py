@@ -75,7 +75,8 @@ class EntryDecoder:
         timeout = _QWORD.unpack_from(slot, layout.timeout)[0] if layout.timeout else 0
         shapes, dtypes = self._inputs(slot, address)
         traceback = self._raw_traceback(slot)
-        key = group, name, shapes, dtypes, timeout, traceback
+        thread = _QWORD.unpack_from(slot, layout.thread)[0] if layout.thread else None
+        key = group, name, shapes, dtypes, timeout, traceback, thread
         if key not in self._operations:
             self._operations[key] = operation_from_record(
                 name,
@@ -85,6 +86,7 @@ class EntryDecoder:
                 shapes,
                 tuple(DTYPES[code] if code < len(DTYPES) else f"dtype{code}" for code in dtypes),
                 timeout / 1e3 if 0 < timeout < _LARGEST_COUNT else None,
+                thread,
             )
         return self._operations[key]
 

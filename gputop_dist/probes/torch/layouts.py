@@ -27,8 +27,11 @@ GLOO_SEQ_GETTER = b"_ZN4c10d16ProcessGroupGloo25getSequenceNumberForGroupEv"
 NCCL_SEQ_GETTER = b"_ZN4c10d16ProcessGroupNCCL25getSequenceNumberForGroupEv"
 NCCL2_SEQ_GETTER = b"_ZN4c10d5nccl216ProcessGroupNCCL25getSequenceNumberForGroupEv"
 
+# The number that the next backward pass gets (torch/csrc/autograd/engine.cpp).
+BACKWARD_PASSES = b"_ZN5torch8autograd12_GLOBAL__N_113graph_task_idE"
+
 LOCAL_SYMBOLS = {
-    "cpu": (REGISTRY, CPU_RECORDER, NAMED_RECORDERS),
+    "cpu": (REGISTRY, CPU_RECORDER, NAMED_RECORDERS, BACKWARD_PASSES),
     "cuda": (*NCCL_RECORDERS, NCCL2_SEQ_GETTER),
 }
 
@@ -37,6 +40,7 @@ RECORDER_ENTRIES = 48
 RECORDER_EPOCH = 96
 BACKEND_RANK = 16
 BACKEND_NAME = 32
+OPTIONS_TIMEOUT = 16
 TRACEBACK_FRAMES = 8
 GLOO_QUEUE_AFTER_TAG = 4
 
@@ -66,6 +70,7 @@ class RingLayout(Struct, frozen=True, kw_only=True):
     dim_size: int
     input_dtypes: int
     sizes: int
+    thread: int | None
     retired: int
     recorder_status: int | None
     """In the recorder itself."""
@@ -89,7 +94,7 @@ class RingLayout(Struct, frozen=True, kw_only=True):
 _2_4 = RingLayout(
     releases="2.4", size=352, cow_strings=True, has_epoch=False, group_id=8, seq=32, traceback=64,
     created=96, timeout=None, is_p2p=104, completed=136, input_dims=152, dim_size=4,
-    input_dtypes=184, sizes=264, retired=344, recorder_status=None,
+    input_dtypes=184, sizes=264, thread=None, retired=344, recorder_status=None,
 )  # fmt: skip
 _2_5 = replace(
     _2_4, releases="2.5", size=360, timeout=104, is_p2p=112, completed=144, input_dims=160,
@@ -101,10 +106,10 @@ _2_7 = replace(
     timeout=176, is_p2p=184, completed=216, input_dims=232, input_dtypes=280, sizes=376,
     retired=456,
 )  # fmt: skip
-_2_8 = replace(_2_7, releases="2.8-2.9", size=504, retired=496)
+_2_8 = replace(_2_7, releases="2.8-2.9", size=504, thread=456, retired=496)
 _2_10 = replace(
     _2_8, releases="2.10-2.16", size=512, has_epoch=True, group_id=16, seq=88, traceback=144,
     created=176, timeout=184, is_p2p=192, completed=224, input_dims=240, input_dtypes=288,
-    sizes=384, retired=504, recorder_status=160,
+    sizes=384, thread=464, retired=504, recorder_status=160,
 )  # fmt: skip
 RING_LAYOUTS = (_2_10, _2_8, _2_7, _2_6, _2_5, _2_4)

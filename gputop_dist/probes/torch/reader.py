@@ -44,6 +44,7 @@ class C10dReader:
         self._memory = memory
         self._image = image
         self._symbols = symbols
+        self._addresses: dict[str, dict[bytes, int]] = {}
         self._annotate = annotate
         self._registry: Registry | None = None
         self._rings: dict[int, Ring] = {}
@@ -103,8 +104,17 @@ class C10dReader:
         )
         return C10dState("ring", state.rank, groups, history, unknown_layout)
 
+    def backward_passes(self) -> int | None:
+        address = self._symbol("cpu", layouts.BACKWARD_PASSES)
+        with contextlib.suppress(BadRead):
+            return count if (count := word(self._memory, address or 0)) < 1 << 48 else None
+        return None
+
     def _symbol(self, role: str, name: bytes) -> int | None:
-        return (self._symbols(role) or {}).get(name) if role in self._image.libraries else None
+        if role not in self._addresses:
+            found = self._symbols(role) if role in self._image.libraries else None
+            self._addresses[role] = found or {}
+        return self._addresses[role].get(name)
 
     def _getter_offset(self, role: str, name: bytes) -> int | None:
         library = self._image.libraries.get(role)

@@ -35,6 +35,7 @@ _OPTIONS_WORDS = 40
 _MOST_GLOO_WORKERS = 1024
 _LARGEST_WORLD = 1 << 20
 _LARGEST_COUNT = 1 << 48
+_LONGEST_TIMEOUT = 1 << 40
 
 
 class CounterOffsets(NamedTuple):
@@ -112,12 +113,12 @@ class Registry:
             rank, size = struct.unpack("<ii", memory.read(address + layouts.BACKEND_RANK, 8))
             if not 0 <= rank < size <= _LARGEST_WORLD:
                 raise BadRead(f"rank {rank} of {size}")
-            members = self._listed_members(address, size)
+            members, timeout = self._options(address, size)
             if members is None and (name == "0" or description == "default_pg"):
                 members = tuple(range(size))
             if members is not None:
                 members = self._members.setdefault(members, members)
-            group = Group(name, description, kind, size, members)
+            group = Group(name, description, kind, size, members, timeout=timeout)
             gpu_seq = self._offsets.gpu_seq(kind)
             backends.append(_Backend(address, self._head(address), rank, group, gpu_seq))
         return backends
@@ -148,18 +149,21 @@ class Registry:
             if type_name(self._memory, field).endswith(endings):
                 yield field
 
-    def _listed_members(self, backend: int, size: int) -> tuple[int, ...] | None:
+    def _options(self, backend: int, size: int) -> tuple[tuple[int, ...] | None, float | None]:
+        """The members that they list, and the timeout."""
         # A nested class `Options`, or from torch 2.16 nccl2's `NCCLOptions`.
         options = next(self._pointees(backend, b"OptionsE"), None)
         if options is None:
-            return None
+            return None, None
         fields = words(self._memory, options, _OPTIONS_WORDS)
+        milliseconds = fields[layouts.OPTIONS_TIMEOUT // 8]
+        timeout = milliseconds / 1e3 if 0 < milliseconds < _LONGEST_TIMEOUT else None
         for begin, end, capacity in zip(fields, fields[1:], fields[2:], strict=False):
             if is_pointer(begin) and end - begin == 8 * size and capacity >= end:
                 members = words(self._memory, begin, size)
                 if max(members) < _LARGEST_WORLD and len(set(members)) == size:
-                    return members
-        return None
+                    return members, timeout
+        return None, timeout
 
     def _gloo_has_work(self, tag: int) -> bool | None:
         """From its queue, and its workers' slots, which follow the queue.
@@ -186,7 +190,7 @@ class Registry:
             raise BadRead(f"a count of {issued}")
         return Group(
             group.name, group.description, group.backend, group.size, group.members,
-            issued, p2p_count, in_flight,
+            issued, p2p_count, in_flight, group.timeout,
         )  # fmt: skip
 
     def _gloo_counters(self, backend: _Backend, tag_at: int, seq_at: int) -> tuple[int, int]:

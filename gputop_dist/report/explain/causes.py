@@ -1,12 +1,13 @@
 """Why ranks are stuck, and what to do about it."""
 
 from gputop_dist.model.cause import BlockedOn
+from gputop_dist.model.code import Handled
 from gputop_dist.model.faults import StuckRanks
 from gputop_dist.model.wording import ending, named
 from gputop_dist.report.explain.phrases import at
 
 _IO_STEP = "Check the file system or server that this line uses; a dead mount blocks for ever."
-_HANDLER_STEP = "An exception is probably being handled on this rank alone: log it before clean-up."
+_HANDLER_STEP = "Fix what raised it, and log an exception before any clean-up that can block."
 
 # What a rank is, to follow "is" or "are", and the next step.
 WORDS = {
@@ -38,6 +39,13 @@ WORDS = {
     ),
     BlockedOn.QUEUE: ("waiting on a queue", "Check whether the other end of the queue has died."),
     BlockedOn.THREAD: ("waiting for a thread", "Look at what that thread waits for in its turn."),
+    BlockedOn.THREAD_AT_EXIT: (
+        "unable to exit, and waiting for a thread",
+        "Stop that thread before the program ends, or make it a daemon.",
+    ),
+    BlockedOn.EVENT: ("waiting for an event", "Find the thread that should set it."),
+    BlockedOn.FUTURE: ("waiting for a future", "Look at the task that should complete it."),
+    BlockedOn.STORE: ("waiting for a store key", "Find the rank that should set the key."),
     BlockedOn.DISK: ("in uninterruptible sleep", _IO_STEP),
     BlockedOn.FILE: ("blocked in file I/O", _IO_STEP),
     BlockedOn.PIPE: ("blocked on a pipe", "Check the process at the pipe's other end."),
@@ -65,12 +73,18 @@ def being_stuck(stuck: StuckRanks) -> str:
     state = WORDS[reason.on][0].format(ending=ending(reason.exit_code))
     if reason.worker_on:
         state = f"waiting for a loader worker that is {WORDS[reason.worker_on][0]}"
-    if reason.in_handler:
-        state += " in an exception handler"
-    return f"{named(stuck.ranks, 'is', 'are')} {state}{at(stuck.site)}"
+    text = f"{named(stuck.ranks, 'is', 'are')} {state}{at(stuck.site)}"
+    if reason.ended_thread:
+        text += f", and thread {reason.ended_thread} has ended"
+    return f"{text}, {handling(reason.exception)}" if reason.exception else text
+
+
+def handling(error: Handled) -> str:
+    raised = f", raised{at(error.site)}" if error.site else ""
+    return f"handling {error.type}({repr(error.message) if error.message else ''}){raised}"
 
 
 def step_for(stuck: StuckRanks) -> str:
-    if stuck.reason.in_handler:
+    if stuck.reason.exception:
         return _HANDLER_STEP
     return WORDS[stuck.reason.on][1].format(pid=stuck.pid, host=stuck.host)

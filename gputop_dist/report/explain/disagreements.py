@@ -6,6 +6,7 @@ from gputop_dist.model import faults
 from gputop_dist.model.faults import Blame, Disagreement, Side, Sign
 from gputop_dist.model.view import Explanation
 from gputop_dist.model.wording import named, sentence
+from gputop_dist.report.explain.causes import handling
 from gputop_dist.report.explain.phrases import at, being_in, group_text, op_text, waiting
 
 _SAME_CALLS = (
@@ -15,7 +16,7 @@ _SAME_CALLS = (
 _SAME_SIZES = "Pad or cast the tensor to the same shape and dtype on every rank."
 _UNEVEN_DATA = "If the ranks have different numbers of batches, use drop_last=True or DDP's join()."
 _HIDDEN_EXCEPTION = (
-    "That call is in an except or finally block, so an exception is probably being hidden: "
+    "That call is in an except or finally block, which hides the exception: "
     "log it first, and make no collective while handling it."
 )
 _ORDER_TRANSFERS = (
@@ -80,7 +81,10 @@ def _explained(
     fault: Disagreement, summary: str, evidence: Iterable[str], by_size: bool
 ) -> Explanation:
     steps = [_SAME_CALLS, _UNEVEN_DATA] if fault.in_backward else [_SAME_CALLS]
-    steps = [_SAME_SIZES] if by_size else [_HIDDEN_EXCEPTION] if fault.in_handler else steps
+    steps = [_SAME_SIZES] if by_size else [_HIDDEN_EXCEPTION] if fault.handling else steps
+    if fault.handling:
+        ranks, error = fault.handling
+        summary += f"; {named(ranks, 'is', 'are')} {handling(error)}"
     return Explanation(summary, (*evidence, sentence(_sign(fault.blame))), tuple(steps))
 
 

@@ -42,6 +42,28 @@ def _communication_bound(found: findings.CommunicationBound) -> str:
     )
 
 
+def _spinning(found: findings.Spinning) -> str:
+    return (
+        f"Rank {found.ranks[0]} has gone round{at(found.site)} for {duration(found.seconds)} with "
+        "nothing new in its frames or variables: the loop may never end."
+    )
+
+
+def _timeout_near(found: findings.TimeoutNear) -> str:
+    return sentence(
+        f"{named(found.ranks, 'has', 'have')} waited for over half of torch's timeout of "
+        f"{duration(found.timeout)}: if the pause is meant, raise `timeout` in init_process_group"
+    )
+
+
+def _setting_differs(found: findings.SettingDiffers) -> str:
+    parts = (
+        f"{'not set' if value is None else value} on {named(ranks)}"
+        for ranks, value in found.values[:_MOST_NAMES]
+    )
+    return f"Ranks differ in {found.name}: {', '.join(parts)}."
+
+
 def _grows(growth: Growth) -> str:
     return (
         f"is at {size_of_limit(growth.used, growth.limit)} and grows {size(60 * growth.rate)} "
@@ -158,6 +180,9 @@ FOR_FINDINGS: dict[type[Finding], Callable[[Any], str]] = {
     findings.Straggler: _straggler,
     findings.RotatingStraggler: _rotating_straggler,
     findings.CommunicationBound: _communication_bound,
+    findings.Spinning: _spinning,
+    findings.TimeoutNear: _timeout_near,
+    findings.SettingDiffers: _setting_differs,
     findings.HostMemoryGrows: _host_memory,
     findings.HostMemoryTight: _host_memory_tight,
     findings.OtherOomKill: _oom_kill,

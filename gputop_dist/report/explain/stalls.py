@@ -20,6 +20,7 @@ from gputop_dist.report.explain.phrases import (
 _DOING: dict[Work | None, str] = {
     "cpu": "computing",
     "io": "reading or writing",
+    "gpu": "computing on the GPU",
     "child": "running a child process",
     None: "working",
 }
@@ -141,6 +142,10 @@ def stuck_set_up(fault: faults.StuckSetUp) -> Explanation:
             f"The script asks for {fault.world_size} ranks and {fault.launched_size} were "
             "launched. Make the two agree."
         )
+    elif fault.ports:
+        each = ", ".join(f"port {port} for {named(ranks)}" for port, ranks in fault.ports)
+        why = f"and they do not look in one place: {each}"
+        step = "Choose MASTER_PORT once, before the ranks start, and give it to all of them."
     elif fault.elsewhere:
         why = f"but {being_in(fault.elsewhere)}"
     elif fault.hidden:
@@ -153,6 +158,13 @@ def stuck_set_up(fault: faults.StuckSetUp) -> Explanation:
         (*calls, *hardware_evidence(fault.hardware)),
         (step, *hardware_steps(fault.hardware)),
     )
+
+
+def idle(fault: faults.Idle) -> Explanation:
+    evidence = ["The job has never run a backward pass, so it is taken to serve, and not to train."]
+    if fault.receivers:
+        evidence.append(sentence(f"{named(fault.receivers, 'waits', 'wait')} to be sent the input"))
+    return Explanation(f"the job is idle: {being_stuck(fault.stuck)}", tuple(evidence))
 
 
 def standstill(fault: faults.Standstill) -> Explanation:

@@ -7,13 +7,13 @@ from typing import Any
 from gputop_dist.model import faults
 from gputop_dist.model import verdict as grounds
 from gputop_dist.model.faults import Fault
-from gputop_dist.model.verdict import Grounds, Verdict
+from gputop_dist.model.verdict import Difference, Grounds, Verdict
 from gputop_dist.model.view import Explanation
 from gputop_dist.model.wording import duration, named, sentence
 from gputop_dist.report.explain import deaths, disagreements, stalls
 from gputop_dist.report.explain.phrases import ALL_NODES_STEP
 
-_MOST_OTHERS, _MOST_WITH_STEPS, _MOST_LINES = 4, 3, 12
+_MOST_OTHERS, _MOST_WITH_STEPS, _MOST_LINES, _MOST_DIFFERENCES = 4, 3, 12, 3
 
 # A fault's summary is a clause, with no capital and no full stop.
 FOR_FAULTS: dict[type[Fault], Callable[[Any], Explanation]] = {
@@ -27,6 +27,7 @@ FOR_FAULTS: dict[type[Fault], Callable[[Any], Explanation]] = {
     faults.StuckTransport: stalls.stuck_transport,
     faults.StuckRendezvous: stalls.stuck_rendezvous,
     faults.StuckSetUp: stalls.stuck_set_up,
+    faults.Idle: stalls.idle,
     faults.Standstill: stalls.standstill,
     faults.DoubtfulStandstill: stalls.standstill,
     faults.Mismatch: disagreements.mismatch,
@@ -37,7 +38,17 @@ FOR_FAULTS: dict[type[Fault], Callable[[Any], Explanation]] = {
 
 
 def explain(verdict: Verdict) -> Explanation:
-    return FOR_GROUNDS[type(verdict.grounds)](verdict.grounds)
+    words = FOR_GROUNDS[type(verdict.grounds)](verdict.grounds)
+    differences = tuple(map(difference_text, verdict.differences[:_MOST_DIFFERENCES]))
+    return Explanation(words.summary, (*differences, *words.evidence), words.next_steps)
+
+
+def difference_text(difference: Difference) -> str:
+    parts = (
+        f"{list(value) if isinstance(value, tuple) else value} on {named(ranks)}"
+        for ranks, value in difference.values
+    )
+    return f"`{difference.name}` is {', and '.join(parts)}."
 
 
 def _earlier(verdict: Verdict | None) -> Explanation | None:

@@ -16,7 +16,7 @@ from gputop_dist.sources.local.gaps import gaps
 from gputop_dist.sources.local.host import HostProbe
 from gputop_dist.sources.local.oom_kills import OomKills
 from gputop_dist.sources.local.rank import RankProbe
-from gputop_dist.sources.local.rank_stacks import has_stalled
+from gputop_dist.sources.local.rank_stacks import Request, has_stalled
 from gputop_dist.sources.local.roster import RankProcess, Roster
 from gputop_dist.sources.task_thread import Task, TaskThread, run_all, start_all, wait_all
 
@@ -26,7 +26,7 @@ _PATIENT_DEADLINE = 4.0
 _FIRST_MEASURE_SECONDS = 0.1
 _NVML_PATIENCE = 1.5
 _DEATH_SETTLES_SECONDS = 1.0
-_ROTATION_SECONDS = 10.0
+_ROTATION_SECONDS, _CHEAP_ROTATION_SECONDS = 10.0, 3.0
 _FOCUS_SECONDS = 1.5
 _ROSTER_SECONDS = 30.0
 
@@ -48,7 +48,7 @@ class LocalJob:
         self._attempt = 0
         self._sampled = False
         self._focus: frozenset[int] = frozenset()
-        self._requested: str | None = None
+        self._requested: Request | None = None
 
     def request_stacks(self, native: bool = False) -> None:
         self._requested = "native" if native else "python"
@@ -172,7 +172,7 @@ class LocalJob:
         expected = (claim.local_world_size if claim else None) or self._world_size()
         return len(self._probes) >= (expected or 0)
 
-    def _stack_tasks(self, requested: str | None, first: bool) -> list[Task]:
+    def _stack_tasks(self, requested: Request | None, first: bool) -> list[Task]:
         now = time.time()
         ready = [
             probe
@@ -182,12 +182,14 @@ class LocalJob:
         ]
         due = [probe for probe in ready if requested or probe.stacks.are_due(probe.sample, now)]
         suspects = [p for p in ready if p.sample.rank in self._focus and p.sample.looks < 2]
+        is_cheap = all(probe.stacks.own.is_cheap for probe in ready)
+        rotation = _CHEAP_ROTATION_SECONDS if is_cheap else _ROTATION_SECONDS
         if due or first:
             self._rotated_at = now
         elif suspects and now - self._rotated_at > _FOCUS_SECONDS:
             self._rotated_at = now
             due = [min(suspects, key=lambda probe: probe.stacks.own.tried_at)]
-        elif ready and now - self._rotated_at > _ROTATION_SECONDS:
+        elif ready and now - self._rotated_at > rotation:
             self._rotated_at = now
             due = [min(ready, key=lambda probe: probe.stacks.own.tried_at)]
         tasks: list[Task] = []
@@ -198,7 +200,7 @@ class LocalJob:
                 children = self._processes.all(self._workers(probe))
                 workers = [child for child in children if child.is_python]
             twice = bool(requested) or (first and has_stalled(probe.sample, now))
-            take = partial(probe.stacks.take, workers, twice, requested == "native")
+            take = partial(probe.stacks.take, workers, twice, requested)
             tasks.append((probe.stacks.thread, take))
         return tasks
 

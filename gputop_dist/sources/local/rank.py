@@ -33,6 +33,7 @@ class RankProbe:
         self._loader_cost = LoaderCost()
         self._updating = threading.Lock()
         self.unknown_layout = False
+        self._free_at = 0.0
         self._meter = EffortMeter(process.pid)
         self._stillness = Stillness()
         now = time.time()
@@ -67,6 +68,7 @@ class RankProbe:
             still_since=since,
             dated=dated,
             looks=looks,
+            backward_passes=process.backward_passes(),
         )
 
     def read_resources(self, workers: list[int], is_crowded: bool) -> None:
@@ -100,7 +102,17 @@ class RankProbe:
             torch_loaded=process.image is not None or process.denied,
             sight=sight,
             stacks=stacks,
+            settings=process.settings(),
+            traced_since=self._traced_since(stat.state == "t"),
         )
+
+    def _traced_since(self, is_traced: bool) -> float | None:
+        """No earlier than it was last seen to be free, nor than its tracer's start."""
+        if not is_traced:
+            self._free_at = time.time()
+            return None
+        tracer = procfs.tracer(self.process.pid)
+        return self.sample.traced_since or max(self._free_at, tracer.started_at if tracer else 0.0)
 
     def _follow_threads(self) -> None:
         stack = self.stacks.own.stack

@@ -1,10 +1,11 @@
-"""Decides when a rank's stacks are worth a run of py-spy, and takes them."""
+"""Decides when a rank's stacks are worth reading, and reads them."""
 
 import itertools
 import os
 import threading
 import time
 from collections.abc import Sequence
+from typing import Literal
 
 from gputop_dist.interpret.call_log import LogReading
 from gputop_dist.model.collectives import START_UP_CALLS
@@ -12,14 +13,17 @@ from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.stacks import Stack
 from gputop_dist.probes.cpython.stacks import StackFollower
 from gputop_dist.probes.process import Process
+from gputop_dist.sources.local.partial_stalls import PartialStalls
 from gputop_dist.sources.task_thread import TaskThread
+
+Request = Literal["python", "native"]
 
 _SHORTEST_STALL, _LONGEST_STALL = 0.9, 6.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.4, 15.0
 _STALLED_AT_FIRST_LOOK = 1.0
 _WORKERS_AFTER = 1.5
 _MOST_WORKERS = 64
-_py_spy_slots = threading.Semaphore(max(2, min(8, (os.cpu_count() or 1) // 4)))
+_slots = threading.Semaphore(max(2, min(8, (os.cpu_count() or 1) // 4)))
 
 
 class RankStacks:
@@ -27,6 +31,8 @@ class RankStacks:
         self.own = StackFollower(process)
         self.thread = TaskThread(f"stacks {process.pid}")
         self._workers: dict[Process, StackFollower] = {}
+        self._partial_stalls = PartialStalls()
+        self._stalled_since: float | None = None
         self._workers_at = 0.0
         self._ran_at = 0.0
         self._has_started = False
@@ -37,45 +43,59 @@ class RankStacks:
         return tuple(follower.stack for follower in followers if follower.stack)
 
     def are_due(self, sample: RankSample, now: float) -> bool:
-        """At first, after start-up, when a stall begins, and ever more rarely while it lasts."""
-        tried_at, had_started = self.own.tried_at, self._has_started
+        """At first, after start-up, and while the rank or one of its threads stands still."""
+        had_started = self._has_started
         self._has_started |= sum(g.issued or 0 for g in sample.groups) > START_UP_CALLS
         is_first_look, self._was_asked = not self._was_asked, True
-        if not tried_at:
-            return not (is_first_look and self._can_wait(sample, now))
+        self._stalled_since = self._partial_stalls.since(sample, now)
+        if now - sample.still_since >= _SHORTEST_STALL and sample.looks >= 2:
+            is_stalled = now - sample.still_since >= _stall_after(sample)
+            self._stalled_since = sample.still_since if is_stalled else self._stalled_since
+        if not self.own.tried_at:
+            if has_stalled(sample, now):
+                self._stalled_since = sample.still_since
+            return not (is_first_look and self._can_wait())
         if self._has_started != had_started:
             return True
         if sample.effort and not _is_idle(sample, 0.05) and sample.process_state == "alive":
             self._ran_at = now + _SHORTEST_PAUSE
-        still_for = now - sample.still_since
-        if sample.looks < 2 or still_for < _stall_after(sample):
+        if self._stalled_since is None:
             return False
-        if tried_at < sample.still_since:
+        return self.own.is_cheap or self._is_worth_py_spy(sample, self._stalled_since, now)
+
+    def _is_worth_py_spy(self, sample: RankSample, since: float, now: float) -> bool:
+        """When a stall begins, and ever more rarely while it lasts."""
+        tried_at = self.own.tried_at
+        if tried_at < since:
             return True
         main = self.own.stack.main if self.own.stack else None
         if main and not (main.kernel_wait or main.still) and _is_idle(sample, 0.05):
             return now - tried_at >= _SHORTEST_PAUSE
         if main and self._ran_at > tried_at and _is_idle(sample, 0.05):
             return True  # It has stopped working since that look.
-        known_for = now - max(sample.still_since, main.same_since if main and main.still else 0.0)
+        known_for = now - max(since, main.same_since if main and main.still else 0.0)
         if main is None or not main.still:
-            known_for = min(still_for, 4 * _LONGEST_STALL)
+            known_for = min(now - since, 4 * _LONGEST_STALL)
         return now - tried_at >= min(max(_SHORTEST_PAUSE, known_for / 4), _LONGEST_PAUSE)
 
-    def _can_wait(self, sample: RankSample, now: float) -> bool:
+    def _can_wait(self) -> bool:
         """The first screen need not wait for a stack that says neither who a rank is nor why it
         stands still. Where no launcher has numbered a rank, only its stack ties it to its log."""
-        return self.own.process.claim is not None and not has_stalled(sample, now)
+        return self.own.process.claim is not None and self._stalled_since is None
 
     def wants_workers(self, sample: RankSample, now: float) -> bool:
         """They matter when their rank has stopped, and not to wait in a collective."""
-        idle = sample.effort is None or _is_idle(sample, 0.5)
-        still_for = now - sample.still_since
-        rested = now - self._workers_at > min(still_for / 2, 4 * _LONGEST_PAUSE)
-        is_due = idle and rested and still_for > _WORKERS_AFTER
-        return is_due and not LogReading(sample, from_dumps=False).log.pending
+        since = sample.still_since if self._stalled_since is None else self._stalled_since
+        if all(follower.is_cheap for follower in (self.own, *self._workers.values())):
+            is_due = now - self._workers_at > min((now - since) / 8, _LONGEST_PAUSE)
+        else:
+            is_due = now - self._workers_at > min((now - since) / 2, 4 * _LONGEST_PAUSE)
+            is_due &= now - since > _WORKERS_AFTER or self._stalled_since is not None
+        if not (is_due and sample.workers and self._stalled_since is not None):
+            return False
+        return sample.looks < 2 or not LogReading(sample, from_dumps=False).log.pending
 
-    def take(self, workers: Sequence[Process] | None, twice: bool, native: bool) -> None:
+    def take(self, workers: Sequence[Process] | None, twice: bool, request: Request | None) -> None:
         if workers is not None:
             self._workers_at = time.time()
             self._workers = {
@@ -84,13 +104,16 @@ class RankStacks:
             }
         stat = self.own.process.stat()
         # py-spy cannot pause a stopped process, and hangs on one in uninterruptible sleep.
-        native = native and stat is not None and stat.state in "RS"
-        for follower in (self.own, *(self._workers.values() if workers is not None else ())):
-            with _py_spy_slots:
-                follower.look(native and follower is self.own)
+        native = request == "native" and stat is not None and stat.state in "RS"
+        closely = request is not None or self._stalled_since is not None
+        # The workers come first, so that no stack of a rank that waits for one comes without it.
+        for follower in (*(self._workers.values() if workers is not None else ()), self.own):
+            is_own = follower is self.own
+            with _slots:
+                follower.look(closely and is_own, request is not None, native and is_own)
                 main = follower.stack.main if follower.stack else None
                 if twice and not native and not (main and main.confirmed):
-                    follower.look()
+                    follower.look(closely and is_own)
 
     def forget_workers(self, alive: Sequence[int]) -> None:
         if any(worker.pid not in alive for worker in self._workers):

@@ -40,10 +40,17 @@ class Sampler:
         def detail(sample: RankSample) -> Detail:
             if not request.brief or sample.rank in focus:
                 return Detail()
-            stalled = sample.looks > 1 or sample.exit is not None
-            return Detail(_BRIEF_DEPTH, _BRIEF_DEPTH, stacks=stalled or bool(request.stacks))
+            stalled = sample.exit is not None or was_looked_at_closely(sample)
+            with_stacks = stalled or bool(request.stacks)
+            return Detail(_BRIEF_DEPTH, _BRIEF_DEPTH, with_stacks, variables=False)
 
         return protocol.Changes(request.afresh, self._encoder.encode(snapshot, detail))
+
+
+def was_looked_at_closely(sample: RankSample) -> bool:
+    """So is a rank whose training stands still while another of its threads goes on."""
+    threads = sample.stack.threads if sample.stack else ()
+    return sample.looks > 1 or any(thread.facts and thread.facts.scopes for thread in threads)
 
 
 class Agent:

@@ -11,7 +11,7 @@ from gputop_dist.model.hardware import GpuUse, Host
 from gputop_dist.model.snapshot import Effort, Exit, Group, Job, RankSample, Snapshot
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.sources.wire import schema
-from gputop_dist.sources.wire.encoder import microseconds
+from gputop_dist.sources.wire.encoder import microseconds, retaken
 from gputop_dist.sources.wire.tables import IncomingTables, Pool, mirror
 
 _LARGEST_MESSAGE = 128 << 20
@@ -26,6 +26,7 @@ class Decoder:
     def __init__(self, pool: Pool, offset: float = 0.0, host: str | None = None) -> None:
         """`offset` is added to every time, and `host` replaces the sender's own name."""
         self._tables = IncomingTables(pool)
+        self._pool = pool
         self._offset = offset
         self._host = host
         self._decompressor = zlib.decompressobj()
@@ -85,6 +86,8 @@ class Decoder:
         stacks = before.stacks
         if rank.stacks is not None:
             stacks = tuple(self._tables.stack(stack, self._offset) for stack in rank.stacks)
+        elif rank.retaken_at is not None:
+            stacks = retaken(stacks, _seconds(now + rank.retaken_at))
         return replace(
             before,
             seen_at=_seconds(now + rank.seen_at),
@@ -97,6 +100,8 @@ class Decoder:
             groups=self._groups(rank, before.groups),
             history=self._history(rank, () if rank.restart else before.history, now),
             stacks=stacks,
+            backward_passes=rank.backward_passes,
+            settings=before.settings if rank.settings is None else self._pool.shared(rank.settings),
         )
 
     def _with_standing(self, rank: int, standing: schema.Standing) -> RankSample:
@@ -106,6 +111,7 @@ class Decoder:
             "host": self._host or standing.host,
             "gpus": tuple(mirror(use, GpuUse) for use in standing.gpus),
             "exit": exit and replace(exit, time=exit.time + self._offset),
+            "traced_since": standing.traced_since and standing.traced_since + self._offset,
         }
         return replace(before, **fields)
 
@@ -119,13 +125,14 @@ class Decoder:
                     g.backend,
                     g.size,
                     None if g.members is None else members[g.members],
+                    timeout=g.timeout,
                 )
                 for g in rank.groups
             )
         elif rank.counters == tuple((g.issued, g.p2p_count, g.in_flight) for g in before):
             return before
         return tuple(
-            Group(g.name, g.description, g.backend, g.size, g.members, *counters)
+            Group(g.name, g.description, g.backend, g.size, g.members, *counters, g.timeout)
             for g, counters in zip(before, rank.counters, strict=True)
         )
 

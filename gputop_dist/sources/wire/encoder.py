@@ -5,11 +5,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from gputop_dist.interpret.history import recent
 from gputop_dist.model.collectives import HISTORY_DEPTH, Collective
 from gputop_dist.model.encoding import encoded
-from gputop_dist.model.snapshot import Job, RankSample, Snapshot
+from gputop_dist.model.snapshot import Job, RankSample, Settings, Snapshot
+from gputop_dist.model.stacks import Stack
 from gputop_dist.sources.wire import schema
 from gputop_dist.sources.wire.tables import OutgoingTables, mirror
 
@@ -22,10 +24,11 @@ class Detail(NamedTuple):
     kept: int = HISTORY_DEPTH
     """How many the other side keeps."""
     stacks: bool = True
+    variables: bool = True
 
 
 class _Sent:
-    __slots__ = ("detail", "entries", "groups", "history", "stacks", "standing")
+    __slots__ = ("detail", "entries", "groups", "history", "settings", "stacks", "standing")
 
     def __init__(self) -> None:
         self.standing: schema.Standing | None = None
@@ -33,11 +36,21 @@ class _Sent:
         self.entries: dict[int, Collective] = {}
         self.history: object = None
         self.detail: Detail | None = None
-        self.stacks: object = ()
+        self.stacks: tuple[Stack, ...] = ()
+        self.settings: Settings = ()
 
 
 def microseconds(seconds: float) -> int:
     return round(seconds * 1e6)
+
+
+def retaken(stacks: tuple[Stack, ...], time: float) -> tuple[Stack, ...]:
+    return replace(stacks[0], taken_at=time), *stacks[1:]
+
+
+def _without_variables(stack: Stack) -> Stack:
+    threads = (replace(t, facts=t.facts and replace(t.facts, scopes=())) for t in stack.threads)
+    return replace(stack, threads=tuple(threads))
 
 
 class Encoder:
@@ -70,19 +83,19 @@ class Encoder:
 
     def _job(self, job: Job) -> schema.Job:
         stack = self._tables.stack(job.launcher_stack) if job.launcher_stack else None
-        plain = mirror(msgspec.structs.replace(job, launcher_stack=None), schema.Job)
-        return msgspec.structs.replace(plain, launcher_stack=stack)
+        plain = mirror(replace(job, launcher_stack=None), schema.Job)
+        return replace(plain, launcher_stack=stack)
 
     def _rank(self, sample: RankSample, detail: Detail, now: int) -> schema.Rank:
         sent, tables = self._sent[sample.rank], self._tables
         standing = mirror(sample, schema.Standing)
         groups = tuple(
-            schema.Group(g.name, g.description, g.backend, g.size, tables.members(g.members))
+            schema.Group(
+                g.name, g.description, g.backend, g.size, tables.members(g.members), g.timeout
+            )
             for g in sample.groups
         )
-        stacks = None
-        if detail.stacks and sample.stacks != sent.stacks:
-            stacks, sent.stacks = tuple(map(tables.stack, sample.stacks)), sample.stacks
+        stacks, retaken_at = self._stacks(sample, sent, detail, now)
         restart, dropped, entries = self._history(sample, sent, detail)
         message = schema.Rank(
             sample.rank,
@@ -101,9 +114,25 @@ class Encoder:
             self._entries(entries, now),
             detail.kept,
             stacks,
+            retaken_at,
+            sample.backward_passes,
+            None if sample.settings == sent.settings else sample.settings,
         )
-        sent.standing, sent.groups = standing, groups
+        sent.standing, sent.groups, sent.settings = standing, groups, sample.settings
         return message
+
+    def _stacks(
+        self, sample: RankSample, sent: _Sent, detail: Detail, now: int
+    ) -> tuple[tuple[schema.Stack, ...] | None, int | None]:
+        stacks = (
+            sample.stacks if detail.variables else tuple(map(_without_variables, sample.stacks))
+        )
+        if not detail.stacks or stacks == sent.stacks:
+            return None, None
+        before, sent.stacks = sent.stacks, stacks
+        if before and stacks and stacks == retaken(before, stacks[0].taken_at):
+            return None, microseconds(stacks[0].taken_at) - now
+        return tuple(map(self._tables.stack, stacks)), None
 
     def _history(
         self, sample: RankSample, sent: _Sent, detail: Detail

@@ -26,7 +26,8 @@ class Frame(_Array, frozen=True):
     line: int
     function: str
     text: str
-    in_handler: bool
+    in_handler: bool = False
+    """No longer used."""
 
 
 class Operation(_Array, frozen=True):
@@ -39,6 +40,7 @@ class Operation(_Array, frozen=True):
     path: Index
     from_backward: bool
     timeout: Figure | None
+    thread: int | None = None
 
 
 class Call(_Array, frozen=True):
@@ -48,6 +50,44 @@ class Call(_Array, frozen=True):
     rank: RankNumber | None
     world_size: Size | None
     guessed: bool
+    port: int | None = None
+    timeout: Figure | None = None
+
+
+class Callee(_Array, frozen=True):
+    name: str
+    receiver: str
+
+
+class Handled(_Array, frozen=True):
+    type: str
+    message: str
+    site: Frame | None
+
+
+class Variable(_Array, frozen=True):
+    name: str
+    value: bool | int | float | tuple[int, ...] | None
+    in_loop: bool
+
+
+class Scope(_Array, frozen=True):
+    site: Frame
+    variables: tuple[Variable, ...]
+
+
+class Facts(_Array, frozen=True):
+    started_at: Time | None
+    callee: Callee | None
+    pinned_since: Time
+    changed_at: Time
+    advanced_at: Time | None
+    in_tight_while: bool
+    training_sign: str
+    awaits: tuple[int, ...] | None
+    ended_thread: str
+    exception: Handled | None
+    scopes: tuple[Scope, ...]
 
 
 class Thread(_Array, frozen=True):
@@ -61,6 +101,9 @@ class Thread(_Array, frozen=True):
     looping: bool
     kernel_wait: str
     call: Call | None
+    ident: int | None = None
+    facts: Facts | None = None
+    native_path: Index | None = None
 
 
 class Stack(_Array, frozen=True):
@@ -177,6 +220,14 @@ class Standing(_Array, frozen=True):
     dated: bool
     exit: Exit | None
     loader_memory: int | None = None
+    traced_since: Time | None = None
+
+
+class ThreadEffort(_Array, frozen=True):
+    tid: int
+    cpu: Figure
+    io_bytes: int
+    wakeups: int
 
 
 class Effort(_Array, frozen=True):
@@ -186,6 +237,7 @@ class Effort(_Array, frozen=True):
     wakeups: int
     child_cpu: Figure
     child_io_bytes: int
+    others: tuple[ThreadEffort, ...] | None = None
 
 
 class Group(_Array, frozen=True):
@@ -194,6 +246,7 @@ class Group(_Array, frozen=True):
     backend: str
     size: Size
     members: Index | None
+    timeout: Figure | None = None
 
 
 class Entry(_Array, frozen=True):
@@ -231,6 +284,10 @@ class Rank(_Array, frozen=True):
     entries: tuple[Entry, ...]
     depth: Annotated[int, Meta(ge=1, le=4096)]
     stacks: tuple[Stack, ...] | None
+    retaken_at: int | None = None
+    """The rank's own stack was found unchanged then, in microseconds."""
+    backward_passes: int | None = None
+    settings: tuple[tuple[str, str], ...] | None = None
 
 
 class Message(_Array, frozen=True):

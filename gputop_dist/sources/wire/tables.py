@@ -4,11 +4,12 @@ from collections.abc import Hashable, Iterator
 from typing import TypeVar, cast
 
 import msgspec
+from msgspec.structs import replace
 
 from gputop_dist.interpret.operations import traits_of
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import Operation
-from gputop_dist.model.stacks import Call, KernelWait, Stack, Thread
+from gputop_dist.model.stacks import Call, Facts, KernelWait, Stack, Thread
 from gputop_dist.sources.wire import schema
 
 T = TypeVar("T")
@@ -56,7 +57,7 @@ class OutgoingTables:
             self.new_operations.append(
                 schema.Operation(
                     op.group, op.backend, op.op, op.peer, op.shapes, op.dtypes,
-                    self.path(op.path), op.from_backward, op.timeout,
+                    self.path(op.path), op.from_backward, op.timeout, op.thread,
                 )
             )  # fmt: skip
         return index
@@ -76,7 +77,9 @@ class OutgoingTables:
         threads = tuple(
             schema.Thread(
                 t.name, t.tid, t.is_main, self.path(t.frames), t.same_since, t.confirmed, t.still,
-                t.looping, t.kernel_wait, mirror(t.call, schema.Call) if t.call else None,
+                t.looping, t.kernel_wait, mirror(t.call, schema.Call) if t.call else None, t.ident,
+                mirror(t.facts, schema.Facts) if t.facts else None,
+                self.path(t.native_frames) if t.native_frames else None,
             )
             for t in stack.threads
         )  # fmt: skip
@@ -139,6 +142,7 @@ class IncomingTables:
                 Operation(
                     op.group, op.backend, op.op, traits_of(op.backend, op.op), op.peer,
                     op.shapes, op.dtypes, self._paths[op.path], op.from_backward, op.timeout,
+                    op.thread,
                 )
             )
             for op in message.operations
@@ -150,9 +154,21 @@ class IncomingTables:
             Thread(
                 t.name, t.tid, t.is_main, self._paths[t.path], t.same_since + offset, t.confirmed,
                 t.still, t.looping, cast(KernelWait, t.kernel_wait),
-                mirror(t.call, Call) if t.call else None,
+                mirror(t.call, Call) if t.call else None, t.ident,
+                _shifted(mirror(t.facts, Facts), offset) if t.facts else None,
+                () if t.native_path is None else self._paths[t.native_path],
             )
             for t in stack.threads
         )  # fmt: skip
         taken_at = stack.taken_at + offset
         return Stack(stack.pid, stack.name, stack.is_worker, taken_at, threads, stack.native)
+
+
+def _shifted(facts: Facts, offset: float) -> Facts:
+    return replace(
+        facts,
+        started_at=facts.started_at and facts.started_at + offset,
+        pinned_since=facts.pinned_since + offset,
+        changed_at=facts.changed_at + offset,
+        advanced_at=facts.advanced_at and facts.advanced_at + offset,
+    )

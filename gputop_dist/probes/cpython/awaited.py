@@ -1,0 +1,162 @@
+"""Which of a process's threads can end the wait of another."""
+
+import contextlib
+import itertools
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+
+from gputop_dist.interpret import frames as known
+from gputop_dist.interpret.owners import Owner, owner
+from gputop_dist.probes.cpython.callee import NativeCall
+from gputop_dist.probes.cpython.frames import LiveFrame
+from gputop_dist.probes.cpython.objects import Objects
+from gputop_dist.probes.memory.reading import BadRead, word
+
+_MOST_REACHED = 400
+_MOST_FRAMES = 24
+_DEEPEST_ATTRIBUTE = 3
+_MOST_ITEMS = 16
+
+
+class Party:
+    """One thread at one look, as far as it waits for others or others for it."""
+
+    def __init__(
+        self, objects: Objects, tid: int, frames: Sequence[LiveFrame], call: NativeCall | None
+    ) -> None:
+        self._objects = objects
+        self.tid = tid
+        self._frames = frames
+        self._call = call
+        # The frames of the standard library that it waits in, the innermost first.
+        self._waits_in = list(itertools.takewhile(_is_library, frames))
+
+    def _self_of(self, frame: LiveFrame | None) -> int:
+        with contextlib.suppress(BadRead):
+            return frame.variables.get("self", 0) if frame else 0
+        return 0
+
+    def _attributes(self, address: int) -> dict[str, int]:
+        with contextlib.suppress(BadRead):
+            return self._objects.attributes(address) if address else {}
+        return {}
+
+    def _frame(self, kind: known.Known, among: Iterable[LiveFrame]) -> LiveFrame | None:
+        return next((frame for frame in among if kind.matches(frame.place)), None)
+
+    @cached_property
+    def thread_object(self) -> int:
+        return self._self_of(self._frame(known.THREAD_START, self._frames[-1:]))
+
+    @cached_property
+    def _own_attributes(self) -> dict[str, int]:
+        return self._attributes(self.thread_object)
+
+    @property
+    def name(self) -> str | None:
+        address = self._own_attributes.get("_name")
+        return self._objects.text(address, 200) if address else None
+
+    @property
+    def holds_up_exit(self) -> bool:
+        address = self._own_attributes.get("_daemonic")
+        return address is not None and self._objects.number(address) is False
+
+    @cached_property
+    def future(self) -> int | None:
+        """That of the task that it runs for a pool: 0 if the pool has none, None if it is idle."""
+        if task := self._frame(known.EXECUTOR_TASK, reversed(self._frames)):
+            return self._attributes(self._self_of(task)).get("future", 0)
+        is_at_work = not all(map(_is_library, self._frames))
+        return 0 if is_at_work and self._frame(known.POOL_WORKER, self._frames) else None
+
+    @cached_property
+    def awaited_object(self) -> int:
+        """The queue, event, future or lock that it waits on."""
+        waits = (frame for frame in reversed(self._waits_in) if known.WAIT.matches(frame.place))
+        if found := next(filter(None, map(self._self_of, waits)), 0):
+            return found
+        is_known = self._call is not None and known.NATIVE_THREAD_WAIT.matches(self._call.callee)
+        return self._call.receiver if self._call and is_known else 0
+
+    def awaited(self, others: Collection["Party"]) -> list["Party"] | None:
+        """None if it is in no wait that a thread would end."""
+        if join := self._frame(known.THREAD_JOIN, self._waits_in):
+            return [other for other in others if other.thread_object == self._self_of(join)]
+        if self._frame(known.THREADS_AT_EXIT, self._waits_in):
+            return [other for other in others if other.holds_up_exit]
+        wanted = self.awaited_object
+        if runners := [other for other in others if wanted and other.future == wanted]:
+            return runners
+        for_a_pool = any(self._frame(wait, self._waits_in) for wait in known.POOL_WAITS)
+        if for_a_pool and (runners := [other for other in others if other.future is not None]):
+            return runners
+        if not wanted:
+            return None
+        others = [other for other in others if other.awaited_object != wanted]
+        return [other for other in others if wanted in other.reach] or [
+            other for other in others if wanted in other.belongings
+        ]
+
+    def _code_frames(self) -> list[LiveFrame]:
+        outside = (
+            frame for frame in self._frames if not known.THREAD_START.has_file(frame.code.file)
+        )
+        return list(outside)[-_MOST_FRAMES:]
+
+    @cached_property
+    def reach(self) -> set[int]:
+        """The objects that its frames hold, and those that their code gets to by name."""
+        frames, found = self._code_frames(), list[int]()
+        names = {name for frame in frames for name in frame.code.names}
+        for frame in frames:
+            with contextlib.suppress(BadRead):
+                own = () if frame.code.is_module else frame.variables.values()
+                found += [*own, *frame.globals_in_use()]
+                found += map(self._bound_to, frame.operands)
+        reached = set[int]()
+        for _ in range(_DEEPEST_ATTRIBUTE):
+            fresh = [at for at in dict.fromkeys(found) if at and at not in reached]
+            reached.update(fresh)
+            found = [at for each in fresh[:_MOST_REACHED] for at in self._parts(each, names)]
+        return reached.union(found)
+
+    @cached_property
+    def belongings(self) -> set[int]:
+        """All that its methods' objects hold, which it may use in a method that it is not in."""
+        objects = map(self._self_of, self._code_frames())
+        return {at for address in objects for at in self._attributes(address).values()}
+
+    def _bound_to(self, address: int) -> int:
+        """A `with` block keeps its lock's method on the value stack."""
+        is_method = (
+            address and "builtin_function_or_method" in self._objects.type_of(address).lineage
+        )
+        return word(self._objects.memory, address + 24) if is_method else address
+
+    def _parts(self, address: int, names: Collection[str]) -> Iterable[int]:
+        with contextlib.suppress(BadRead):
+            kind = self._objects.type_of(address)
+            if kind.name in ("list", "tuple"):
+                return self._objects.items(address, _MOST_ITEMS)
+            if kind.name == "dict":
+                return list(self._objects.entries(address).values())[:_MOST_ITEMS]
+            if kind.name not in ("module", "function"):
+                return [at for name, at in self._attributes(address).items() if name in names]
+        return ()
+
+    def ended_thread(self, everyone: Collection["Party"]) -> str:
+        """The name of a thread that it can get to, and that has run and is gone."""
+        living = {party.thread_object for party in everyone}
+        for address in sorted((self.reach | self.belongings) - living):
+            with contextlib.suppress(BadRead, KeyError):
+                lineage = self._objects.type_of(address).lineage
+                if lineage[-1:] == ("Thread",) and not lineage[0].startswith("_"):
+                    attributes = self._attributes(address)
+                    if self._objects.number(attributes["_ident"]):
+                        return self._objects.text(attributes["_name"], 200) or ""
+        return ""
+
+
+def _is_library(frame: LiveFrame) -> bool:
+    return owner(frame.code.file) is Owner.STDLIB

@@ -1,0 +1,98 @@
+"""The native call that a frame's instruction is in, from the top of its value stack."""
+
+from typing import NamedTuple
+
+from gputop_dist.model.stacks import Callee
+from gputop_dist.probes.cpython.bytecode import Instruction
+from gputop_dist.probes.cpython.frames import LiveFrame
+from gputop_dist.probes.cpython.objects import Objects
+from gputop_dist.probes.memory.reading import c_string, word, words
+
+_CALLS = ("CALL", "CALL_KW", "CALL_METHOD", "CALL_FUNCTION", "CALL_FUNCTION_KW", "CALL_FUNCTION_EX")
+# Instructions that call a method of their first operand, with the number of their operands.
+_OPERATORS = {
+    **dict.fromkeys(("TO_BOOL", "UNARY_NOT"), ("__bool__", 1)),
+    **dict.fromkeys(("BEFORE_WITH", "SETUP_WITH"), ("__enter__", 1)),
+    **dict.fromkeys(("FOR_ITER", "UNPACK_SEQUENCE"), ("__next__", 1)),
+    "STORE_SUBSCR": ("__setitem__", 2),
+}
+_BINARY = "BINARY_", "INPLACE_", "COMPARE_OP"
+_BUILT_IN = "builtin_function_or_method"
+_DESCRIPTORS = "method_descriptor", "wrapper_descriptor", "classmethod_descriptor"
+# What stands in the place of `self` in a plain function, and in one that pybind11 made.
+_NO_RECEIVER = "module", "type", "PyCapsule", "pybind11_builtins.pybind11_detail_function_record"
+_BINDING_BASES = "pybind11_object", "pybind11_builtins.pybind11_object"
+
+
+class NativeCall(NamedTuple):
+    callee: Callee
+    receiver: int
+    """Its address, or 0."""
+
+
+def native_call(frame: LiveFrame, objects: Objects) -> NativeCall | None:
+    """Raises BadRead where the frame has moved on."""
+    program = frame.code.program
+    if program is None or not frame.operands:
+        return None
+    instruction, operands = program.at(frame.position), frame.operands
+    if instruction.name in (*_CALLS, "PRECALL"):
+        count = (
+            instruction.argument + 2 if instruction.name == "PRECALL" else 1 - instruction.effect
+        )
+        function, first = [*filter(None, operands[-count:][:3]), 0, 0][:2]
+        found = _called(objects, function, first) or (_method_name(frame, count), function)
+    elif operator := _operator(instruction):
+        found = operator[0], operands[-operator[1] :][0]
+        if operator[0] == "__enter__":
+            # Up to 3.11 the object's `__exit__` has taken its slot by now.
+            found = operator[0], (_called(objects, found[1], 0) or found)[1]
+    else:
+        return None
+    name, receiver = found
+    return NativeCall(Callee(name, _basic_type(objects, receiver) if receiver else ""), receiver)
+
+
+def _operator(instruction: Instruction) -> tuple[str, int] | None:
+    name = instruction.name
+    if "JUMP" in name and ("IF_TRUE" in name or "IF_FALSE" in name):
+        return _OPERATORS["TO_BOOL"]
+    return (
+        ("operator", 1 - instruction.effect) if name.startswith(_BINARY) else _OPERATORS.get(name)
+    )
+
+
+def _called(objects: Objects, function: int, first: int) -> tuple[str, int] | None:
+    """The name and the receiver. None for an object that is no function."""
+    memory, lineage = objects.memory, objects.type_of(function).lineage
+    if "method" in lineage:
+        function, first = words(memory, function + 16, 2)
+        lineage = objects.type_of(function).lineage
+    if "instancemethod" in lineage:
+        function = word(memory, function + 16)
+        lineage = objects.type_of(function).lineage
+    if _BUILT_IN in lineage:
+        definition, own = words(memory, function + 16, 2)
+        is_bound = own and not any(n.startswith(_NO_RECEIVER) for n in objects.type_of(own).lineage)
+        name = c_string(memory, word(memory, definition)).decode(errors="replace")
+        return name, own if is_bound else first
+    if lineage and lineage[0] in _DESCRIPTORS:
+        return objects.name(word(memory, function + 24)), first
+    if "type" in lineage:
+        return objects.type_at(function).name.rpartition(".")[2], first
+    return None
+
+
+def _method_name(frame: LiveFrame, count: int) -> str:
+    """In 3.10 a bound method puts its object in its own slot, so only the code has its name."""
+    program, depth = frame.code.program, len(frame.operands) - count + 1
+    for instruction in program.before(frame.position) if program else ():
+        if instruction.depth is not None and instruction.depth <= depth:
+            names = frame.code.names[instruction.argument :][:1]
+            return "".join(names) if instruction.name == "LOAD_METHOD" else ""
+    return ""
+
+
+def _basic_type(objects: Objects, address: int) -> str:
+    lineage = [name for name in objects.type_of(address).lineage if name not in _BINDING_BASES]
+    return lineage[-1].rpartition(".")[2].lstrip("_") if lineage else ""

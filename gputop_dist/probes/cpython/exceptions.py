@@ -1,0 +1,80 @@
+"""The exception that a thread is handling, whether or not it will ever be printed."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gputop_dist.interpret import frames as known
+from gputop_dist.model.code import Frame
+from gputop_dist.probes.cpython.frames import LiveFrame
+from gputop_dist.probes.cpython.objects import Objects
+from gputop_dist.probes.cpython.runtime import Runtime, ThreadState
+from gputop_dist.probes.memory.reading import word
+
+_LONGEST_MESSAGE = 200
+_MOST_HANDLERS, _DEEPEST_TRACEBACK = 256, 4096
+_TRACEBACK = struct.Struct("<16xQQi")
+# These end a loop, a generator or the program, and say of nothing that it went wrong.
+_CONTROL_FLOW = {"StopIteration", "StopAsyncIteration", "GeneratorExit", "Empty", "_queue.Empty"}
+
+
+class Raised(NamedTuple):
+    type: str
+    message: str
+    frames: list[Frame]
+    """The innermost first."""
+
+
+def handled_by(runtime: Runtime, thread: ThreadState, frames: Sequence[LiveFrame]) -> Raised | None:
+    objects = runtime.objects
+    for address in (*_being_handled(objects, thread), *_that_ended_it(objects, frames)):
+        kind = objects.type_of(address)
+        if "BaseException" in kind.lineage and kind.name not in _CONTROL_FLOW:
+            name, message = kind.name.rpartition(".")[2], _message(objects, address)
+            return Raised(name, message, _traceback(runtime, address))
+    return None
+
+
+def _being_handled(objects: Objects, thread: ThreadState) -> Iterator[int]:
+    """Each generator that is running has an item of its own."""
+    memory, layout = objects.memory, objects.layout
+    item = word(memory, thread.address + layout.thread_exception)
+    for _ in range(_MOST_HANDLERS):
+        if not item:
+            return
+        if value := word(memory, item + layout.handled_value):
+            yield value
+        item = word(memory, item + layout.handled_previous)
+
+
+def _that_ended_it(objects: Objects, frames: Sequence[LiveFrame]) -> Iterator[int]:
+    """A program that waits for its threads at exit has left its last exception in `sys`."""
+    if frames and known.THREADS_AT_EXIT.matches(frames[-1].place):
+        module = frames[-1].globals.get("_sys")
+        if module and (last := objects.attributes(module).get("last_value")):
+            yield last
+
+
+def _message(objects: Objects, exception: int) -> str:
+    """The first line of its first text, or else its first number."""
+    arguments = objects.items(
+        word(objects.memory, exception + objects.layout.exception_arguments), 4
+    )
+    texts = (objects.text(argument, _LONGEST_MESSAGE) for argument in arguments)
+    numbers = (objects.number(argument) for argument in arguments)
+    found = next(filter(None, texts), None) or next((str(n) for n in numbers if n is not None), "")
+    return found.strip().partition("\n")[0]
+
+
+def _traceback(runtime: Runtime, exception: int) -> list[Frame]:
+    memory, layout = runtime.objects.memory, runtime.objects.layout
+    entry, found = word(memory, exception + layout.exception_traceback), list[Frame]()
+    if not entry or runtime.objects.type_of(entry).name != "traceback":
+        return found
+    while entry and len(found) < _DEEPEST_TRACEBACK:
+        entry, frame, offset = _TRACEBACK.unpack(memory.read(entry, _TRACEBACK.size))
+        if layout.frame_of_object is not None:
+            frame = word(memory, frame + layout.frame_of_object)
+        code = runtime.code_at(word(memory, frame + layout.frame_code) & ~1)
+        found.append(code.frame_at(offset // 2))
+    return found[::-1]

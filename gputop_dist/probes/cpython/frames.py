@@ -1,0 +1,165 @@
+"""A running frame: its code, its instruction, its variables and its value stack."""
+
+import struct
+from functools import cached_property
+
+from gputop_dist.model.code import Frame
+from gputop_dist.probes.cpython.bytecode import Program
+from gputop_dist.probes.cpython.code import CodeObjects
+from gputop_dist.probes.cpython.objects import Objects
+from gputop_dist.probes.memory.reading import BadRead, word, words
+
+_HAS_FAST_LOCALS = 1
+_LONGEST_CODE = 1 << 20
+# In 3.10 a frame's slots go on with those of co_cellvars and co_freevars.
+_CELL_NAMES_310 = 88, 80
+
+
+class Code:
+    def __init__(self, objects: Objects, address: int) -> None:
+        if objects.type_of(address).name != "code":
+            raise BadRead("not a code object")
+        self._objects = objects
+        self.address = address
+        self._places = CodeObjects(objects.memory, objects.layout.minor)
+        self.file, self.function = self._places.file(address), self._places.function(address)
+        self._frames: dict[int, Frame] = {}
+
+    def is_still_there(self) -> bool:
+        """A freed code object's address is soon reused."""
+        return self._places.is_unchanged(self.address)
+
+    def frame_at(self, position: int) -> Frame:
+        if position not in self._frames:
+            line = self._places.line(self.address, 2 * max(0, position))
+            self._frames[position] = Frame(self.file, line, self.function)
+        return self._frames[position]
+
+    def _field(self, offset: int) -> int:
+        return word(self._objects.memory, self.address + offset)
+
+    def _names_at(self, offset: int) -> tuple[str, ...]:
+        return tuple(map(self._objects.name, self._objects.items(self._field(offset))))
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Of the globals and attributes that it uses."""
+        return self._names_at(self._objects.layout.code_names)
+
+    @cached_property
+    def local_names(self) -> tuple[str, ...]:
+        layout = self._objects.layout
+        offsets = layout.code_local_names, *(_CELL_NAMES_310 if layout.minor == 10 else ())
+        return tuple(name for offset in offsets for name in self._names_at(offset))
+
+    @cached_property
+    def is_module(self) -> bool:
+        return not self._field(self._objects.layout.code_flags) & _HAS_FAST_LOCALS
+
+    @cached_property
+    def program(self) -> Program | None:
+        objects, layout = self._objects, self._objects.layout
+        try:
+            if layout.code_handlers is None:
+                code, handlers = (
+                    objects.bytes_of(self._field(layout.code_instructions), _LONGEST_CODE),
+                    b"",
+                )
+            else:
+                size = 2 * self._field(16)
+                if size > _LONGEST_CODE:
+                    return None
+                code = objects.memory.read(self.address + layout.code_instructions, size)
+                handlers = objects.bytes_of(self._field(layout.code_handlers), _LONGEST_CODE)
+            stack_size = self._field(layout.code_stack_size) & 0xFFFFFFFF
+            return Program(layout.minor, code, handlers, stack_size)
+        except BadRead:
+            return None
+
+
+class LiveFrame:
+    """Good for one look. What it reads, it reads once."""
+
+    def __init__(self, objects: Objects, address: int, head: bytes, code: Code) -> None:
+        layout = objects.layout
+        self._objects = objects
+        self.address = address
+        self.code = code
+        self._globals: int = struct.unpack_from("<Q", head, layout.frame_globals)[0]
+        self.position = position_in(head, code.address, objects)
+
+    @property
+    def place(self) -> Frame:
+        return self.code.frame_at(self.position)
+
+    def _slots(self, first: int, count: int) -> list[int]:
+        start = self.address + self._objects.layout.frame_slots + 8 * first
+        # From 3.14 the lowest bit marks a borrowed reference, and both mark a bare integer.
+        found = words(self._objects.memory, start, count) if count else ()
+        return [0 if slot & 2 else slot & ~1 for slot in found]
+
+    @cached_property
+    def own_slots(self) -> list[int]:
+        return self._slots(0, len(self.code.local_names))
+
+    @cached_property
+    def globals(self) -> dict[str, int]:
+        return self._objects.entries(self._globals)
+
+    @cached_property
+    def variables(self) -> dict[str, int]:
+        """Its locals, or at a module's level the globals."""
+        found = dict(self.globals) if self.code.is_module else {}
+        for name, address in zip(self.code.local_names, self.own_slots, strict=True):
+            if address and self._objects.type_of(address).name == "cell":
+                address = word(self._objects.memory, address + 16)
+            if address:
+                found[name] = address
+        return found
+
+    @cached_property
+    def operands(self) -> list[int]:
+        """The value stack as its instruction found it, from the bottom."""
+        program = self.code.program
+        depth = program.at(self.position).depth if program else None
+        return self._slots(len(self.code.local_names), depth or 0)
+
+    def globals_in_use(self) -> list[int]:
+        """Those that its code names. Of a module's code, only the part that may still run."""
+        names, program = self.code.names, self.code.program
+        if self.code.is_module and program:
+            ahead = (*program.in_loops_around(self.position), *program.after(self.position))
+            names = tuple(
+                n for i in ahead if i.name == "LOAD_NAME" for n in names[i.argument :][:1]
+            )
+        return [self.globals[name] for name in names if name in self.globals]
+
+    @cached_property
+    def assigned_in_loop(self) -> frozenset[str]:
+        """The variables that the loops around its instruction assign to."""
+        program, code = self.code.program, self.code
+        found: set[str] = set()
+        for instruction in program.in_loops_around(self.position) if program else ():
+            name, argument = instruction.name, instruction.argument
+            if name in ("STORE_NAME", "STORE_GLOBAL"):
+                found.update(code.names[argument : argument + 1])
+            elif name.startswith("STORE_FAST_"):
+                both = (argument >> 4, argument & 15)[: name.count("STORE")]
+                found.update(name for at in both for name in code.local_names[at : at + 1])
+            elif name == "STORE_FAST" or (
+                name == "STORE_DEREF" and self._objects.layout.minor > 10
+            ):
+                found.update(code.local_names[argument : argument + 1])
+        return frozenset(found)
+
+
+def position_in(head: bytes, code: int, objects: Objects) -> int:
+    """Of the instruction of the frame that begins with `head`, in units of two bytes."""
+    layout = objects.layout
+    if layout.minor == 10:
+        return int(struct.unpack_from("<i", head, layout.frame_instruction)[0])
+    pointer: int = struct.unpack_from("<Q", head, layout.frame_instruction)[0]
+    position = (pointer - code - layout.code_instructions) // 2
+    if not -1 <= position < _LONGEST_CODE:
+        raise BadRead("an instruction outside its code")
+    return position

@@ -1,0 +1,149 @@
+"""The interpreter of another process: its threads, and the frames that each is in."""
+
+import contextlib
+import struct
+import time
+from typing import NamedTuple
+
+from gputop_dist.probes.cpython.frames import Code, LiveFrame
+from gputop_dist.probes.cpython.layouts import LAYOUTS, Layout
+from gputop_dist.probes.cpython.objects import Objects
+from gputop_dist.probes.memory import elf
+from gputop_dist.probes.memory.libraries import executable_in, libraries_in
+from gputop_dist.probes.memory.reading import BadRead, Memory, word
+
+_MOST_THREADS = 1 << 16
+_DEEPEST_STACK = 100_000
+_FRAME_HEAD = 104
+_THREAD_HEAD = 184
+_FIRST_HIDDEN_OWNER = 3
+"""From 3.12 each entry from C leaves a frame that runs no code of the program's."""
+_GLIBC_THREAD_ID = 0x2D0
+_CACHE_SECONDS = 60.0
+_IS_FREE_THREADED = 16
+"""In _Py_DebugOffsets."""
+
+
+class ThreadState(NamedTuple):
+    address: int
+    ident: int
+    """Its pthread_t."""
+    inner_ids: tuple[int, ...]
+    """What may be the kernel's id for it, in the process's own pid namespace."""
+
+
+class Runtime:
+    def __init__(self, memory: Memory, layout: Layout, interpreter: int, threads_at: int) -> None:
+        self._memory = memory
+        self._layout = layout
+        self._interpreter = interpreter
+        self._first_thread = interpreter + threads_at
+        self.objects = Objects(memory, layout)
+        self._codes: dict[int, Code] = {}
+        self._checked: set[int] = set()
+        self._cached_at = time.monotonic()
+
+    def threads(self) -> list[ThreadState]:
+        """The oldest first. This begins a look. Raises BadRead if the list is torn."""
+        self._checked = set()
+        if time.monotonic() - self._cached_at > _CACHE_SECONDS:
+            self.objects, self._codes = Objects(self._memory, self._layout), {}
+            self._cached_at = time.monotonic()
+        layout, found = self._layout, list[ThreadState]()
+        before, address = 0, word(self._memory, self._first_thread)
+        while address:
+            head = self._memory.read(address, _THREAD_HEAD)
+            previous, following, interpreter = struct.unpack_from("<3Q", head)
+            if (previous, interpreter) != (before, self._interpreter) or len(found) > _MOST_THREADS:
+                raise BadRead("not a list of threads")
+            ident = _field(head, layout.thread_ident)
+            found.append(ThreadState(address, ident, self._inner_ids(head, ident)))
+            before, address = address, following
+        return found[::-1]
+
+    def _inner_ids(self, head: bytes, ident: int) -> tuple[int, ...]:
+        """Python's own note of it is missing in 3.10, and may be the parent's after a fork."""
+        offset = self._layout.thread_native_id
+        noted = () if offset is None else (_field(head, offset),)
+        try:
+            return word(self._memory, ident + _GLIBC_THREAD_ID) & 0xFFFFFFFF, *noted
+        except BadRead:
+            return noted
+
+    def _innermost(self, thread: ThreadState) -> int:
+        address = word(self._memory, thread.address + self._layout.thread_frame)
+        if self._layout.cframe_frame is None:
+            return address
+        return word(self._memory, address + self._layout.cframe_frame)
+
+    def frames(self, thread: ThreadState, most: int = _DEEPEST_STACK) -> list[LiveFrame]:
+        """The innermost first. Raises BadRead if they are torn."""
+        layout, found, seen = self._layout, list[LiveFrame](), set()
+        address = self._innermost(thread)
+        while address and len(found) < most:
+            if address in seen:
+                raise BadRead("frames that lead to themselves")
+            seen.add(address)
+            head = self._memory.read(address, _FRAME_HEAD)
+            if layout.frame_owner is None or head[layout.frame_owner] < _FIRST_HIDDEN_OWNER:
+                frame = self._frame(address, head)
+                # From 3.13 a class is called through a frame of the interpreter's own.
+                if not (layout.minor >= 13 and frame.code.file == "__init__"):
+                    found.append(frame)
+            address = _field(head, layout.frame_previous)
+        return found
+
+    def frame_at(self, address: int) -> LiveFrame:
+        return self._frame(address, self._memory.read(address, _FRAME_HEAD))
+
+    def _frame(self, address: int, head: bytes) -> LiveFrame:
+        code = self.code_at(_field(head, self._layout.frame_code) & ~1)
+        return LiveFrame(self.objects, address, head, code)
+
+    def code_at(self, address: int) -> Code:
+        code = self._codes.get(address)
+        if code is None or not (address in self._checked or code.is_still_there()):
+            code = self._codes[address] = Code(self.objects, address)
+        self._checked.add(address)
+        return code
+
+
+def _field(block: bytes, offset: int) -> int:
+    return int.from_bytes(block[offset : offset + 8], "little")
+
+
+def find_runtime(memory: Memory, maps: bytes) -> Runtime | None:
+    """None for a Python whose layout is not known, or does not hold."""
+    for image in (*libraries_in(maps, b"/libpython3"), *executable_in(maps)):
+        try:
+            if address := elf.exported(memory, image.base, b"_PyRuntime"):
+                layout = LAYOUTS.get(_minor_of(memory, image.base))
+                return _accepted(memory, layout, address) if layout else None
+        except BadRead:
+            continue
+    return None
+
+
+def _minor_of(memory: Memory, base: int) -> int:
+    if version := elf.exported(memory, base, b"Py_Version"):
+        return word(memory, version) >> 16 & 0xFF
+    # Of the releases without that, only 3.10 has this function.
+    return 10 if elf.exported(memory, base, b"PyModule_AddObjectRef") else 0
+
+
+def _accepted(memory: Memory, layout: Layout, address: int) -> Runtime | None:
+    interpreters, threads = layout.interpreters, layout.threads
+    if layout.published_interpreters and layout.published_threads:
+        if memory.read(address, 8) != b"xdebugpy" or word(memory, address + _IS_FREE_THREADED):
+            return None
+        # The main interpreter follows the newest.
+        interpreters = word(memory, address + layout.published_interpreters) + 8
+        threads = word(memory, address + layout.published_threads)
+    interpreter = word(memory, address + interpreters)
+    # 3.12.0 lacks a field that its later releases have before the threads.
+    for offset in (threads, threads - 8) if layout.minor == 12 else (threads,):
+        runtime = Runtime(memory, layout, interpreter, offset)
+        with contextlib.suppress(BadRead):
+            if runtime.threads():
+                return runtime
+    return None

@@ -1,0 +1,108 @@
+"""What is kept of a frame's variables: numbers, booleans, None, lengths and shapes. No string."""
+
+import contextlib
+import itertools
+from collections.abc import Collection, Hashable, Iterator
+
+from gputop_dist.model.code import Variable
+from gputop_dist.probes.cpython.frames import LiveFrame
+from gputop_dist.probes.cpython.objects import Objects
+from gputop_dist.probes.cpython.runtime import Runtime
+from gputop_dist.probes.memory.reading import BadRead, word, words
+from gputop_dist.probes.torch import tensors
+
+_MOST_VARIABLES, _MOST_LOOKED_AT = 96, 512
+# Where each of Python's own iterators keeps its position.
+_POSITIONS = dict.fromkeys(("list_iterator", "tuple_iterator", "enumerate", "iterator"), 16)
+_POSITIONS |= {f"dict_{part}iterator": 32 for part in ("key", "value", "item")}
+_POSITIONS |= {"set_iterator": 32, "itertools.islice": 48}
+# A loop over more has been written never to end.
+_LONGEST_RANGE = 10**6
+
+
+def variables_of(frame: LiveFrame, objects: Objects) -> tuple[Variable, ...]:
+    """Its own, those of its loops first, and then the attributes of `self`."""
+    in_loop = frame.assigned_in_loop
+    named = sorted(frame.variables.items(), key=lambda item: item[0] not in in_loop)
+    with contextlib.suppress(BadRead, KeyError):
+        named += [
+            (f"self.{n}", at) for n, at in objects.attributes(frame.variables["self"]).items()
+        ]
+    found = (
+        _variable(objects, name, address, name in in_loop)
+        for name, address in named[:_MOST_LOOKED_AT]
+        if name.strip("_") and not name.startswith(("__", "."))
+    )
+    return tuple(itertools.islice(filter(None, found), _MOST_VARIABLES))
+
+
+def _variable(objects: Objects, name: str, address: int, in_loop: bool) -> Variable | None:
+    with contextlib.suppress(BadRead):
+        kind = objects.type_of(address)
+        if (number := objects.number(address, kind)) is not None or kind.name == "NoneType":
+            return Variable(name, number, in_loop)
+        if (length := objects.length(address, kind)) is not None:
+            return Variable(f"len({name})", length)
+        if kind.lineage and kind.lineage[-1] in tensors.TYPES:
+            shape = tensors.shape_of(objects.memory, address)
+            return None if shape is None else Variable(f"{name}.shape", shape)
+    return None
+
+
+def as_argument(frame: LiveFrame, name: str, objects: Objects) -> str:
+    """As Python shows it, if it is None, a number, a list of ranks or a time. Else nothing."""
+    with contextlib.suppress(BadRead, KeyError):
+        address = frame.variables[name]
+        kind = objects.type_of(address)
+        if kind.name == "datetime.timedelta":
+            (packed,) = words(objects.memory, address + 24, 1)
+            return str((packed & 0xFFFFFFFF) * 86400 + (packed >> 32))
+        if kind.name in ("list", "tuple"):
+            return str([objects.number(item) for item in objects.items(address, 1 << 20)])
+        number = objects.number(address, kind)
+        return str(number) if number is not None or kind.name == "NoneType" else ""
+    return ""
+
+
+def own_state(frame: LiveFrame, objects: Objects) -> Hashable:
+    """It changes when the frame runs, and never by what another thread does."""
+    assigned = frame.assigned_in_loop
+    own = [frame.variables.get(name, 0) for name in sorted(assigned)] if assigned else []
+    # A new number often takes the place of the old.
+    numbers = tuple(repr(objects.number(address)) for address in own if address)
+    return frame.address, frame.position, *frame.own_slots, *own, numbers
+
+
+def loop_positions(frame: LiveFrame, runtime: Runtime, running: Collection[int]) -> Hashable:
+    """How far its `for` loops have come. `running` are the thread's frames."""
+    program = frame.code.program
+    slots = program.iterator_slots(frame.position) if program else ()
+    iterators = (frame.operands[slot] for slot in slots if slot < len(frame.operands))
+    return tuple(found for at in iterators for found in _positions(runtime, at, running))
+
+
+def _positions(runtime: Runtime, iterator: int, running: Collection[int]) -> Iterator[Hashable]:
+    objects, layout = runtime.objects, runtime.objects.layout
+    memory, kind = objects.memory, objects.type_of(iterator).name
+    if kind in _POSITIONS:
+        yield word(memory, iterator + _POSITIONS[kind])
+    elif kind == "range_iterator":
+        fields = words(memory, iterator + 16, 3 if layout.minor >= 12 else 4)
+        yield fields if fields[-1] <= _LONGEST_RANGE else None
+    elif kind == "zip":
+        for part in objects.items(word(memory, iterator + 24), 4):
+            if objects.type_of(part).name != kind:
+                yield from _positions(runtime, part, running)
+    elif kind == "generator":
+        frame = iterator + layout.generator_frame
+        frame = word(memory, frame) if layout.minor == 10 else frame
+        # One that is running has yielded nothing, however much it counts.
+        if frame and frame not in running:
+            yield from _counts(objects, runtime.frame_at(frame).variables.values())
+    else:
+        yield from _counts(objects, objects.attributes(iterator).values())
+
+
+def _counts(objects: Objects, addresses: Collection[int]) -> Iterator[int]:
+    numbers = map(objects.number, itertools.islice(addresses, _MOST_VARIABLES))
+    return (number for number in numbers if isinstance(number, int))
