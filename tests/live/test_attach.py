@@ -133,14 +133,12 @@ def test_the_hook_runs_once_with_the_report_on_its_input(job, tmp_path):
     assert '"status":"hung"' in line
 
 
-def test_a_hung_py_spy_costs_only_the_stacks(job, tmp_path):
+def test_a_hung_py_spy_costs_nothing_where_we_read_the_stacks(job, tmp_path):
     stand_in = tmp_path / "py-spy"
     stand_in.write_text(f"#!/bin/sh\necho $$ >> {tmp_path}/pids\nexec sleep 1000\n")
     stand_in.chmod(0o755)
-    with watching(job["launcher"], variables={"GPUTOP_DIST_PY_SPY": str(stand_in)}) as reports:
-        assert gist(first_alarm(reports)) == HANG
-        report = first(reports, lambda r: "stacks" in [gap["source"] for gap in r["unavailable"]])
-    assert [rank["location"] for rank in report["ranks"]] == [None, None]
+    done = tool("dump", job["launcher"], "--json", variables={"GPUTOP_DIST_PY_SPY": str(stand_in)})
+    assert all(rank["location"] for rank in json.loads(done.stdout)["ranks"])
     assert_all_end(map(int, (tmp_path / "pids").read_text().split()))
 
 

@@ -16,7 +16,7 @@ from tests.support.tool import cited, first, first_alarm, gist, handover, once, 
         ("lock_file", "file_lock", "waiting for a file lock"),
         ("debug", "debugger", "at a debugger prompt"),
         ("stop", "stopped", "stopped by a signal"),
-        ("handle", "handler", "blocked on a lock in an exception handler"),
+        ("handle", "handler", ", handling "),
         ("loader", "loader", "loader worker that is blocked on a lock"),
     ],
 )

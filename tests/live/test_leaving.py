@@ -25,6 +25,16 @@ time.sleep(1000)
 """
 
 
+# As on a Python release that only py-spy can read.
+WITHOUT_OUR_READER = (
+    sys.executable,
+    "-c",
+    "import runpy, gputop_dist.probes.cpython.reader as reader;"
+    "reader.ThreadReader.look = lambda *_: None;"
+    "runpy.run_module('gputop_dist', run_name='__main__')",
+)
+
+
 def as_py_spy(work, script):
     (work.folder / "spy").write_text(script)
     (work.folder / "spy").chmod(0o755)
@@ -46,7 +56,7 @@ def test_no_signal_to_our_process_group_leaves_a_rank_held(start, work, number):
 def test_no_helper_outlives_us(start, work, gpus, number):
     gpus.set({})
     variables = as_py_spy(work, "#!/bin/sh\nsleep 1000 & echo $! > said; wait\n") | gpus.variables
-    command = [TOOL, "attach", start("poll", 2), "--json", "--record=r"]
+    command = [*WITHOUT_OUR_READER, "attach", start("poll", 2), "--json", "--record=r"]
     monitor = work.start(command, variables, stdout=subprocess.PIPE)
     monitor.stdout.readline()
     helpers = [int(work.hear()), *(child.pid for child in monitor.children(recursive=True))]

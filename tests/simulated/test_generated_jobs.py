@@ -79,15 +79,9 @@ def runs(fault, modes):
         yield simulation, list(verdicts(simulation, rng))
 
 
-@pytest.mark.parametrize(
-    ("fault", "modes"),
-    [
-        *((fault, all_but(UNMARKED_SYNC)) for fault in FAULTS),
-        wrong("a wait for the GPU is told by its source line", "swap", [UNMARKED_SYNC]),
-    ],
-)
-def test_no_innocent_rank_is_named(fault, modes):
-    for simulation, found in runs(fault, modes):
+@pytest.mark.parametrize("fault", FAULTS)
+def test_no_innocent_rank_is_named(fault):
+    for simulation, found in runs(fault, MODES):
         check_blame(simulation, found)
 
 

@@ -80,7 +80,7 @@ def being_stuck(stuck: StuckRanks) -> str:
 
 
 def handling(error: Handled) -> str:
-    raised = f", raised{at(error.site)}" if error.site else ""
+    raised = f", raised at {error.site.place}" if error.site else ""
     return f"handling {error.type}({repr(error.message) if error.message else ''}){raised}"
 
 

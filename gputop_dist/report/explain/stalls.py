@@ -171,7 +171,7 @@ def standstill(fault: faults.Standstill) -> Explanation:
     summary = f"nothing moves: {being_stuck(fault.stuck)}"
     if isinstance(fault, faults.DoubtfulStandstill):
         summary = f"{being_stuck(fault.stuck)}, but {_DOUBTS[fault.doubt]}"
-    nobody_waits = "No rank waits in a collective, and no thread or child is working."
+    nobody_waits = "No rank waits in a collective, and no training thread or child is working."
     return Explanation(
         summary,
         (nobody_waits, *hardware_evidence(fault.hardware)),

@@ -1,0 +1,136 @@
+"""Jobs whose threads, variables or settings tell the story: threaded.py SCENARIO RANKS."""
+
+import os
+import queue
+import socket
+import sys
+import threading
+import time
+
+import torch
+import torch.distributed as dist
+from signals import say
+
+FAULT_STEP = 20
+API_KEY = "planted-in-a-global"
+
+
+def train(rank, fault, batches=10**9):
+    _token = "planted-in-a-local"
+    weight = torch.ones(4, requires_grad=True)
+    for step in range(batches):
+        if step == FAULT_STEP and rank == 1:
+            say()
+            fault()
+        weight.sum().backward()
+        dist.all_reduce(weight.grad)  # reduce
+        time.sleep(0.005)
+
+
+def block():
+    threading.Event().wait()  # block
+
+
+def aside(target, *arguments, **options):
+    thread = threading.Thread(target=target, args=arguments, daemon=True, **options)
+    thread.start()
+    return thread
+
+
+def on_a_thread(rank):
+    aside(train, rank, block)
+    while True:
+        sum(range(100_000))
+        time.sleep(0.001)
+
+
+def beside_a_busy_thread(rank):
+    def burn():
+        while True:
+            sum(range(100_000))
+            time.sleep(0.001)
+
+    aside(burn)
+    train(rank, block)
+
+
+def beside_a_heartbeat(rank):
+    def beat(group):
+        while True:
+            dist.all_reduce(torch.ones(1), group=group)
+            time.sleep(0.05)
+
+    aside(beat, dist.new_group())
+    train(rank, block)
+
+
+def joins_a_stuck_thread(rank):
+    train(rank, lambda: aside(block).join())
+
+
+def producer_died(rank):
+    def consume():
+        batches, producer = queue.Queue(), aside(int, name="producer")
+        producer.join()
+        batches.get()  # consume
+
+    train(rank, consume)
+
+
+def handles(rank):
+    def fault():
+        try:
+            {}["label"]  # raise
+        except KeyError:
+            block()
+
+    train(rank, fault)
+
+
+def fewer_batches(rank):
+    batches = FAULT_STEP + (1 if rank == 1 else 2)
+    train(rank, int, batches)
+    block()
+
+
+def store_victim(rank):
+    store = dist.distributed_c10d._get_default_store()
+    train(rank, int, FAULT_STEP + 1)
+    if rank == 1:
+        block()
+    store.get("never")
+
+
+def endless(rank):
+    def go_round():
+        tries = 0
+        while tries < 3:
+            tries = (tries + 1) % 2
+
+    train(rank, go_round)
+
+
+def serve(rank):
+    ours, _theirs = socket.socketpair()
+    for request in range(10**9):
+        if rank == 0 and request == FAULT_STEP:
+            say()
+            ours.recv(1)  # request
+        dist.broadcast(torch.ones(4), src=0)
+
+
+def input_in_training(rank):
+    ours, _theirs = socket.socketpair()
+    train(rank, lambda: ours.recv(1))
+
+
+def forked(rank, size):
+    dist.init_process_group("gloo", rank=rank, world_size=size)
+    globals()[sys.argv[1]](rank)
+
+
+size = int(sys.argv[2])
+if "RANK" in os.environ:
+    forked(int(os.environ["RANK"]), size)
+else:
+    torch.multiprocessing.start_processes(forked, (size,), size, start_method="fork")

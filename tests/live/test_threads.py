@@ -1,0 +1,112 @@
+"""What is read of each thread of a real job, and what the verdict makes of it."""
+
+import json
+
+import pytest
+
+from gputop_dist.sources.recording.reader import Recording
+from tests.support.jobs import PYTHON, marked_line
+from tests.support.tool import cited, first, first_alarm, gist, tool, watching
+
+SCRIPT = "threaded.py"
+
+
+@pytest.fixture
+def start(work, forker):
+    def start_scenario(scenario, ranks=2):
+        pid = work.fork(forker, [SCRIPT, scenario, str(ranks)])
+        work.hear()
+        return pid
+
+    return start_scenario
+
+
+def finding(report, kind):
+    return next((found for found in report["findings"] if found["kind"] == kind), None)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "kind", "mark", "words"),
+    [
+        ("on_a_thread", "absent", "block", "waiting for an event"),
+        ("beside_a_busy_thread", "absent", "block", "waiting for an event"),
+        ("beside_a_heartbeat", "absent", "block", "waiting for an event"),
+        ("joins_a_stuck_thread", "absent", "block", "waiting for a thread"),
+        ("producer_died", "absent", "consume", "thread producer has ended"),
+        ("store_victim", "no_progress", "block", "waiting for an event"),
+    ],
+)
+def test_the_thread_that_trains_decides(start, scenario, kind, mark, words):
+    with watching(start(scenario)) as reports:
+        report = first_alarm(reports)
+    assert gist(report) == ("hung", kind, [1]), report["verdict"]
+    assert cited(report)[0] == marked_line(SCRIPT, mark)
+    assert words in report["verdict"]["summary"]
+
+
+def test_an_exception_that_was_never_printed(start):
+    with watching(start("handles")) as reports:
+        report = first_alarm(reports)
+    innocent, error = (rank["exception"] for rank in report["ranks"])
+    assert innocent is None
+    assert (error["type"], error["site"]["line"]) == ("KeyError", marked_line(SCRIPT, "raise"))
+    assert "handling KeyError('label'), raised at threaded.py" in report["verdict"]["summary"]
+
+
+def test_the_variable_that_split_the_ranks(start):
+    with watching(start("fewer_batches", 3)) as reports:
+        verdict = first_alarm(reports)["verdict"]
+    (difference,) = verdict["differences"]
+    assert difference["name"] == "batches"
+    assert difference["values"] == [{"ranks": [1], "value": 21}, {"ranks": [0, 2], "value": 22}]
+
+
+def test_a_server_with_no_request_is_idle(start):
+    with watching(start("serve")) as reports:
+        report = first(reports, lambda r: r["verdict"]["status"] in ("waiting", "hung"))
+    assert gist(report) == ("waiting", "idle", [0])
+    assert cited(report) == [marked_line(SCRIPT, "request")]
+
+
+def test_the_same_wait_in_a_job_that_trains_is_a_hang(start):
+    with watching(start("input_in_training")) as reports:
+        assert gist(first_alarm(reports)) == ("hung", "absent", [1])
+
+
+def test_a_loop_with_nothing_new_is_a_warning_and_no_alarm(start):
+    with watching(start("endless")) as reports:
+        report = first(reports, lambda r: finding(r, "spinning") or gist(r)[0] == "hung")
+    assert gist(report) == ("waiting", "busy", [1])
+    assert finding(report, "spinning")["ranks"] == [1]
+
+
+def test_a_dump_has_native_frames_and_the_frames_of_py_spy(start):
+    pid = start("handles")
+    with watching(pid) as reports:
+        location = first_alarm(reports)["ranks"][0]["location"]
+    rank = json.loads(tool("dump", pid, "--json").stdout)["ranks"][0]
+    (main,) = (thread for thread in rank["stacks"][0]["threads"] if thread["main"])
+    assert location in main["frames"] and location["line"] == marked_line(SCRIPT, "reduce")
+    assert any(frame["function"].startswith("c10d::") for frame in main["native_frames"])
+
+
+def test_an_odd_setting_is_shown_and_no_secret_is(work, tmp_path):
+    recording = tmp_path / "job.gputop"
+    secrets = dict.fromkeys(("HF_TOKEN", "NCCL_AUTH_TOKEN"), "planted-in-the-environment")
+    ranks = [
+        work.start(
+            [PYTHON, SCRIPT, "handles", 3],
+            secrets | {"RANK": str(rank), "WORLD_SIZE": "3", "NCCL_ALGO": algorithm},
+        )
+        for rank, algorithm in enumerate(("Ring", "Ring", "Tree"))
+    ]
+    work.hear()
+    with watching(ranks[0].pid, "--record", recording) as reports:
+        report = first_alarm(reports)
+    odd = finding(report, "environment")
+    assert odd["ranks"] == [2] and "NCCL_ALGO: Tree on rank 2" in odd["summary"]
+    # A recording holds the very messages that nodes send.
+    recorded = repr(list(Recording(recording).snapshots()))
+    assert "NCCL_ALGO" in recorded and "Variable(name='step'" in recorded
+    for text in (json.dumps(report), recorded, tool("dump", ranks[0].pid, "--json").stdout):
+        assert "planted-in" not in text
