@@ -88,7 +88,6 @@ RAISE_FOR_C10D = (
 MAKES_STORE = Known(files=("/torch/distributed/rendezvous.py",), functions=("_create_c10d_store",))
 # In distributed_c10d.py, multiprocessing/util.py and dataloader.py.
 TEARDOWN = Known(functions=("destroy_process_group", "_exit_function", "_shutdown_workers"))
-OPTIMIZER = Known(folder="/torch/optim/")
 # The name that a training loop's code holds, and the bases in torch/nn and torch/optim.
 BACKWARD_NAME = "backward"
 MODEL_TYPES = ("Module",), ("Optimizer",)
@@ -140,12 +139,10 @@ THREAD_JOIN = Known(files=("/threading.py",), functions=("join",))
 THREADS_AT_EXIT = Known(files=("/threading.py",), functions=("_shutdown",))
 QUEUE = Known(files=("/queue.py", "/multiprocessing/queues.py"))
 PUT = Known(files=QUEUE.files, functions=("put", "join"))
-THREAD_QUEUE = Known(files=("/queue.py",))
 # Of Event, Condition and Barrier.
 EVENT = Known(
     files=("/threading.py", "/multiprocessing/synchronize.py"), functions=("wait", "wait_for")
 )
-SEMAPHORE = Known(files=("/threading.py",), functions=("acquire",))
 # Methods whose object is what the thread waits on.
 WAIT = Known(
     files=("/threading.py", "/queue.py", "/concurrent/futures/_base.py"),
@@ -156,13 +153,9 @@ FUTURES = (
     Known(files=("/multiprocessing/pool.py",), functions=("wait", "get", "next")),
 )
 EVENT_LOOP = Known(files=("/asyncio/base_events.py",), functions=("_run_once",))
-SELECT = Known(files=("/selectors.py",))
-# uvloop's is native, and so has only the frame that started it.
-NATIVE_EVENT_LOOP = KnownCall(names=("run_until_complete", "run_forever"))
 POOL_WAITS = (*FUTURES, EVENT_LOOP)
 EXECUTOR_TASK = Known(files=("/concurrent/futures/thread.py",), functions=("run",))
 POOL_WORKER = Known(files=("/multiprocessing/pool.py",), functions=("worker",))
-PROCESS_POOL = Known(files=("/multiprocessing/pool.py", "/concurrent/futures/process.py"))
 CHILD = Known(files=("/subprocess.py", "/multiprocessing/popen_fork.py"))
 # Modules/_threadmodule.c and _queuemodule.c
 NATIVE_THREAD_WAIT = KnownCall(receivers=("lock", "RLock", "SimpleQueue"))
@@ -179,8 +172,6 @@ CLIENTS = tuple(
     Known(folder=folder)
     for folder in ("/http/client.py", "/urllib3/", "/httpcore/", "/botocore/", "/ftplib.py")
 )
-# Python/ceval_gil.c
-NATIVE_GIL = KnownNative(("take_gil",))
 POLLS = WORK_POLL, STORE_POLL, GPU_POLL, FILE_POLL
 
 # A job that runs under a debugger has its frames at the bottom of every stack, so it takes both.

@@ -74,12 +74,14 @@ class RankInterpreter:
             work=activity.work,
             is_working=is_working,
             repeats_since=_repeats_since(rank),
+            backward_passes=sample.backward_passes,
             may_train=_may_train(sample),
             idles_in_call=_idles_in_call(sample, log),
             calls=log,
             wait=wait,
             waits_if_ahead=if_ahead,
             is_stopped=is_stopped,
+            traced_since=sample.traced_since,
             cause=None if is_working or is_held_up else cause_of(rank),
             death=death_of(sample.rank, exit) if exit else None,
             phase=phase_of(sample, log),
@@ -122,7 +124,7 @@ class RankInterpreter:
             self._activity = Activity(sample.still_since)
         stack = sample.stack
         trainer, site = (thread, state.site) if state and state.is_fresh else (None, None)
-        awaited = awaited_by(trainer, stack)
+        awaited = awaited_by(trainer, stack, sample.still_since)
         is_gpu_full = is_full(gpus)
         if is_gpu_full is None and trainer and trainer.callee is None:
             # With neither NVML nor the call's name, an unfinished collective is what fills it.

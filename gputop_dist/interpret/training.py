@@ -1,5 +1,6 @@
 """The thread that trains, the threads that it waits for, and their part of a rank's sample."""
 
+import math
 from collections.abc import Collection
 
 from msgspec.structs import replace
@@ -13,6 +14,8 @@ from gputop_dist.model.stacks import Stack, Thread
 
 # A shorter pause is part of a step.
 _OWN_STALL_SECONDS = 1.2
+# The kernel dates a thread in clock ticks.
+_START_ERROR_SECONDS = 0.05
 
 
 def training_thread(stack: Stack | None, issuers: Collection[int] = ()) -> Thread | None:
@@ -38,7 +41,9 @@ def _sign(thread: Thread, issues: bool) -> int:
     return int(sign == "holds_model" and (issues or thread.is_main))
 
 
-def awaited_by(trainer: Thread | None, stack: Stack | None) -> tuple[Thread, ...]:
+def awaited_by(
+    trainer: Thread | None, stack: Stack | None, stalled_at: float = math.inf
+) -> tuple[Thread, ...]:
     """Those that can end its wait, and those that they wait for in turn. The nearest come first."""
     if trainer is None or stack is None or len(stack.threads) < 2:
         return ()
@@ -50,8 +55,16 @@ def awaited_by(trainer: Thread | None, stack: Stack | None) -> tuple[Thread, ...
             tids += [tid for tid, t in others.items() if _is_autograds(t)]
         elif waiter.facts is None and known.THREAD_JOIN.is_among(waiter.frames[:2]):
             tids += others  # py-spy does not show which one it joins.
+        elif waiter is trainer and not (tids or waiter.call):
+            # It may be polling for a thread that it has just set to work.
+            tids += [tid for tid, t in others.items() if _started_since(t, stalled_at)]
         chain += [others.pop(tid) for tid in tids if tid in others]
     return tuple(chain[1:])
+
+
+def _started_since(thread: Thread, moment: float) -> bool:
+    started_at = thread.facts.started_at if thread.facts else None
+    return started_at is not None and started_at >= moment - _START_ERROR_SECONDS
 
 
 def _is_autograds(thread: Thread) -> bool:

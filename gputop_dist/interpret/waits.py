@@ -182,7 +182,9 @@ def _in_counted(
 ) -> Wait:
     log = rank.reading.log
     description, seq = log.groups[group].description, log.issued[group]
-    return Wait(op, traits_of(group.backend, op), since, certainty, site, group, description, seq)
+    traits = traits_of(group.backend, op)
+    timeout = next((g.timeout for g in rank.sample.groups if g.name == group.name), None)
+    return Wait(op, traits, since, certainty, site, group, description, seq, call_timeout=timeout)
 
 
 def _settle(rank: Evidence, counted: list[Wait], otherwise: Wait | None) -> Waits:

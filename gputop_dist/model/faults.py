@@ -58,6 +58,8 @@ class Sign(Enum):
     MINORITY_AND_DEPARTURE = auto()
     SKIP = auto()
     ONE_AHEAD = auto()
+    STEP_AHEAD = auto()
+    SKIPPED_BACKWARD = auto()
     CONTESTED = auto()
     """One side is the minority, and another departs."""
     WIDESPREAD_DEPARTURE = auto()

@@ -71,6 +71,7 @@ class RankState(Struct, frozen=True, gc=False):
     is_working: bool
     repeats_since: float | None
     """It has burnt CPU since then, with nothing new in its frames or its variables."""
+    backward_passes: int | None
     may_train: bool
     """False only if it is known never to have run a backward pass, nor to be about to."""
     idles_in_call: bool
@@ -85,6 +86,8 @@ class RankState(Struct, frozen=True, gc=False):
 
     # Why it does not work
     is_stopped: bool
+    traced_since: float | None
+    """While a debugger holds it: the earliest at which it can have begun to."""
     cause: Cause | None
     """None while it works, or while its wait is more than doubtful and nothing has stopped it."""
     death: Death | None

@@ -1,5 +1,6 @@
 """One real torchrun job that hangs, looked at from every side."""
 
+import json
 import os
 import re
 import shutil

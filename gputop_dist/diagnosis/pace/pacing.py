@@ -85,6 +85,7 @@ class Pacing:
             len(times) < policy.LEAST_TIMED_CALLS
             or max(times) - min(times) < policy.LEAST_TIMED_SECONDS
             or not shares
+            or all(map(_only_hands_out_input, job.ranks.values()))
         ):
             return shares, ()
         finding = self._straggler(job, timed, caused, watched) or self._communication(
@@ -129,6 +130,12 @@ class Pacing:
         if not share and len(self._inside) >= policy.LEAST_LOOKS:
             share = sum(self._inside) / len(self._inside) - sum(shares.values()) / len(shares)
         return CommunicationBound(min(share, 1.0)) if share >= policy.COMMUNICATION_SHARE else None
+
+
+def _only_hands_out_input(state: RankState) -> bool:
+    """In a server with little to do, the rank that listens is always the last."""
+    recent = state.calls.history[-policy.MOST_CHECKED :]
+    return not state.may_train and all(entry.operation.traits.is_broadcast for entry in recent)
 
 
 def _sends(state: RankState) -> bool:

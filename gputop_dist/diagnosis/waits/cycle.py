@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from gputop_dist.diagnosis import policy
 from gputop_dist.diagnosis.waits.divergence import OFF_PATTERN, judge, side_fit
+from gputop_dist.diagnosis.waits.loops import skipped_backward, went_on_alone
 from gputop_dist.diagnosis.waits.patterns import Fit, call_key
 from gputop_dist.diagnosis.waits.pending_calls import PendingCall
 from gputop_dist.diagnosis.waits.waiting import Waiting
@@ -38,6 +39,9 @@ def cycle_fault(cycle: Sequence[PendingCall], waiting: Waiting) -> Fault:
         waits[r].certainty is Certainty.SURE for r in ranks
     )
     blame = None if vague or len(cycle) > policy.MOST_OF_A_KIND else _blame(cycle, parts, waiting)
+    if blame and not blame.culprits:
+        sides = [call.waiters for call in cycle]
+        blame = skipped_backward(waiting.job, sides) or went_on_alone(waiting.job, sides) or blame
     odd = tuple(sorted(rank for index in blame.culprits for rank in parts[index])) if blame else ()
     rest = tuple(sorted(inside.difference(odd)))
     steps = list(zip(cycle[: policy.MOST_OF_A_KIND], parts, strict=False))
@@ -57,7 +61,7 @@ def cycle_fault(cycle: Sequence[PendingCall], waiting: Waiting) -> Fault:
         blame=blame,
         odd_and_rest=(Waiters(odd, waits[odd[0]]), Waiters(rest, waits[rest[0]])) if odd else None,
         common_wait=waits[ranks[0]] if all_alike else None,
-        has_transfers=any(call.wait.transfers for call in cycle),
+        has_transfers=all(call.wait.transfers for call in cycle),
     )
 
 

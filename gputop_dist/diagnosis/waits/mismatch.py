@@ -10,6 +10,7 @@ from gputop_dist.diagnosis.waits.divergence import (
     side_fit,
     size_fit,
 )
+from gputop_dist.diagnosis.waits.loops import skipped_backward
 from gputop_dist.diagnosis.waits.patterns import Fit, call_key
 from gputop_dist.diagnosis.waits.pending_calls import PendingCall
 from gputop_dist.diagnosis.waits.waiting import Waiting
@@ -45,6 +46,8 @@ def mismatch_at(call: PendingCall, waiting: Waiting) -> Fault:
         fits = [side_fit(job, entries, side) for side in ranks]
     absent = len(waiting.members(group, call.waiters[0])) - sum(map(len, ranks))
     blame = judge(ranks, fits, absent)
+    if not (blame.culprits or absent):
+        blame = skipped_backward(job, ranks) or blame
     # Members that are still on their way may yet turn the vote, so give them a stall's time.
     coming = any(rank not in waiting.waits for rank in call.targets)
     undecided = coming and blame.culprits != judge(ranks, fits).culprits

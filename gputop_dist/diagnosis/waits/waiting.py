@@ -1,7 +1,9 @@
 """Each rank's wait, with what only the other ranks can settle about it."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
+from gputop_dist.diagnosis import policy
 from gputop_dist.model.call_log import GroupId
 from gputop_dist.model.state import JobState, RankState
 from gputop_dist.model.wait import Wait
@@ -37,6 +39,10 @@ class Waiting:
         deadline = min(deadlines, default=None)
         return None if deadline is None else deadline - self.job.now
 
+    @cached_property
+    def _last_move(self) -> float:
+        return max(state.moved_at for state in self.ranks.values())
+
     def _of(self, state: RankState) -> Wait | None:
         wait = state.wait
         if state.waits_if_ahead:
@@ -56,6 +62,8 @@ class Waiting:
 
     def _waits_anyway(self, wait: Wait, state: RankState) -> bool:
         """Whether the call could not finish even if the debugger let go of its rank."""
+        if state.traced_since and state.traced_since > self._last_move + policy.NOTICEABLE_SECONDS:
+            return True  # The whole job stood still before the debugger came.
         group, seq = wait.group, wait.seq
         if group is None or seq is None:
             peers = (self.ranks.get(t.peer) for t in wait.transfers if t.peer is not None)

@@ -100,6 +100,9 @@ def _sign(blame: Blame) -> str:
         Sign.MINORITY_AND_DEPARTURE: f"{departs}, and the majority does not",
         Sign.SKIP: f"{departs}, by leaving out a call that has always come here",
         Sign.ONE_AHEAD: f"{named(blame.departing, 'is', 'are')} one call ahead",
+        Sign.STEP_AHEAD: f"{named(blame.departing, 'has', 'have')} gone on to the next step alone",
+        Sign.SKIPPED_BACKWARD: f"{named(blame.departing, 'is', 'are')} a step ahead with fewer "
+        "backward passes, as after an error that was caught",
         Sign.CONTESTED: f"{few}, but {departs}",
         Sign.WIDESPREAD_DEPARTURE: "the ranks that depart from their pattern do so along with "
         "most others",
