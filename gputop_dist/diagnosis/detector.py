@@ -115,6 +115,8 @@ def _is_settled(verdict: Verdict, faults: Sequence[Fault], waiting: Waiting) -> 
     if any(fault.alarm_after is AlarmAfter.NEVER for fault in faults) and verdict.since:
         return True
     states = [state for state in waiting.ranks.values() if not (state.death or state.is_blind)]
+    if any(state.is_undecided for state in states):
+        return False
     if all(state.is_dated for state in states):
         return True
     # With stacks alone nothing is ever dated, and progress shows only as activity.

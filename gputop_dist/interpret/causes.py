@@ -58,9 +58,10 @@ def cause_of(rank: Evidence) -> Cause:
     reason, trainer = _reason(rank), rank.trainer
     has_stacks = reason.on not in (BlockedOn.EXITED, BlockedOn.NOT_IN_DUMP)
     may_await_gpu = reason.on is BlockedOn.GPU or (trainer is None and rank.sample.uses_cuda)
+    raised_at = (reason.exception.site,) if reason.exception else ()
     return Cause(
         reason,
-        (*_stuck_workers(rank), *_sites(rank, reason)) if has_stacks else (),
+        (*_stuck_workers(rank), *_sites(rank, reason), *raised_at) if has_stacks else (),
         _needs_watching(rank, reason),
         in_torch_wait=bool(trainer and trainer.call),
         may_await_gpu=may_await_gpu,
@@ -100,7 +101,8 @@ def _reason_in_stack(rank: Evidence, trainer: Thread) -> Reason:
         worker_on = next(map(_blocked_on, _workers_in_user_code(rank)), None)
         return Reason(BlockedOn.LOADER, worker_on, exception)
     on = _blocked_on(trainer, rank.activity.wakeups)
-    return Reason(on, None, exception, ended_thread=facts.ended_thread if facts else "")
+    ended = facts.ended_thread if facts else ""
+    return Reason(on, None, exception, ended_thread=ended, issuers_ended=rank.issuers_ended)
 
 
 def _blocked_on(thread: Thread, wakeups: int = 0) -> BlockedOn:

@@ -21,6 +21,7 @@ class Evidence(Struct, frozen=True, gc=False):
     """The training thread, if it was seen whole and since the rank's collectives last moved."""
     awaited: tuple[Thread, ...]
     """The threads that it waits for."""
+    issuers_ended: bool
     location: Frame | None
     awaits_gpu: bool
     from_dumps: bool

@@ -92,7 +92,15 @@ def effort_of(trainer: Thread | None, awaited: tuple[Thread, ...], whole: Effort
 class TrainingPart:
     """Leaves out the groups of side threads, whose calls would hide that training stands still."""
 
-    __slots__ = ("_history", "_issuers", "_looked_at", "_still", "_stillness")
+    __slots__ = (
+        "_history",
+        "_issuers",
+        "_looked_at",
+        "_still",
+        "_stillness",
+        "is_undecided",
+        "may_train_elsewhere",
+    )
 
     def __init__(self) -> None:
         self._issuers = Issuers()
@@ -100,12 +108,17 @@ class TrainingPart:
         self._still = Still(0.0, False, 0)
         self._history: tuple[Collective, ...] = ()
         self._looked_at = 0.0
+        self.may_train_elsewhere = False
+        """The groups that were left out move, and no thread shows any sign of training."""
+        self.is_undecided = False
+        """Only more looks can tell whether the training thread's groups move."""
 
     def of(self, sample: RankSample) -> tuple[RankSample, Thread | None]:
         self._issuers.note(sample)
         stack, issuers = sample.stack, self._issuers.by_group
         trainer = training_thread(stack, issuers.values())
-        if trainer is None or stack is None or len(stack.threads) < 2 or not _sign(trainer, True):
+        self.may_train_elsewhere = self.is_undecided = False
+        if trainer is None or stack is None or len(stack.threads) < 2:
             return sample, trainer
         training = (trainer, *awaited_by(trainer, stack))
         side = {key_of(t) for t in stack.threads if not _is_autograds(t)}
@@ -121,6 +134,9 @@ class TrainingPart:
             self._history = history or self._history
             self._still = self._stillness.after_look(groups, self._history, sample.seen_at)
         since, dated, looks = self._still
+        # Its own last call may have left the ring long ago.
+        self.is_undecided = not dated and sample.seen_at - since < _OWN_STALL_SECONDS
+        looks = max(looks, 2) if dated else looks  # Its entries' times stand for an earlier look.
         if since >= sample.still_since or sample.seen_at - since < _OWN_STALL_SECONDS:
             return sample, trainer
         part = replace(
@@ -131,4 +147,10 @@ class TrainingPart:
             dated=dated,
             looks=looks,
         )
+        self.may_train_elsewhere = not _sign(trainer, True)
         return part, trainer
+
+    def has_lost_its_issuers(self, stack: Stack | None) -> bool:
+        """Whether every thread that made its collectives has ended."""
+        issuers = set(self._issuers.by_group.values())
+        return bool(issuers and stack and issuers.isdisjoint(map(key_of, stack.threads)))

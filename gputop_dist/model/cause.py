@@ -46,6 +46,8 @@ class Reason(Struct, frozen=True, gc=False):
     exit_code: int | None = None
     ended_thread: str = ""
     """The name of one that is gone, where no other can end the wait."""
+    issuers_ended: bool = False
+    """The threads that made its collectives are gone."""
 
 
 class Cause(Struct, frozen=True, gc=False):

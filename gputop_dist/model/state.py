@@ -71,6 +71,10 @@ class RankState(Struct, frozen=True, gc=False):
     is_working: bool
     repeats_since: float | None
     """It has burnt CPU since then, with nothing new in its frames or its variables."""
+    is_undecided: bool
+    """Another thread makes collectives, and its own have not been watched for long enough."""
+    may_train_elsewhere: bool
+    """Another thread makes collectives, and nothing shows which of the two matters."""
     backward_passes: int | None
     may_train: bool
     """False only if it is known never to have run a backward pass, nor to be about to."""

@@ -12,7 +12,6 @@ ON_NCCL2 = nccl_backend() == "nccl2"
 BLOCKING = {"TORCH_NCCL_BLOCKING_WAIT": "1"}
 NO_RECORDER = {"TORCH_NCCL_TRACE_BUFFER_SIZE": "0"}
 TIMING = {"TORCH_NCCL_ENABLE_TIMING": "1"}
-SET_UP_SPINS = "a spin in NCCL's set-up reads as work"
 STAND_INS = pytest.mark.stand_ins_only
 
 
@@ -85,8 +84,7 @@ HANGS = [
     hang("hidden_gpu_wait", 2, "absent", [1], "hidden_gpu_wait"),
     hang("on_a_thread", 2, "absent", [1], "block"),
     hang("graph", 2, "no_progress", [1], "block"),
-    hang("skipped_group", 2, "startup", [1], "block",
-         marks=wrong(SET_UP_SPINS)),
+    hang("skipped_group", 2, "startup", [1], "block"),
     hang("extra_barrier", 3, "mismatch", [1], "extra_barrier", BLOCKING,
          marks=wrong("blocking wait is taken to hold the CPU", not ON_NCCL2)),
     hang("stick_gpu", 2, "device", [1], None, TIMING,
@@ -104,13 +102,7 @@ def test_hang(request, machine, scenario, ranks, variables, wanted, mark):
         check(outcome(request, reports), wanted, mark)
 
 
-@pytest.mark.parametrize(
-    "scenario",
-    [
-        pytest.param("late_to_init", marks=wrong(SET_UP_SPINS, ON_NCCL2)),
-        pytest.param("late_to_eager_init", marks=wrong(SET_UP_SPINS)),
-    ],
-)
+@pytest.mark.parametrize("scenario", ["late_to_init", "late_to_eager_init"])
 def test_a_rank_that_never_joins(request, machine, scenario):
     # Under torchrun, as only its environment numbers a rank that has no group yet.
     with machine.watching(machine.torchrun(2, SCRIPT, scenario)) as reports:
@@ -144,7 +136,6 @@ def test_a_rank_that_left_before_the_attach(request, machine):
         pytest.param(
             lambda machine: machine.torchrun(2, "nccl_evaluation.py"),
             id="on_the_gpu",
-            marks=wrong("a loop at module level is not seen to advance"),
         ),
     ],
 )

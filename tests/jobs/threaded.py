@@ -101,6 +101,56 @@ def store_victim(rank):
     store.get("never")
 
 
+def swallows(rank):
+    weight = torch.ones(4, requires_grad=True)
+    weight.register_hook(lambda gradient: dist.all_reduce(gradient.clone()))
+    for step in range(10**9):
+        dist.all_gather([torch.ones(4), torch.ones(4)], torch.ones(4))
+        if (rank, step) == (1, 2):
+            say()
+            continue
+        weight.sum().backward()
+
+
+def polls_for_a_thread(rank):
+    def upload():
+        while True:
+            sum(range(100_000))
+
+    def fault():
+        uploader = aside(upload)
+        while uploader.is_alive():
+            time.sleep(0.2)
+
+    train(rank, fault)
+
+
+def reduces_until(step):
+    for _ in range(step):
+        dist.all_reduce(torch.ones(4))
+
+
+def issuer_dies(rank):
+    aside(reduces_until, FAULT_STEP if rank == 1 else 10**9)
+    if rank == 1:
+        say()
+    while True:
+        time.sleep(0.5)  # outlive
+
+
+def works_aside(rank):
+    def work(group):
+        while True:
+            dist.all_reduce(torch.ones(1), group=group)
+            time.sleep(0.05)
+
+    reduces_until(FAULT_STEP)
+    aside(work, dist.new_group())
+    if rank == 1:
+        say()
+    block()
+
+
 def endless(rank):
     def go_round():
         tries = 0

@@ -81,3 +81,12 @@ def test_a_job_that_is_stopped_as_a_whole_singles_out_no_rank(start):
             os.kill(rank["pid"], signal.SIGSTOP)
         report = first(reports, lambda report: report["verdict"]["kind"] == "no_progress")
     assert gist(report) == ("hung", "no_progress", [0, 1, 2])
+
+
+def test_a_debugger_that_comes_after_the_hang_changes_no_blame(start):
+    with watching(start("ring", 3)) as reports:
+        report = first_alarm(reports)
+        wanted = gist(report)
+        with held(report["ranks"][0]["pid"]):
+            first(reports, lambda report: report["ranks"][0]["process_state"] == "traced")
+            assert [gist(report) for report in itertools.islice(reports, 5)] == [wanted] * 5

@@ -6,7 +6,7 @@ import pytest
 
 from gputop_dist.sources.recording.reader import Recording
 from tests.support.jobs import PYTHON, marked_line
-from tests.support.tool import cited, first, first_alarm, gist, tool, watching
+from tests.support.tool import cited, first, first_alarm, gist, once, tool, watching, within
 
 SCRIPT = "threaded.py"
 
@@ -33,6 +33,7 @@ def finding(report, kind):
         ("beside_a_heartbeat", "absent", "block", "waiting for an event"),
         ("joins_a_stuck_thread", "absent", "block", "waiting for a thread"),
         ("producer_died", "absent", "consume", "thread producer has ended"),
+        ("issuer_dies", "absent", "outlive", "thread that made its collectives has ended"),
         ("store_victim", "no_progress", "block", "waiting for an event"),
     ],
 )
@@ -44,12 +45,23 @@ def test_the_thread_that_trains_decides(start, scenario, kind, mark, words):
     assert words in report["verdict"]["summary"]
 
 
+@pytest.mark.parametrize("entries", ["2000", "8"])
+def test_one_late_look_sees_past_a_heartbeat(work, forker, entries):
+    variables = {"TORCH_FR_BUFFER_SIZE": entries}
+    pid = work.fork(forker, [SCRIPT, "beside_a_heartbeat", "2"], variables)
+    work.hear()
+    with watching(pid) as reports:
+        first_alarm(reports)
+    assert gist(once("attach", pid, "--hang-after=1.5")[1])[::2] == ("hung", [1])
+
+
 def test_an_exception_that_was_never_printed(start):
     with watching(start("handles")) as reports:
         report = first_alarm(reports)
     innocent, error = (rank["exception"] for rank in report["ranks"])
     assert innocent is None
     assert (error["type"], error["site"]["line"]) == ("KeyError", marked_line(SCRIPT, "raise"))
+    assert marked_line(SCRIPT, "raise") in cited(report)
     assert "handling KeyError('label'), raised at threaded.py" in report["verdict"]["summary"]
 
 
@@ -59,6 +71,22 @@ def test_the_variable_that_split_the_ranks(start):
     (difference,) = verdict["differences"]
     assert difference["name"] == "batches"
     assert difference["values"] == [{"ranks": [1], "value": 21}, {"ranks": [0, 2], "value": 22}]
+
+
+def test_a_rank_that_skips_backward_is_named_with_no_history_to_go_by(start):
+    with watching(start("swallows")) as reports:
+        assert gist(first_alarm(reports)) == ("hung", "mismatch", [1])
+
+
+def test_a_thread_that_was_just_set_to_work_counts(start):
+    with watching(start("polls_for_a_thread")) as reports:
+        seen = [gist(report) for report in within(reports, 5)]
+    assert seen[-1] == ("waiting", "busy", [1]) and all(status != "hung" for status, *_ in seen)
+
+
+def test_a_main_thread_that_only_set_things_up_is_no_hang(start):
+    with watching(start("works_aside")) as reports:
+        assert {gist(report)[0] for report in within(reports, 6)} == {"healthy"}
 
 
 def test_a_server_with_no_request_is_idle(start):

@@ -11,6 +11,8 @@ def idleness(waiting: Waiting) -> Idle | None:
     job, waits = waiting.job, waiting.waits
     if job.unseen or any(s.may_train or s.death or s.is_blind for s in job.ranks.values()):
         return None
+    if any(state.may_train_elsewhere for state in job.ranks.values()) and not waits:
+        return None
     states = [state for rank, state in job.ranks.items() if rank not in waits]
     causes = [state.cause for state in states if state.cause and state.cause.awaits_input]
     if not states or len(causes) < len(states):

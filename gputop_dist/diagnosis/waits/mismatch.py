@@ -136,13 +136,19 @@ def _common(
     guilty = [sides[index] for index in blame.culprits]
     suspects = guilty or sides
     handled = ((rank, waiting.ranks[rank].exception) for s in suspects for rank in s.ranks[:1])
+    handling = next((((rank,), error) for rank, error in handled if error), None)
+    raised_at = handling[1].site if handling else None
     return _Common(
         ranks=tuple(sorted(rank for side in guilty for rank in side.ranks)),
-        sites=tuple(side.site for side in (*guilty, *sides, *stuck)),
+        sites=(
+            *(s.site for s in guilty),
+            *filter(None, [raised_at]),
+            *(s.site for s in (*sides, *stuck)),
+        ),
         sides=sides,
         blame=blame,
         skipped=bool(guilty) and fits[blame.culprits[0]] is Fit.SKIPS,
-        handling=next((((rank,), error) for rank, error in handled if error), None),
+        handling=handling,
         in_backward=any(entry.operation.from_backward for entry in entries.values()),
     )
 

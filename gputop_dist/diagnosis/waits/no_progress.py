@@ -18,7 +18,7 @@ from gputop_dist.model.state import JobState, RankState
 
 def standstill(job: JobState) -> Fault | None:
     live = [state for state in job.ranks.values() if not state.death]
-    if not live or any(state.is_blind or state.is_working for state in live):
+    if not live or any(s.is_blind or s.is_working or s.may_train_elsewhere for s in live):
         return None
     causes = {state.rank: state.cause for state in live if state.cause}
     stuck = _likeliest_culprits(live, causes)

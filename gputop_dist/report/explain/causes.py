@@ -7,6 +7,7 @@ from gputop_dist.model.wording import ending, named
 from gputop_dist.report.explain.phrases import at
 
 _IO_STEP = "Check the file system or server that this line uses; a dead mount blocks for ever."
+_ENDED_STEP = "Look in that rank's log for the exception that ended the thread."
 _HANDLER_STEP = "Fix what raised it, and log an exception before any clean-up that can block."
 
 # What a rank is, to follow "is" or "are", and the next step.
@@ -76,6 +77,8 @@ def being_stuck(stuck: StuckRanks) -> str:
     text = f"{named(stuck.ranks, 'is', 'are')} {state}{at(stuck.site)}"
     if reason.ended_thread:
         text += f", and thread {reason.ended_thread} has ended"
+    elif reason.issuers_ended:
+        text += ", and the thread that made its collectives has ended"
     return f"{text}, {handling(reason.exception)}" if reason.exception else text
 
 
@@ -87,4 +90,6 @@ def handling(error: Handled) -> str:
 def step_for(stuck: StuckRanks) -> str:
     if stuck.reason.exception:
         return _HANDLER_STEP
+    if stuck.reason.ended_thread or stuck.reason.issuers_ended:
+        return _ENDED_STEP
     return WORDS[stuck.reason.on][1].format(pid=stuck.pid, host=stuck.host)
