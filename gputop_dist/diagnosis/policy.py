@@ -58,6 +58,8 @@ MAY_AWAIT_A_RANK = frozenset(
     )
 )
 """Ranks signal to each other in these ways too, through a store or a file."""
+AWAITS_A_SIGNAL = BlockedOn.STORE, BlockedOn.POLLING
+"""Beside a rank that is stuck in any other way, these are its victims. The surest comes first."""
 STUCK_BY_ITSELF = _HOLDS | {BlockedOn.LOADER}
 """No rank that is out of sight can be the cause of these."""
 

@@ -98,7 +98,9 @@ def store_victim(rank):
     train(rank, int, FAULT_STEP + 1)
     if rank == 1:
         block()
-    store.get("never")
+    if rank == 0:
+        store.get("never")
+    dist.barrier()
 
 
 def swallows(rank):
@@ -123,6 +125,17 @@ def polls_for_a_thread(rank):
             time.sleep(0.2)
 
     train(rank, fault)
+
+
+def goes_on_alone(rank):
+    for step in range(10**9):
+        if rank < 2:
+            exchange = dist.irecv if rank == 0 else dist.isend
+            exchange(torch.ones(1), 1 - rank).wait()
+        if step == FAULT_STEP and rank == 0:
+            say()
+        elif step == FAULT_STEP:
+            dist.all_reduce(torch.ones(4))
 
 
 def reduces_until(step):

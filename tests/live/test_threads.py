@@ -89,6 +89,14 @@ def test_a_main_thread_that_only_set_things_up_is_no_hang(start):
         assert {gist(report)[0] for report in within(reports, 6)} == {"healthy"}
 
 
+@pytest.mark.parametrize(
+    ("scenario", "kind", "guilty"), [("store_victim", "absent", 1), ("goes_on_alone", "cycle", 0)]
+)
+def test_of_three_ranks_only_the_cause_is_named(start, scenario, kind, guilty):
+    with watching(start(scenario, 3)) as reports:
+        assert gist(first_alarm(reports)) == ("hung", kind, [guilty])
+
+
 def test_a_server_with_no_request_is_idle(start):
     with watching(start("serve")) as reports:
         report = first(reports, lambda r: r["verdict"]["status"] in ("waiting", "hung"))

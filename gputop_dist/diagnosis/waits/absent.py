@@ -55,6 +55,9 @@ def _doubtful(idle: dict[int, Cause], roots: Roots, elsewhere: bool) -> list[int
     `elsewhere` says that there is a rank for them to wait for: one that works, or is hidden.
     """
     has_plain_cause = any(cause.reason.on is not BlockedOn.GPU for cause in idle.values())
+    has_own_cause = any(
+        cause.reason.on not in (*policy.AWAITS_A_SIGNAL, BlockedOn.GPU) for cause in idle.values()
+    )
     found = []
     for rank, cause in idle.items():
         on = cause.reason.on
@@ -64,6 +67,7 @@ def _doubtful(idle: dict[int, Cause], roots: Roots, elsewhere: bool) -> list[int
         else:
             vaguely_awaited = all(call.vague for call in roots[rank])
             doubt = elsewhere and (on in policy.MAY_AWAIT_A_RANK or vaguely_awaited)
+            doubt |= has_own_cause and on in policy.AWAITS_A_SIGNAL
         if doubt:
             found.append(rank)
     return found

@@ -39,7 +39,7 @@ def cycle_fault(cycle: Sequence[PendingCall], waiting: Waiting) -> Fault:
         waits[r].certainty is Certainty.SURE for r in ranks
     )
     blame = None if vague or len(cycle) > policy.MOST_OF_A_KIND else _blame(cycle, parts, waiting)
-    if blame and not blame.culprits:
+    if not (blame and blame.culprits):
         sides = [call.waiters for call in cycle]
         blame = skipped_backward(waiting.job, sides) or went_on_alone(waiting.job, sides) or blame
     odd = tuple(sorted(rank for index in blame.culprits for rank in parts[index])) if blame else ()

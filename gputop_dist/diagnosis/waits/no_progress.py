@@ -55,6 +55,6 @@ def _likeliest_culprits(states: list[RankState], causes: dict[int, Cause]) -> li
     # A wait for the GPU may be one for a collective in a CUDA graph.
     states = [s for s in states if causes[s.rank].reason.on is not BlockedOn.GPU] or states
     states = [s for s in states if s.is_stopped or not causes[s.rank].in_torch_wait] or states
-    for on in (BlockedOn.STORE, BlockedOn.POLLING):
+    for on in policy.AWAITS_A_SIGNAL:
         states = [s for s in states if causes[s.rank].reason.on is not on] or states
     return [s for s in states if causes[s.rank].reason.on not in policy.MAY_AWAIT_A_RANK] or states
