@@ -59,11 +59,16 @@ class StackFollower:
             self.problem = f"its memory cannot be read: {error.strerror}"
             return
         self._publish(found, now, native and own is None)
-        if own and on_request:
-            try:
-                self._publish(_with_frames_of(self._spied.look(now, native), found), now, native)
-            except pyspy.StackError as error:
-                self.problem = str(error) if native else None
+
+    def ask_py_spy(self, native: bool) -> None:
+        """After a look of our own, whose frames stand if py-spy fails."""
+        own, now = self.stack, time.time()
+        if own is None or not self.is_cheap:
+            return
+        try:
+            self._publish(_with_frames_of(self._spied.look(now, native), own.threads), now, native)
+        except pyspy.StackError as error:
+            self.problem = str(error) if native else None
 
     def _publish(self, found: Sequence[Thread], now: float, native: bool) -> None:
         if self.process.is_alive():

@@ -23,7 +23,9 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.4, 15.0
 _STALLED_AT_FIRST_LOOK = 1.0
 _WORKERS_AFTER = 1.5
 _MOST_WORKERS = 64
-_slots = threading.Semaphore(max(2, min(8, (os.cpu_count() or 1) // 4)))
+_AT_ONCE = max(2, min(8, (os.cpu_count() or 1) // 4))
+# Apart, so that a py-spy that hangs holds up no look of our own.
+_slots, _py_spy_slots = threading.Semaphore(_AT_ONCE), threading.Semaphore(_AT_ONCE)
 
 
 class RankStacks:
@@ -107,13 +109,17 @@ class RankStacks:
         native = request == "native" and stat is not None and stat.state in "RS"
         closely = request is not None or self._stalled_since is not None
         # The workers come first, so that no stack of a rank that waits for one comes without it.
-        for follower in (*(self._workers.values() if workers is not None else ()), self.own):
+        followers = (*(self._workers.values() if workers is not None else ()), self.own)
+        for follower in followers:
             is_own = follower is self.own
             with _slots:
                 follower.look(closely and is_own, request is not None, native and is_own)
                 main = follower.stack.main if follower.stack else None
                 if twice and not native and not (main and main.confirmed):
                     follower.look(closely and is_own)
+        for follower in followers if request else ():
+            with _py_spy_slots:
+                follower.ask_py_spy(native and follower is self.own)
 
     def forget_workers(self, alive: Sequence[int]) -> None:
         if any(worker.pid not in alive for worker in self._workers):
