@@ -3,7 +3,7 @@
 from gputop_dist.diagnosis import policy
 from gputop_dist.diagnosis.waits.waiting import Waiting
 from gputop_dist.model.findings import Finding, SettingDiffers, Spinning, TimeoutNear
-from gputop_dist.model.snapshot import Settings
+from gputop_dist.model.settings import Settings
 from gputop_dist.model.state import JobState
 from gputop_dist.model.verdict import Verdict
 

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from gputop_dist.model.snapshot import Settings
+from gputop_dist.model.settings import Settings
 
 TORCH, NCCL, PYTHON, DRIVER = "torch", "NCCL", "Python", "the driver"
 """Versions, which stand among the variables."""

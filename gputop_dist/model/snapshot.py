@@ -7,13 +7,12 @@ from msgspec import Struct
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import Collective
 from gputop_dist.model.hardware import GpuUse, Host
+from gputop_dist.model.settings import Settings
 from gputop_dist.model.stacks import Stack, Thread
 from gputop_dist.model.unavailable import Unavailable
 
 ProcessState = Literal["alive", "disk", "stopped", "traced", "exited"]
 Sight = Literal["ring", "counters", "stacks", "none"]
-Settings = tuple[tuple[str, str], ...]
-"""Versions, and the variables that steer torch, NCCL, gloo and CUDA, each with its value."""
 
 
 class Group(Struct, frozen=True, gc=False):

@@ -8,7 +8,7 @@ from gputop_dist.model.call_log import CallLog
 from gputop_dist.model.cause import Cause
 from gputop_dist.model.code import Frame, Handled, Scope
 from gputop_dist.model.hardware import Gpu, GpuUse, Host
-from gputop_dist.model.snapshot import Settings
+from gputop_dist.model.settings import Settings
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.model.wait import Wait
 

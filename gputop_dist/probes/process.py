@@ -8,7 +8,7 @@ from functools import partial
 import psutil
 
 from gputop_dist.errors import if_readable, raise_if_ours
-from gputop_dist.model.snapshot import Settings
+from gputop_dist.model.settings import Settings
 from gputop_dist.probes.cpython.source_lines import SourceLines
 from gputop_dist.probes.linux import launchers, procfs
 from gputop_dist.probes.memory.reading import BadRead, ProcessMemory

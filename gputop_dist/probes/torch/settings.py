@@ -6,7 +6,7 @@ import re
 import struct
 
 from gputop_dist.interpret import settings
-from gputop_dist.model.snapshot import Settings
+from gputop_dist.model.settings import Settings
 from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.memory import elf
 from gputop_dist.probes.memory.libraries import executable_in, libraries_in

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from gputop_dist.interpret.history import recent
 from gputop_dist.model.collectives import HISTORY_DEPTH, Collective
 from gputop_dist.model.encoding import encoded
-from gputop_dist.model.snapshot import Job, RankSample, Settings, Snapshot
+from gputop_dist.model.settings import Settings
+from gputop_dist.model.snapshot import Job, RankSample, Snapshot
 from gputop_dist.model.stacks import Stack
 from gputop_dist.sources.wire import schema
 from gputop_dist.sources.wire.tables import OutgoingTables, mirror
