@@ -13,7 +13,7 @@ from gputop_dist.model.snapshot import Effort, RankSample
 from gputop_dist.model.stacks import Stack, Thread
 
 # A shorter pause is part of a step.
-_OWN_STALL_SECONDS = 1.2
+OWN_STALL_SECONDS = 1.2
 # The kernel dates a thread in clock ticks.
 _START_ERROR_SECONDS = 0.05
 
@@ -33,7 +33,7 @@ def training_thread(stack: Stack | None, issuers: Collection[int] = ()) -> Threa
 
 def _sign(thread: Thread, issues: bool) -> int:
     sign = thread.facts.training_sign if thread.facts else ""
-    if not (thread.is_main or known.THREAD_START.is_among(thread.frames[-1:])):
+    if not _is_started_by_python(thread):
         return 0  # Autograd's threads run hooks on behalf of the one that trains.
     if sign == "calls_backward" or known.BACKWARD.is_among(thread.frames):
         return 2
@@ -67,9 +67,12 @@ def _started_since(thread: Thread, moment: float) -> bool:
     return started_at is not None and started_at >= moment - _START_ERROR_SECONDS
 
 
+def _is_started_by_python(thread: Thread) -> bool:
+    return thread.is_main or known.THREAD_START.is_among(thread.frames[-1:])
+
+
 def _is_autograds(thread: Thread) -> bool:
-    is_pythons = thread.is_main or known.THREAD_START.is_among(thread.frames[-1:])
-    return thread.name.startswith(known.AUTOGRAD_THREAD) or not is_pythons
+    return thread.name.startswith(known.AUTOGRAD_THREAD) or not _is_started_by_python(thread)
 
 
 def effort_of(trainer: Thread | None, awaited: tuple[Thread, ...], whole: Effort) -> Effort:
@@ -135,9 +138,9 @@ class TrainingPart:
             self._still = self._stillness.after_look(groups, self._history, sample.seen_at)
         since, dated, looks = self._still
         # Its own last call may have left the ring long ago.
-        self.is_undecided = not dated and sample.seen_at - since < _OWN_STALL_SECONDS
+        self.is_undecided = not dated and sample.seen_at - since < OWN_STALL_SECONDS
         looks = max(looks, 2) if dated else looks  # Its entries' times stand for an earlier look.
-        if since >= sample.still_since or sample.seen_at - since < _OWN_STALL_SECONDS:
+        if since >= sample.still_since or sample.seen_at - since < OWN_STALL_SECONDS:
             return sample, trainer
         part = replace(
             sample,

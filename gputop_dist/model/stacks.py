@@ -46,8 +46,6 @@ class Facts(Struct, frozen=True, gc=False, kw_only=True):
     """It has been seen at one instruction, with the same variables, since then."""
     changed_at: float
     """When its variables last took values that they had not had before."""
-    advanced_at: float | None = None
-    """When a `for` loop of its that has an end was last seen to get further."""
     in_tight_while: bool = False
     training_sign: TrainingSign = ""
     awaits: tuple[int, ...] | None = None

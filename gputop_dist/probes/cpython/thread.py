@@ -134,7 +134,6 @@ class ThreadFollower:
             changed_at=max(
                 self._first_seen, self._values.last_at or 0, self._positions.last_at or 0
             ),
-            advanced_at=self._positions.last_at,
             in_tight_while=_is_in_tight_while(frames, own),
             training_sign=self._training_sign(runtime, own),
             exception=_or_none(lambda: self._exception(runtime, frames)),

@@ -1,9 +1,8 @@
 """Notices that a rank's training may stand still, though its counters move."""
 
 from gputop_dist.interpret.issuers import Issuers
+from gputop_dist.interpret.training import OWN_STALL_SECONDS
 from gputop_dist.model.snapshot import RankSample
-
-_SECONDS = 1.2
 
 
 class PartialStalls:
@@ -26,4 +25,4 @@ class PartialStalls:
             thread = self._issuers.by_group.get(group.name)
             moved_at[thread] = max(moved_at.get(thread, 0.0), self._counts[group.name][1])
         since = min(moved_at.values(), default=now)
-        return since if now - since > _SECONDS else None
+        return since if now - since > OWN_STALL_SECONDS else None

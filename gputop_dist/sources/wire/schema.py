@@ -81,7 +81,6 @@ class Facts(_Array, frozen=True):
     callee: Callee | None
     pinned_since: Time
     changed_at: Time
-    advanced_at: Time | None
     in_tight_while: bool
     training_sign: str
     awaits: tuple[int, ...] | None
