@@ -7,7 +7,8 @@ CUDA_TORCH := 2.14.1
 NCCL_VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gputop-dist/torch-$(CUDA_TORCH)
 CAPTURES ?= captures
 
-.PHONY: demo test-quick test fuzz test-nccl test-gpu gpu-wheels rehearse-gpu lint bench matrix screenshots
+.PHONY: demo test-quick test fuzz test-nccl test-gpu gpu-wheels rehearse-gpu lint bench \
+	bench-against matrix screenshots
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
@@ -78,6 +79,9 @@ bench: .venv/tools-ready
 	$(BIN)/python -m compileall -q gputop_dist  # as pip has done for the other tools
 	$(BIN)/python -m scripts.bench.local
 	$(BIN)/python -m scripts.bench.generated
+
+bench-against: .venv/launchers-ready
+	$(BIN)/python -m scripts.bench.against $(or $(COMMIT),HEAD)
 
 matrix: .venv/tools-ready
 	$(BIN)/python -m scripts.matrix

@@ -14,17 +14,19 @@ def key_of(thread: Thread) -> int | None:
 class Issuers:
     """It remembers, as one thread's calls can push all of another's out of the ring."""
 
-    __slots__ = ("_newest", "by_group", "last_call_at")
+    __slots__ = ("_newest", "_oldest", "by_group", "last_call_at")
 
     def __init__(self) -> None:
-        self._newest = -1
+        self._oldest = self._newest = 0.0
         self.by_group: dict[str, int] = {}
         self.last_call_at: dict[str, float] = {}
 
     def note(self, sample: RankSample) -> None:
-        is_complete = all(group.name in self.last_call_at for group in sample.groups)
-        for entry in reversed(sample.history):
-            if is_complete and entry.id <= self._newest:
+        history = sample.history
+        # Older entries can arrive a look later than the newest.
+        reaches_further = bool(history) and history[0].created < self._oldest
+        for entry in reversed(history):
+            if entry.created <= self._newest and not reaches_further:
                 break
             group, thread = entry.operation.group, entry.operation.thread
             if entry.created > self.last_call_at.get(group, 0.0):
@@ -33,7 +35,8 @@ class Issuers:
                     self.by_group[group] = thread
             elif thread is not None:
                 self.by_group.setdefault(group, thread)
-        self._newest = sample.history[-1].id if sample.history else -1
+        if history:
+            self._oldest, self._newest = history[0].created, history[-1].created
 
     def may_be_several(self, sample: RankSample) -> bool:
         issuers = set(self.by_group.values())

@@ -41,6 +41,10 @@ class Job:
     def steps(self) -> int:
         return int.from_bytes((self.work.folder / "steps").read_bytes(), "little")
 
+    def hang(self) -> None:
+        (self.work.folder / "hang").touch()
+        time.sleep(_SETTLE_SECONDS)
+
     def attach(self, *options: object) -> list[object]:
         return [*self.with_gpus, TOOL, "attach", self.launcher.pid, *options]
 
@@ -53,8 +57,10 @@ class Job:
             terminal.wait_for("exit status")
 
     @contextlib.contextmanager
-    def headless(self, *options: object) -> Iterator[psutil.Process]:
-        monitor = self.work.start(self.attach("--json", *options), stdout=subprocess.DEVNULL)
+    def headless(self, *options: object, source: Path | None = None) -> Iterator[psutil.Process]:
+        """`source` holds another copy of the package to run."""
+        command = ["env", f"PYTHONPATH={source or ''}", *self.attach("--json", *options)]
+        monitor = self.work.start(command, stdout=subprocess.DEVNULL)
         yield monitor
         monitor.terminate()
         monitor.wait()
@@ -130,8 +136,7 @@ def beside_nvitop(job: Job) -> None:
 
 
 def old_hang(job: Job) -> None:
-    (job.work.folder / "hang").touch()
-    time.sleep(5)
+    job.hang()
     print("Old hang, attach --once:", seconds_for(job.attach("--once", "--hang-after=3")))
     print(
         "  pystack remote on each rank:",

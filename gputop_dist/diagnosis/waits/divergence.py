@@ -63,7 +63,7 @@ def size_fit(calls: CallLog, entry: Collective) -> Fit:
     return Fit.DEPARTS if len(set(earlier)) <= len(earlier) // 2 else Fit.UNKNOWN
 
 
-def numbered_keys(calls: CallLog, group: GroupId, until: int) -> dict[int, Key]:
+def _numbered_keys(calls: CallLog, group: GroupId, until: int) -> dict[int, Key]:
     return {
         entry.seq: call_key(entry)
         for entry in calls.history
@@ -77,7 +77,7 @@ def first_parting(
     """An earlier collective from which two sides have been out of step, and their entries there."""
     if len(sides) != 2:
         return None
-    first, second = (numbered_keys(job.ranks[min(side)].calls, group, seq) for side in sides)
+    first, second = (_numbered_keys(job.ranks[min(side)].calls, group, seq) for side in sides)
     parting = find_shift(first, second)
     if parting is None or parting >= seq:
         return None

@@ -3,13 +3,7 @@
 from collections.abc import Sequence
 from typing import TypedDict
 
-from gputop_dist.diagnosis.waits.divergence import (
-    first_parting,
-    judge,
-    numbered_keys,
-    side_fit,
-    size_fit,
-)
+from gputop_dist.diagnosis.waits.divergence import first_parting, judge, side_fit, size_fit
 from gputop_dist.diagnosis.waits.loops import skipped_backward
 from gputop_dist.diagnosis.waits.patterns import Fit, call_key
 from gputop_dist.diagnosis.waits.pending_calls import PendingCall
@@ -70,9 +64,12 @@ def one_ahead(call: PendingCall, waiting: Waiting) -> Fault | None:
     if group is None or seq is None or call.hidden or not call.entries:
         return None
     ranks = [call.waiters, call.targets]
-    ahead, behind = (numbered_keys(job.ranks[side[0]].calls, group, seq) for side in ranks)
-    last = max(behind, default=seq)
-    if last >= seq or last not in ahead or not ahead.get(seq) == behind[last] != ahead[last]:
+    ahead, behind = (job.ranks[side[0]].calls for side in ranks)
+    passed = next((e for e in reversed(behind.history) if behind.is_numbered_in(group, e)), None)
+    if passed is None or passed.seq >= seq:
+        return None
+    awaited, extra = ahead.entry_at(group, seq), ahead.entry_at(group, passed.seq)
+    if not (awaited and extra and call_key(awaited) == call_key(passed) != call_key(extra)):
         return None
     parting = first_parting(job, group, ranks, seq)
     if parting is None:
@@ -92,7 +89,7 @@ def one_ahead(call: PendingCall, waiting: Waiting) -> Fault | None:
         disagreement=(group.name, first_seq),
         wait=call.wait,
         waiting=stuck[0],
-        passed_as=last,
+        passed_as=passed.seq,
     )
 
 

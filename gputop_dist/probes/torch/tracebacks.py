@@ -30,11 +30,10 @@ class Tracebacks:
             return ()
         begin, end = words(self._memory, traceback + TRACEBACK_FRAMES, 2)
         half = _PY_FRAME.size * _DEEPEST_STACK // 2
-        is_too_deep = 2 * half < end - begin <= _PY_FRAME.size * _DEEPEST_BELIEVED
-        parts = [(begin, begin + half), (end - half, end)] if is_too_deep else [(begin, end)]
-        data = b"".join(
-            vector_bytes(self._memory, *part, _PY_FRAME.size, _DEEPEST_STACK) for part in parts
-        )
+        if 2 * half < end - begin <= _PY_FRAME.size * _DEEPEST_BELIEVED:
+            data = self._memory.read(begin, half) + self._memory.read(end - half, half)
+        else:
+            data = vector_bytes(self._memory, begin, end, _PY_FRAME.size, _DEEPEST_STACK)
         return tuple(_PY_FRAME.iter_unpack(data))
 
     def resolve(self, raw: tuple[tuple[int, int], ...]) -> list[Frame]:

@@ -68,17 +68,20 @@ class LocalJob:
             self._host.read_memory(self._member())
             self._on_ranks(self._read_resources, deadline)
         measured_at = time.monotonic()
-        taking_stacks = start_all(self._stack_tasks(requested, first))
-        if first and taking_stacks:
-            # The deep read of each ring goes on while py-spy runs.
-            self._on_ranks(RankProbe.read_collectives, deadline)
-        wait_all(taking_stacks, deadline)
+        stack_tasks = self._stack_tasks(requested, first)
         if first:
+            taking_stacks = start_all(stack_tasks)
+            if taking_stacks:
+                # The deep read of each ring goes on meanwhile.
+                self._on_ranks(RankProbe.read_collectives, deadline)
+            wait_all(taking_stacks, deadline)
             self._host.nvml.answered.wait(_NVML_PATIENCE)
             time.sleep(max(0.0, measured_at + _FIRST_MEASURE_SECONDS - time.monotonic()))
-        if taking_stacks:
-            # A stack is evidence only if the rank stood still both before and after it was taken.
-            self._on_ranks(RankProbe.read_collectives, deadline)
+        else:
+            run_all(stack_tasks, deadline)
+        # A stack is evidence only if the rank stood still both before and after it was taken.
+        elsewhere = [probe for probe in self._live() if probe.has_new_stack]
+        run_all(((probe.thread, probe.read_collectives) for probe in elsewhere), deadline)
         self._on_ranks(self._read_resources, deadline)
         self._note_deaths()
         if self._exits.exit_of(self._root):

@@ -45,6 +45,12 @@ class RankProbe:
             if self.sample.exit is None or "exit" in changes:
                 self.sample = replace(self.sample, **changes)
 
+    @property
+    def has_new_stack(self) -> bool:
+        """Whether its threads were just found otherwise than its sample shows them."""
+        found, shown = self.stacks.own.stack, self.sample.stack
+        return found is not None and (shown is None or found.threads is not shown.threads)
+
     def read_collectives(self) -> None:
         """One look at the counters and the ring. A failed one leaves the last, with its age."""
         process, sample = self.process, self.sample

@@ -50,9 +50,8 @@ class RankStacks:
         self._has_started |= sum(g.issued or 0 for g in sample.groups) > START_UP_CALLS
         is_first_look, self._was_asked = not self._was_asked, True
         self._stalled_since = self._partial_stalls.since(sample, now)
-        if now - sample.still_since >= _SHORTEST_STALL and sample.looks >= 2:
-            is_stalled = now - sample.still_since >= _stall_after(sample)
-            self._stalled_since = sample.still_since if is_stalled else self._stalled_since
+        if sample.looks >= 2 and _is_a_stall(now - sample.still_since, sample):
+            self._stalled_since = sample.still_since
         if not self.own.tried_at:
             if has_stalled(sample, now):
                 self._stalled_since = sample.still_since
@@ -137,9 +136,11 @@ def _is_idle(sample: RankSample, cpu_share: float) -> bool:
     return running and effort is not None and effort.cpu < cpu_share * effort.seconds
 
 
-def _stall_after(sample: RankSample) -> float:
+def _is_a_stall(seconds: float, sample: RankSample) -> bool:
     """A job with long steps stands still in every one of them."""
+    if not _SHORTEST_STALL <= seconds < _LONGEST_STALL:
+        return seconds >= _LONGEST_STALL
     times = [entry.created for entry in sample.history[-64:]]
     gaps = sorted(later - earlier for earlier, later in itertools.pairwise(times))
     usual = gaps[-3] if len(gaps) >= 8 else 0.0
-    return min(max(_SHORTEST_STALL, 1.5 * usual), _LONGEST_STALL)
+    return seconds >= 1.5 * usual
