@@ -7,7 +7,7 @@ from gputop_dist.diagnosis import policy
 from gputop_dist.diagnosis.thresholds import Thresholds
 from gputop_dist.diagnosis.waits.waiting import Waiting
 from gputop_dist.model import verdict as grounds
-from gputop_dist.model.faults import AlarmAfter, Fault, FaultKind
+from gputop_dist.model.faults import AlarmAfter, Fault, FaultKind, Waiters
 from gputop_dist.model.state import JobState
 from gputop_dist.model.verdict import Kind, Status, Verdict
 
@@ -49,7 +49,7 @@ def verdict_on(
             return merged(status, found[:1], timeout_in)
     if longest >= point:
         return _long_wait(stalls, waiting, released, longest, timeout_in)
-    return _all_is_well(job)
+    return _left_pending(waiting, point, timeout_in) or _all_is_well(job)
 
 
 def merged(
@@ -96,6 +96,18 @@ def _long_wait(
     )
     long_wait = grounds.LongWait(waiters, ranks, tuple(sorted(released)))
     return Verdict("waiting", long_wait, "busy", ranks, since, timeout_in)
+
+
+def _left_pending(waiting: Waiting, point: float, timeout_in: float | None) -> Verdict | None:
+    left = waiting.left_pending
+    rank = min(left, key=lambda rank: left[rank].since, default=None)
+    if rank is None or waiting.job.now - left[rank].since < point:
+        return None
+    wait, awaited = left[rank], waiting.behind(left[rank], rank)
+    alike = tuple(r for r, w in left.items() if (w.group, w.seq) == (wait.group, wait.seq))
+    found = grounds.LeftPending(Waiters(alike, wait), awaited)
+    sites = (wait.site,) if wait.site else ()
+    return Verdict("waiting", found, "busy", awaited, wait.since, timeout_in, sites)
 
 
 def _all_is_well(job: JobState) -> Verdict:

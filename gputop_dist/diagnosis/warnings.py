@@ -32,7 +32,7 @@ def odd_settings(job: JobState) -> list[Finding]:
 
 def near_timeouts(waiting: Waiting) -> list[Finding]:
     job, left = waiting.job, {}
-    for rank, wait in () if job.from_dumps else waiting.waits.items():
+    for rank, wait in () if job.from_dumps else (waiting.left_pending | waiting.waits).items():
         if wait.timeout and job.now - wait.began >= policy.NEAR_TIMEOUT_SHARE * wait.timeout:
             left[rank] = wait.began + wait.timeout - job.now, wait.timeout
     if not left:

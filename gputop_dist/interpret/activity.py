@@ -1,11 +1,13 @@
 """Whether a rank whose collectives stand still is doing any work."""
 
+from msgspec.structs import replace
+
 from gputop_dist.interpret import frames as known
 from gputop_dist.interpret.calls import SET_UPS
 from gputop_dist.interpret.training import effort_of
 from gputop_dist.model.code import Frame
 from gputop_dist.model.snapshot import Effort, RankSample
-from gputop_dist.model.stacks import Thread
+from gputop_dist.model.stacks import Stack, Thread
 from gputop_dist.model.state import Work
 
 # Long enough to span the pauses of a rank that works in bursts.
@@ -52,7 +54,10 @@ def is_polling(trainer: Thread | None) -> bool:
 class Activity:
     """Follows one rank through one spell of stillness."""
 
-    __slots__ = ("_efforts", "_seen_at", "_sites", "began", "moved_at", "watched", "work")
+    __slots__ = (
+        *("_efforts", "_seen_at", "_sites", "_stack_at"),
+        *("began", "moved_at", "watched", "work"),
+    )
 
     def __init__(self, began: float) -> None:
         self.began = began
@@ -63,6 +68,8 @@ class Activity:
         """Seconds of this spell over which effort was measured."""
         self._efforts: list[Effort] = []
         self._seen_at = 0.0
+        self._stack_at: float | None = None
+        """When the first stack of this spell was taken."""
         self._sites: set[Frame | None] = set()
 
     @property
@@ -81,6 +88,8 @@ class Activity:
             return
         self._seen_at = now = sample.seen_at
         effort = sample.effort and effort_of(trainer, awaited, sample.effort)
+        if effort and trainer and sample.stack and _is_cut_off(trainer, sample.stack):
+            effort = replace(effort, child_cpu=0.0, child_io_bytes=0)
         # An interval that reaches back before the spell holds the work of the last step.
         if effort is not None and now - effort.seconds >= self.began - effort.seconds / 4:
             self.watched += effort.seconds
@@ -92,6 +101,7 @@ class Activity:
                 self.moved_at = now
         if trainer is not None:
             self._follow_stack(sample, trainer, site, spinning)
+            self._follow_loops(sample, (trainer, *awaited))
 
     def note_gpu_work(self, now: float) -> None:
         self.work, self.moved_at = self.work or "gpu", now
@@ -100,6 +110,17 @@ class Activity:
         """A rank that wakes for a moment, to log or to retry, has not stopped being stuck."""
         cpu = sum(effort.cpu + effort.child_cpu for effort in self._efforts)
         return self.work == "io" or cpu >= _REAL_WORK_CPU_SECONDS
+
+    def _follow_loops(self, sample: RankSample, threads: tuple[Thread, ...]) -> None:
+        """A loop over requests or files gets on with hardly any CPU."""
+        if self._stack_at is None:
+            # What this stack shows to be new may have been done before the spell.
+            self._stack_at = sample.stack.taken_at if sample.stack else sample.seen_at
+        advanced_at = max((t.facts and t.facts.advanced_at) or 0.0 for t in threads)
+        if advanced_at > self._stack_at:
+            self.moved_at = max(self.moved_at, advanced_at)
+            if sample.seen_at - advanced_at < _WINDOW_SECONDS:
+                self.work = self.work or "loop"
 
     def _follow_stack(
         self, sample: RankSample, trainer: Thread, site: Frame | None, spinning: bool
@@ -119,6 +140,17 @@ class Activity:
             )
             self.moved_at = sample.seen_at if woke or trainer.looping else self.moved_at
             self.moved_at = max(self.moved_at, trainer.same_since)
+
+
+def _is_cut_off(trainer: Thread, stack: Stack) -> bool:
+    """From its children: it waits for a thread, and no thread is there to hear from them."""
+    if not known.NATIVE_THREAD_WAIT.matches(trainer.callee):
+        return False
+    return all(
+        thread.kernel_wait == "sleep"
+        or (thread.kernel_wait == "lock" and not known.PROCESS_LOCK.matches(thread.callee))
+        for thread in stack.threads
+    )
 
 
 def _work_in(efforts: list[Effort], spinning: bool, trainer: Thread | None) -> Work | None:

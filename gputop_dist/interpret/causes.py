@@ -16,6 +16,7 @@ _BY_KERNEL_WAIT: dict[KernelWait, BlockedOn] = {
     "file": BlockedOn.FILE,
     "socket": BlockedOn.SOCKET,
     "poll": BlockedOn.SOCKET_OR_PIPE,
+    "brief_poll": BlockedOn.SOCKET_OR_PIPE,
     "pipe": BlockedOn.PIPE,
     "file_lock": BlockedOn.FILE_LOCK,
     "tty": BlockedOn.TERMINAL,
@@ -93,6 +94,8 @@ def _reason_in_stack(rank: Evidence, trainer: Thread) -> Reason:
         return Reason(BlockedOn.GPU)
     facts = trainer.facts
     exception = facts.exception if facts else None
+    if exception and exception.type in known.NOTHING_YET:
+        exception = None
     if known.THREADS_AT_EXIT.is_among(frames):
         return Reason(BlockedOn.THREAD_AT_EXIT, None, exception)
     if known.TEARDOWN.is_among(frame for frame in frames if not is_users(frame)):
@@ -111,7 +114,8 @@ def _blocked_on(thread: Thread, wakeups: int = 0) -> BlockedOn:
         return BlockedOn.STORE
     in_loop = wakeups > 1 or bool(thread.facts and thread.facts.in_tight_while)
     if (thread.kernel_wait == "sleep" and in_loop) or is_polling(thread):
-        return BlockedOn.POLLING
+        polled = thread.facts.polled_input if thread.facts else ""
+        return known.POLLED_INPUTS.get(polled, BlockedOn.POLLING)
     if thread.kernel_wait != "lock":
         return _BY_KERNEL_WAIT.get(thread.kernel_wait, BlockedOn.UNKNOWN)
     if known.NATIVE_QUEUE.matches(thread.callee):

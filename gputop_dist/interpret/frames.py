@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from gputop_dist.model.cause import BlockedOn
 from gputop_dist.model.code import Frame
 from gputop_dist.model.stacks import Callee
 
@@ -160,7 +161,17 @@ CHILD = Known(files=("/subprocess.py", "/multiprocessing/popen_fork.py"))
 # Modules/_threadmodule.c and _queuemodule.c
 NATIVE_THREAD_WAIT = KnownCall(receivers=("lock", "RLock", "SimpleQueue"))
 NATIVE_QUEUE = KnownCall(receivers=("SimpleQueue",))
-LOCK = KnownCall(receivers=("lock", "RLock", "SemLock"))
+PROCESS_LOCK = KnownCall(receivers=("SemLock",))
+SLEEP = KnownCall(names=("sleep",))
+# The most basic types of what a loop may look at between its sleeps.
+SIGNALS = "Event", "Queue", "SimpleQueue"
+POLLED_INPUTS = {
+    **dict.fromkeys(("Queue", "SimpleQueue"), BlockedOn.QUEUE),
+    "socket": BlockedOn.SOCKET,
+    "ConnectionBase": BlockedOn.PIPE,
+}
+# What these raise when asked for input that has not come.
+NOTHING_YET = "Empty", "BlockingIOError"
 # Modules/posixmodule.c, under os.path.exists and pathlib.
 FILE_POLL = KnownCall(names=("stat", "lstat", "access", "_path_exists", "_path_isfile"))
 # Modules/socketmodule.c, _ssl.c and _io

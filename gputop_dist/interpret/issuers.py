@@ -44,3 +44,34 @@ class Issuers:
             return True
         threads = sample.stack.threads if sample.stack and not issuers else ()
         return sum(any(map(is_users, thread.frames)) for thread in threads) > 1
+
+
+class Bystander:
+    """With the recorder off: a group that moves while a thread stands still is another's."""
+
+    __slots__ = ("_first", "_previous", "_since", "has_moved")
+
+    def __init__(self) -> None:
+        self._since: object = None
+        self._first: RankSample | None = None
+        self._previous: RankSample | None = None
+        self.has_moved = False
+
+    def groups_that_move(self, sample: RankSample, thread: Thread) -> set[str]:
+        facts, stack = thread.facts, sample.stack
+        if facts is None or stack is None or facts.awaits:
+            return set()
+        # A loop with no variables looks the same in every round, unless it runs backward.
+        woke = thread.call and thread.is_main and sample.effort and sample.effort.wakeups
+        since = facts.pinned_since, sample.backward_passes
+        if since != self._since or (woke and not sample.backward_passes):
+            self.has_moved = self._since is not None
+            self._since, self._first, self._previous = since, None, None
+        if self._first is None and sample.seen_at >= facts.pinned_since:
+            self._first = sample
+        # Only counts that were read between two looks at the thread are evidence.
+        first, previous, self._previous = self._first, self._previous, sample
+        if first is None or previous is None or previous.seen_at > stack.taken_at:
+            return set()
+        before = {group.name: group.issued for group in first.groups}
+        return {g.name for g in previous.groups if before.get(g.name, g.issued) != g.issued}

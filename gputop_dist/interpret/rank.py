@@ -9,6 +9,7 @@ from gputop_dist.interpret.causes import cause_of
 from gputop_dist.interpret.errors import death_of
 from gputop_dist.interpret.evidence import Evidence
 from gputop_dist.interpret.gpu_load import UsualPower, is_full
+from gputop_dist.interpret.oldest_pending import OldestPending
 from gputop_dist.interpret.owners import site_of
 from gputop_dist.interpret.phases import phase_of
 from gputop_dist.interpret.training import TrainingPart, awaited_by
@@ -25,11 +26,15 @@ from gputop_dist.model.wait import Certainty
 class RankInterpreter:
     """It keeps what takes time to learn, or to compute, for as long as the rank stands still."""
 
-    __slots__ = ("_activity", "_frames", "_power", "_reading", "_site", "_training", "pid")
+    __slots__ = (
+        *("_activity", "_frames", "_oldest", "_power", "_reading", "_site", "_training"),
+        "pid",
+    )
 
     def __init__(self, pid: int | None) -> None:
         self.pid = pid
         self._power = UsualPower()
+        self._oldest = OldestPending()
         self._training = TrainingPart()
         self._reading: LogReading | None = None
         self._activity: Activity | None = None
@@ -39,7 +44,7 @@ class RankInterpreter:
     def state_of(
         self, sample: RankSample, gpus: Sequence[Gpu], is_stale: bool, from_dumps: bool
     ) -> RankState:
-        sample, trainer = self._training.of(sample)
+        whole, (sample, trainer) = sample, self._training.of(sample)
         stack = self._stack_state(sample, trainer)
         rank = self._evidence(sample, trainer, stack, gpus, from_dumps)
         activity, log, exit = rank.activity, rank.reading.log, sample.exit
@@ -59,6 +64,7 @@ class RankInterpreter:
         is_working = can_run and (not stands_still or activity.work is not None)
         wait, if_ahead = waits_of(rank) if stands_still and can_run and not is_blind else (None, ())
         is_held_up = wait is not None and wait.certainty > Certainty.DOUBTFUL and not is_stopped
+        whole_log = log if whole is sample else LogReading(whole, from_dumps).log
         return RankState(
             rank=sample.rank,
             host=sample.host,
@@ -82,6 +88,7 @@ class RankInterpreter:
             calls=log,
             wait=wait,
             waits_if_ahead=if_ahead,
+            oldest_pending=None if exit or is_blind else self._oldest.of(whole_log, sample.seen_at),
             is_stopped=is_stopped,
             traced_since=sample.traced_since,
             cause=None if is_working or is_held_up else cause_of(rank),

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from gputop_dist.interpret import frames as known
-from gputop_dist.interpret.issuers import Issuers, key_of
+from gputop_dist.interpret.issuers import Bystander, Issuers, key_of
 from gputop_dist.interpret.stillness import Still, Stillness
 from gputop_dist.model.collectives import Collective
 from gputop_dist.model.snapshot import Effort, RankSample
@@ -96,6 +96,7 @@ class TrainingPart:
     """Leaves out the groups of side threads, whose calls would hide that training stands still."""
 
     __slots__ = (
+        "_bystander",
         "_history",
         "_issuers",
         "_looked_at",
@@ -107,6 +108,7 @@ class TrainingPart:
 
     def __init__(self) -> None:
         self._issuers = Issuers()
+        self._bystander = Bystander()
         self._stillness = Stillness()
         self._still = Still(0.0, False, 0)
         self._history: tuple[Collective, ...] = ()
@@ -127,6 +129,11 @@ class TrainingPart:
         side = {key_of(t) for t in stack.threads if not _is_autograds(t)}
         side -= set(map(key_of, training))
         aside = {group for group, thread in issuers.items() if thread in side}
+        if not sample.history:
+            aside = self._bystander.groups_that_move(sample, trainer)
+            is_new = trainer.facts and sample.seen_at - trainer.same_since < 2 * OWN_STALL_SECONDS
+            if is_new and len(sample.groups) > 1 and self._issuers.may_be_several(sample):
+                self.is_undecided = not self._bystander.has_moved
         groups = tuple(group for group in sample.groups if group.name not in aside)
         if not (aside and groups):
             return sample, trainer

@@ -7,8 +7,10 @@ from msgspec import Struct
 from gputop_dist.model.code import Frame, Handled, Scope
 
 KernelWait = Literal[
-    "", "lock", "sleep", "poll", "child", "file_lock", "disk", "file", "pipe", "socket", "tty"
-]
+    "", "lock", "sleep", "poll", "brief_poll", "child", "file_lock", "disk", "file", "pipe",
+    "socket", "tty",
+]  # fmt: skip
+"""A brief poll times out so soon that its thread's waking is no sign of traffic."""
 TrainingSign = Literal["", "holds_model", "calls_backward"]
 
 
@@ -55,6 +57,10 @@ class Facts(Struct, frozen=True, gc=False, kw_only=True):
     exception: Handled | None = None
     scopes: tuple[Scope, ...] = ()
     """The innermost first. They are read only while its rank stands still."""
+    advanced_at: float | None = None
+    """When a loop that runs to its end was last seen to have come further."""
+    polled_input: str = ""
+    """The type of the queue, socket or pipe that it looks at between sleeps."""
 
 
 class Thread(Struct, frozen=True, gc=False):

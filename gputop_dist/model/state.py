@@ -13,7 +13,7 @@ from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.model.wait import Wait
 
 Phase = Literal["imports", "set-up", "process group", "first collective"]
-Work = Literal["cpu", "io", "child", "gpu"]
+Work = Literal["cpu", "io", "child", "gpu", "loop"]
 Error = Literal["timeout", "wrong_size", "lost_peer", "distributed", "lost_worker", "interrupt"]
 """`distributed` is any error out of a c10d call, which the first three always are."""
 
@@ -87,6 +87,8 @@ class RankState(Struct, frozen=True, gc=False):
     waits_if_ahead: tuple[Wait, ...]
     """Collectives that it has counted and that left no entry. It is in the first of them that
     some member has not issued, if there is one, and only otherwise in `wait`."""
+    oldest_pending: Wait | None
+    """Of any thread, whether or not it holds the rank up."""
 
     # Why it does not work
     is_stopped: bool

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gputop_dist.model.code import Frame, Value
 from gputop_dist.model.collectives import Collective
-from gputop_dist.model.faults import Fault, FaultKind, Ranks, Side
+from gputop_dist.model.faults import Fault, FaultKind, Ranks, Side, Waiters
 from gputop_dist.model.hardware import Host, OomKill
 from gputop_dist.model.state import Death, Phase, StackState
 from gputop_dist.model.unavailable import Unavailable
@@ -65,6 +65,13 @@ class LongWait(Grounds, frozen=True):
     awaited: Ranks
     released: Ranks
     """Ranks that were held up too, until just now."""
+
+
+class LeftPending(Grounds, frozen=True):
+    """The job goes on, while a collective of a side thread's, or an async one, does not finish."""
+
+    waiters: Waiters
+    awaited: Ranks
 
 
 class Running(Grounds, frozen=True):

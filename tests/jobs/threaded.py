@@ -1,11 +1,14 @@
 """Jobs whose threads, variables or settings tell the story: threaded.py SCENARIO RANKS."""
 
+import asyncio
 import os
 import queue
 import socket
+import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import torch.distributed as dist
@@ -114,17 +117,91 @@ def swallows(rank):
         weight.sum().backward()
 
 
-def polls_for_a_thread(rank):
-    def upload():
-        while True:
-            sum(range(100_000))
+class Uploader:
+    def __init__(self):
+        self.is_done, self.due = False, threading.Event()
 
+    def run(self):
+        self.due.wait()
+        while self.due.is_set():
+            sum(range(100_000))
+        self.is_done = True
+
+
+def polls_for_a_thread(rank):
     def fault():
-        uploader = aside(upload)
-        while uploader.is_alive():
+        uploader.due.set()
+        while thread.is_alive():
             time.sleep(0.2)
 
+    thread = aside((uploader := Uploader()).run)
     train(rank, fault)
+
+
+def polls_for_a_future(rank):
+    def fault():
+        uploader.due.set()
+        while not future.done():
+            time.sleep(0.2)
+
+    future = ThreadPoolExecutor().submit((uploader := Uploader()).run)
+    train(rank, fault)
+
+
+def polls_for_a_flag(rank):
+    def fault():
+        uploader.due.set()
+        while not uploader.is_done:
+            time.sleep(0.2)
+
+    aside((uploader := Uploader()).run)
+    train(rank, fault)
+
+
+def retries_beside_a_busy_thread(rank):
+    def fault():
+        uploader.due.set()
+        for _ in range(10_000):
+            if os.path.exists("never"):
+                break
+            time.sleep(0.1)  # retry
+
+    aside((uploader := Uploader()).run)
+    train(rank, fault)
+
+
+def works_through_a_list(rank):
+    def fault():
+        for _ in range(10_000):
+            time.sleep(0.1)
+
+    train(rank, fault)
+
+
+def beside_a_busy_child(rank):
+    def fault():
+        subprocess.Popen([sys.executable, "-c", "while True: pass"])
+        block()
+
+    train(rank, fault)
+
+
+def ticks(rank):
+    async def tick():
+        while True:
+            await asyncio.sleep(0.01)
+
+    train(rank, lambda: asyncio.run(tick()))  # tick
+
+
+def side_threads_part(rank):
+    def beat(group):
+        for _ in range(FAULT_STEP if rank == 1 else 10**9):
+            dist.all_reduce(torch.ones(1), group=group)
+        say()
+
+    aside(beat, dist.new_group())
+    train(0, int)
 
 
 def goes_on_alone(rank):
@@ -179,6 +256,16 @@ def serve(rank):
         if rank == 0 and request == FAULT_STEP:
             say()
             ours.recv(1)  # request
+        dist.broadcast(torch.ones(4), src=0)
+
+
+def serve_by_polling(rank):
+    requests = queue.Queue()
+    for request in range(10**9):
+        if rank == 0 and request == FAULT_STEP:
+            say()
+            while requests.empty():
+                time.sleep(0.05)  # ask
         dist.broadcast(torch.ones(4), src=0)
 
 

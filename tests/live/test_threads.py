@@ -31,6 +31,9 @@ def finding(report, kind):
         ("on_a_thread", "absent", "block", "waiting for an event"),
         ("beside_a_busy_thread", "absent", "block", "waiting for an event"),
         ("beside_a_heartbeat", "absent", "block", "waiting for an event"),
+        ("beside_a_busy_child", "absent", "block", "waiting for an event"),
+        ("retries_beside_a_busy_thread", "absent", "retry", "polling in a sleep loop"),
+        ("ticks", "absent", "tick", "waiting for a socket or pipe"),
         ("joins_a_stuck_thread", "absent", "block", "waiting for a thread"),
         ("producer_died", "absent", "consume", "thread producer has ended"),
         ("issuer_dies", "absent", "outlive", "thread that made its collectives has ended"),
@@ -45,7 +48,7 @@ def test_the_thread_that_trains_decides(start, scenario, kind, mark, words):
     assert words in report["verdict"]["summary"]
 
 
-@pytest.mark.parametrize("entries", ["2000", "8"])
+@pytest.mark.parametrize("entries", ["2000", "8", "0"])
 def test_one_late_look_sees_past_a_heartbeat(work, forker, entries):
     variables = {"TORCH_FR_BUFFER_SIZE": entries}
     pid = work.fork(forker, [SCRIPT, "beside_a_heartbeat", "2"], variables)
@@ -78,9 +81,13 @@ def test_a_rank_that_skips_backward_is_named_with_no_history_to_go_by(start):
         assert gist(first_alarm(reports)) == ("hung", "mismatch", [1])
 
 
-def test_a_thread_that_was_just_set_to_work_counts(start):
-    with watching(start("polls_for_a_thread")) as reports:
-        seen = [gist(report) for report in within(reports, 5)]
+@pytest.mark.parametrize(
+    "scenario",
+    ["polls_for_a_thread", "polls_for_a_future", "polls_for_a_flag", "works_through_a_list"],
+)
+def test_a_rank_that_sleeps_while_its_work_gets_on_is_busy(start, scenario):
+    with watching(start(scenario)) as reports:
+        seen = [gist(report) for report in within(reports, 4)]
     assert seen[-1] == ("waiting", "busy", [1]) and all(status != "hung" for status, *_ in seen)
 
 
@@ -97,11 +104,23 @@ def test_of_three_ranks_only_the_cause_is_named(start, scenario, kind, guilty):
         assert gist(first_alarm(reports)) == ("hung", kind, [guilty])
 
 
-def test_a_server_with_no_request_is_idle(start):
-    with watching(start("serve")) as reports:
+@pytest.mark.parametrize("entries", ["2000", "8"])
+def test_a_side_threads_collective_ages_by_itself(work, forker, entries):
+    pid = work.fork(forker, [SCRIPT, "side_threads_part", "2"], {"TORCH_FR_BUFFER_SIZE": entries})
+    work.hear()
+    with watching(pid) as reports:
+        report = first(reports, lambda r: gist(r)[0] != "healthy")
+        for later in (report, *within(reports, 2)):
+            assert gist(later) == ("waiting", "busy", [1])
+    assert "#21 of group 1" in report["verdict"]["summary"]
+
+
+@pytest.mark.parametrize(("scenario", "mark"), [("serve", "request"), ("serve_by_polling", "ask")])
+def test_a_server_with_no_request_is_idle(start, scenario, mark):
+    with watching(start(scenario)) as reports:
         report = first(reports, lambda r: r["verdict"]["status"] in ("waiting", "hung"))
     assert gist(report) == ("waiting", "idle", [0])
-    assert cited(report) == [marked_line(SCRIPT, "request")]
+    assert cited(report) == [marked_line(SCRIPT, mark)]
 
 
 def test_the_same_wait_in_a_job_that_trains_is_a_hang(start):

@@ -1,6 +1,6 @@
 """Each rank's wait, with what only the other ranks can settle about it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from gputop_dist.diagnosis import policy
@@ -34,14 +34,38 @@ class Waiting:
 
     def time_left(self) -> float | None:
         """Until torch's own timeout ends the first of the waits."""
-        entries = (wait.entry for wait in self.waits.values() if wait.entry)
-        deadlines = (e.created + e.operation.timeout for e in entries if e.operation.timeout)
-        deadline = min(deadlines, default=None)
+        waits = (self.left_pending | self.waits).values()
+        deadline = min((w.began + w.timeout for w in waits if w.timeout), default=None)
         return None if deadline is None else deadline - self.job.now
 
     @cached_property
+    def left_pending(self) -> dict[int, Wait]:
+        """Calls that the job has gone on without."""
+        before = self._last_move - policy.NOTICEABLE_SECONDS
+        return {
+            rank: wait
+            for rank, state in self.ranks.items()
+            if (wait := state.oldest_pending) and wait.since < before
+            # On a GPU an entry may only seem pending, so there some member has to be behind.
+            if not wait.traits.on_stream or self._is_ahead(wait, rank)
+        }
+
+    def behind(self, wait: Wait, rank: int) -> tuple[int, ...]:
+        """The members that have not issued the call."""
+        group, seq = wait.group, wait.seq
+        if group is None or seq is None:
+            return ()
+        return tuple(
+            s.rank for s in self._counted(group, rank) if s.calls.issued.get(group, 0) < seq
+        )
+
+    def _counted(self, group: GroupId, member: int) -> Iterator[RankState]:
+        states = filter(None, map(self.ranks.get, self.members(group, member)))
+        return (state for state in states if not (state.is_blind or state.by_stacks_alone))
+
+    @cached_property
     def _last_move(self) -> float:
-        return max(state.moved_at for state in self.ranks.values())
+        return max((state.moved_at for state in self.ranks.values()), default=0.0)
 
     def _of(self, state: RankState) -> Wait | None:
         wait = state.wait
@@ -55,8 +79,7 @@ class Waiting:
         if group is None or wait.seq is None:
             return False
         if group not in self._lowest:
-            states = filter(None, map(self.ranks.get, self.members(group, rank)))
-            counted = (state for state in states if not (state.is_blind or state.by_stacks_alone))
+            counted = self._counted(group, rank)
             self._lowest[group] = min((s.calls.issued.get(group, 0) for s in counted), default=0)
         return self._lowest[group] < wait.seq
 

@@ -7,8 +7,8 @@ from functools import cached_property
 
 from gputop_dist.interpret import frames as known
 from gputop_dist.interpret.owners import Owner, owner
-from gputop_dist.probes.cpython.callee import NativeCall
-from gputop_dist.probes.cpython.frames import LiveFrame
+from gputop_dist.probes.cpython.callee import NativeCall, basic_type
+from gputop_dist.probes.cpython.frames import SHARED, VARIABLES, LiveFrame
 from gputop_dist.probes.cpython.objects import Objects
 from gputop_dist.probes.memory.reading import BadRead, word
 
@@ -92,11 +92,48 @@ class Party:
         if for_a_pool and (runners := [other for other in others if other.future is not None]):
             return runners
         if not wanted:
-            return None
+            return [other for other in others if self._polls_for(other)] or None
         others = [other for other in others if other.awaited_object != wanted]
         return [other for other in others if wanted in other.reach] or [
             other for other in others if wanted in other.belongings
         ]
+
+    @cached_property
+    def _polling_frame(self) -> LiveFrame | None:
+        sleeps = self._call is not None and known.SLEEP.matches(self._call.callee)
+        return self._frames[0] if sleeps and not self._waits_in else None
+
+    @cached_property
+    def _polled_names(self) -> set[str]:
+        return self._polling_frame.watched_in_loop(SHARED) if self._polling_frame else set()
+
+    @cached_property
+    def _polled(self) -> dict[int, str]:
+        """The objects that it looks at between its sleeps, each with its most basic type."""
+        frame, found = self._polling_frame, {}
+        if frame is None:
+            return {}
+        names = sorted(frame.watched_in_loop(VARIABLES))
+        named = [frame.variables.get(name) or frame.globals.get(name, 0) for name in names]
+        for address in self._reached_from(named, self._polled_names):
+            with contextlib.suppress(BadRead):
+                found[address] = basic_type(self._objects, address)
+        return found
+
+    @property
+    def polled_input(self) -> str:
+        return min(known.POLLED_INPUTS.keys() & self._polled.values(), default="")
+
+    def _polls_for(self, other: "Party") -> bool:
+        if not self._polled_names:
+            return False
+        if other.thread_object in self._polled or other.future in self._polled:
+            return True
+        signals = (at for at, kind in self._polled.items() if kind in known.SIGNALS)
+        if any(at != other.awaited_object and at in other.reach for at in signals):
+            return True
+        own = (frame.code for frame in other._code_frames() if not _is_library(frame))
+        return any(self._polled_names & code.shared_stores for code in own)
 
     def _code_frames(self) -> list[LiveFrame]:
         outside = (
@@ -114,6 +151,9 @@ class Party:
                 own = () if frame.code.is_module else frame.variables.values()
                 found += [*own, *frame.globals_in_use()]
                 found += map(self._bound_to, frame.operands)
+        return self._reached_from(found, names)
+
+    def _reached_from(self, found: list[int], names: Collection[str]) -> set[int]:
         reached = set[int]()
         for _ in range(_DEEPEST_ATTRIBUTE):
             fresh = [at for at in dict.fromkeys(found) if at and at not in reached]

@@ -43,6 +43,14 @@ class Instruction(Struct, gc=False):
     is_in_handler: bool = False
 
 
+class ForLoop(NamedTuple):
+    body: range
+    slot: int
+    """Where on the value stack it keeps its iterator."""
+    runs_to_its_end: bool
+    """One that polls or retries has a way out."""
+
+
 def table_path(minor: int) -> Path:
     return Path(__file__).with_name("instructions") / f"3.{minor}.txt"
 
@@ -113,7 +121,11 @@ class Program:
             for jump in self.instructions
             if jump.target is not None and jump.target <= jump.start
         ]
-        self._for_loops = [i for i in self.instructions if i.name == "FOR_ITER"]
+        self._for_loops = [
+            self._for_loop(i.start, i.target, i.depth)
+            for i in self.instructions
+            if i.name == "FOR_ITER" and i.target and i.depth
+        ]
 
     def _index(self, position: int) -> int:
         return max(0, bisect.bisect_right(self._starts, position) - 1)
@@ -166,17 +178,23 @@ class Program:
         )
         return self.instructions[first:end]
 
-    def is_in_tight_while(self, position: int) -> bool:
-        loop = min(self._loops_around(position), key=len, default=None)
-        if loop is None or len(loop) > _LONGEST_TIGHT_LOOP:
-            return False
-        return self.instructions[loop.start].name != "FOR_ITER"
+    def in_innermost_loop(self, position: int) -> list[Instruction]:
+        loop = min(self._loops_around(position), key=len, default=range(0))
+        return self.instructions[loop.start : loop.stop]
 
-    def iterator_slots(self, position: int) -> list[int]:
-        """Where on the value stack the `for` loops around it keep theirs, the outermost first."""
+    def is_in_tight_while(self, position: int) -> bool:
+        loop = self.in_innermost_loop(position)
+        return 0 < len(loop) <= _LONGEST_TIGHT_LOOP and loop[0].name != "FOR_ITER"
+
+    def for_loops_around(self, position: int) -> list[ForLoop]:
+        """The outermost first."""
         here = self.at(position).start
-        return [
-            loop.depth - 1
-            for loop in self._for_loops
-            if loop.depth and loop.target and loop.start <= here < loop.target
-        ]
+        return [loop for loop in self._for_loops if here in loop.body]
+
+    def _for_loop(self, start: int, end: int, depth: int) -> ForLoop:
+        body = self.instructions[self._index(start) : self._index(end)]
+        # `break` and `return` both drop the iterator.
+        has_exit = any(
+            i.name.startswith("RETURN") or (i.depth is not None and i.depth < depth) for i in body
+        )
+        return ForLoop(range(start, end), depth - 1, not has_exit)

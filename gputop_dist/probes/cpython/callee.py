@@ -50,7 +50,7 @@ def native_call(frame: LiveFrame, objects: Objects) -> NativeCall | None:
     else:
         return None
     name, receiver = found
-    return NativeCall(Callee(name, _basic_type(objects, receiver) if receiver else ""), receiver)
+    return NativeCall(Callee(name, basic_type(objects, receiver) if receiver else ""), receiver)
 
 
 def _operator(instruction: Instruction) -> tuple[str, int] | None:
@@ -93,6 +93,6 @@ def _method_name(frame: LiveFrame, count: int) -> str:
     return ""
 
 
-def _basic_type(objects: Objects, address: int) -> str:
+def basic_type(objects: Objects, address: int) -> str:
     lineage = [name for name in objects.type_of(address).lineage if name not in _BINDING_BASES]
     return lineage[-1].rpartition(".")[2].lstrip("_") if lineage else ""

@@ -1,10 +1,12 @@
 """A running frame: its code, its instruction, its variables and its value stack."""
 
+import re
 import struct
+from collections.abc import Iterable
 from functools import cached_property
 
 from gputop_dist.model.code import Frame
-from gputop_dist.probes.cpython.bytecode import Program
+from gputop_dist.probes.cpython.bytecode import Instruction, Program
 from gputop_dist.probes.cpython.code import CodeObjects
 from gputop_dist.probes.cpython.objects import Objects
 from gputop_dist.probes.memory.reading import BadRead, word, words
@@ -13,6 +15,12 @@ _HAS_FAST_LOCALS = 1
 _LONGEST_CODE = 1 << 20
 # In 3.10 a frame's slots go on with those of co_cellvars and co_freevars.
 _CELL_NAMES_310 = 88, 80
+_ACCESS = re.compile(r"(LOAD|STORE)_(FAST|DEREF|NAME|GLOBAL|ATTR|METHOD)")
+# From these releases on, the lowest bit of the argument is a flag.
+_FLAGGED_FROM = {"LOAD_GLOBAL": 11, "LOAD_ATTR": 12}
+VARIABLES = "FAST", "DEREF", "NAME", "GLOBAL"
+SHARED = "DEREF", "NAME", "GLOBAL", "ATTR", "METHOD"
+"""The places that another thread can get at."""
 
 
 class Code:
@@ -48,9 +56,34 @@ class Code:
 
     @cached_property
     def local_names(self) -> tuple[str, ...]:
-        layout = self._objects.layout
-        offsets = layout.code_local_names, *(_CELL_NAMES_310 if layout.minor == 10 else ())
+        return self._names_at(self._objects.layout.code_local_names) + self._cell_names
+
+    @cached_property
+    def _cell_names(self) -> tuple[str, ...]:
+        offsets = _CELL_NAMES_310 if self._objects.layout.minor == 10 else ()
         return tuple(name for offset in offsets for name in self._names_at(offset))
+
+    def accessed(self, part: Iterable[Instruction], verb: str, places: Iterable[str]) -> set[str]:
+        """The names that these instructions LOAD or STORE."""
+        found: set[str] = set()
+        for instruction in part:
+            accesses, argument = _ACCESS.findall(instruction.name), instruction.argument
+            if self._objects.layout.minor >= _FLAGGED_FROM.get(instruction.name, 99):
+                argument >>= 1
+            indices = (argument >> 4, argument & 15) if len(accesses) == 2 else (argument,)
+            for (own_verb, place), at in zip(accesses, indices, strict=False):
+                if own_verb == verb and place in places:
+                    found.update(self._names_in(place)[at : at + 1])
+        return found
+
+    def _names_in(self, place: str) -> tuple[str, ...]:
+        if place == "DEREF":
+            return self._cell_names or self.local_names
+        return self.local_names if place == "FAST" else self.names
+
+    @cached_property
+    def shared_stores(self) -> set[str]:
+        return self.accessed(self.program.instructions if self.program else (), "STORE", SHARED)
 
     @cached_property
     def is_module(self) -> bool:
@@ -126,31 +159,25 @@ class LiveFrame:
 
     def globals_in_use(self) -> list[int]:
         """Those that its code names. Of a module's code, only the part that may still run."""
-        names, program = self.code.names, self.code.program
+        names: Iterable[str] = self.code.names
+        program = self.code.program
         if self.code.is_module and program:
             ahead = (*program.in_loops_around(self.position), *program.after(self.position))
-            names = tuple(
-                n for i in ahead if i.name == "LOAD_NAME" for n in names[i.argument :][:1]
-            )
+            names = sorted(self.code.accessed(ahead, "LOAD", ("NAME",)))
         return [self.globals[name] for name in names if name in self.globals]
 
     @cached_property
-    def assigned_in_loop(self) -> frozenset[str]:
+    def assigned_in_loop(self) -> set[str]:
         """The variables that the loops around its instruction assign to."""
-        program, code = self.code.program, self.code
-        found: set[str] = set()
-        for instruction in program.in_loops_around(self.position) if program else ():
-            name, argument = instruction.name, instruction.argument
-            if name in ("STORE_NAME", "STORE_GLOBAL"):
-                found.update(code.names[argument : argument + 1])
-            elif name.startswith("STORE_FAST_"):
-                both = (argument >> 4, argument & 15)[: name.count("STORE")]
-                found.update(name for at in both for name in code.local_names[at : at + 1])
-            elif name == "STORE_FAST" or (
-                name == "STORE_DEREF" and self._objects.layout.minor > 10
-            ):
-                found.update(code.local_names[argument : argument + 1])
-        return frozenset(found)
+        program = self.code.program
+        loops = program.in_loops_around(self.position) if program else ()
+        return self.code.accessed(loops, "STORE", VARIABLES)
+
+    def watched_in_loop(self, places: Iterable[str]) -> set[str]:
+        """What its innermost loop reads, and leaves to others to change."""
+        code, program = self.code, self.code.program
+        loop = program.in_innermost_loop(self.position) if program else ()
+        return code.accessed(loop, "LOAD", places) - code.accessed(loop, "STORE", places)
 
 
 def position_in(head: bytes, code: int, objects: Objects) -> int:

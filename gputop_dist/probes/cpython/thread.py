@@ -3,7 +3,8 @@
 import contextlib
 import time
 from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -17,7 +18,9 @@ from gputop_dist.probes.cpython.awaited import Party
 from gputop_dist.probes.cpython.callee import NativeCall, native_call
 from gputop_dist.probes.cpython.exceptions import handled_by
 from gputop_dist.probes.cpython.frames import LiveFrame
+from gputop_dist.probes.cpython.novelty import Novelty
 from gputop_dist.probes.cpython.runtime import Runtime, ThreadState
+from gputop_dist.probes.cpython.variables import Progress
 from gputop_dist.probes.linux import procfs, threads
 from gputop_dist.probes.memory.reading import BadRead
 from gputop_dist.probes.process import Process
@@ -28,22 +31,20 @@ _GLANCES, _GLANCE_PAUSE = 10, 0.0005
 # A loop that polls is found in its call at most looks, and this bridges the others.
 _POLL_MEMORY_SECONDS = 2.5
 _INNER_SCOPES, _OUTER_SCOPES = 12, 6
-_MOST_STATES = 4096
 
 
-class _Novelty:
-    """A loop that only goes round soon has nothing new to show."""
+class _Reading(NamedTuple):
+    """Where one look found the thread."""
 
-    def __init__(self) -> None:
-        self._seen: set[int] = set()
-        self.last_at: float | None = None
-
-    def note(self, parts: Sequence[Hashable], now: float, counts: bool = True) -> None:
-        """`parts` are a stack's, the outermost first. It may be seen at any depth."""
-        fresh = {hash(tuple(parts[: depth + 1])) for depth in range(len(parts))} - self._seen
-        if fresh and self._seen and counts:
-            self.last_at = now
-        self._seen = fresh if len(self._seen) > _MOST_STATES else self._seen | fresh
+    frames: list[LiveFrame]
+    own: list[LiveFrame]
+    loops: list[Progress]
+    call: NativeCall | None
+    is_whole: bool
+    has_moved: bool
+    """Since the look before."""
+    runs_python: bool
+    """It moved during this look."""
 
 
 class ThreadFollower:
@@ -54,10 +55,10 @@ class ThreadFollower:
         self._ran: threads.Runtime | None = None
         self._own_state: Hashable = None
         self._was_close = False
-        self._values, self._positions = _Novelty(), _Novelty()
         self._poll: tuple[NativeCall, float] | None = None
-        self._first_seen = time.time()
-        self.thread = Thread("", tid, tid == process.pid, (), self._first_seen, ident=state.ident)
+        now = time.time()
+        self._novelty = Novelty(now)
+        self.thread = Thread("", tid, tid == process.pid, (), now, ident=state.ident)
         self.party: Party | None = None
         self.is_linked = False
         self.spawn_index: int | None = None
@@ -91,57 +92,32 @@ class ThreadFollower:
             self.thread = replace(self.thread, facts=facts)
 
     def _read(self, runtime: Runtime, now: float, closely: bool, is_stopped: bool) -> None:
-        pid, tid, before, objects = self._process.pid, self._tid, self.thread, runtime.objects
+        pid, tid, before = self._process.pid, self._tid, self.thread
         ran, stat = threads.runtime(pid, tid), procfs.stat(pid, tid)
         kernel_wait = threads.kernel_wait(pid, tid, stat)
-        frames = self._frames(runtime)
-        places = [frame.place for frame in frames]
-        call = _or_none(lambda: native_call(frames[0], objects)) if frames else None
-        own = _own_frames(frames)
-        state = tuple(_or_none(lambda f=f: variables.own_state(f, objects)) for f in own)  # type: ignore[misc]
-        state += tuple((frame.address, frame.position) for frame in frames[:1])
-        positions = self._loop_positions(runtime, own, frames)
         # The kernel adds to a running thread's time only at each tick.
-        is_whole = (bool(kernel_wait) or is_stopped) and threads.runtime(pid, tid) == ran
-        has_moved = self._own_state not in (None, (state, positions))
-        runs_python = False
-        if not is_whole:
-            again = self._frames(runtime)
-            runs_python = [(f.address, f.position) for f in again[:1]] != list(state[len(own) :])
-            is_whole = site_of([frame.place for frame in again]) == site_of(places)
-            call = None if runs_python else call
-        if closely and not (kernel_wait or is_stopped) and (has_moved or not self._was_close):
-            runs_python |= self._glance(runtime, frames, now)
-        call = self._with_polls(call, kernel_wait, now)
-        party = Party(objects, tid, frames, call)
+        rests = bool(kernel_wait) or is_stopped
+        found, state = self._locate(runtime, ran if rests else None)
+        if closely and not rests and (found.has_moved or not self._was_close):
+            leaves = self._glance(runtime, found.frames, now)
+            found = found._replace(runs_python=found.runs_python or leaves)
+        found = found._replace(call=self._with_polls(found.call, kernel_wait, now))
+        party = Party(runtime.objects, tid, found.frames, found.call)
+        places = [frame.place for frame in found.frames]
         annotated = self._process.source_lines.annotate(places)
         shown = both_ends(annotated)
         repeated = shown == before.frames
-        is_pinned = before.facts is not None and repeated and not (has_moved or runs_python)
-        scopes: tuple[Scope, ...] = ()
-        if closely:
-            scopes = before.facts.scopes if before.facts and is_pinned and self._was_close else ()
-            scopes = scopes or self._scopes(runtime, own, frames, annotated)
-            values = [(scope.site.function, repr(scope.variables)) for scope in reversed(scopes)]
-            self._values.note(values, now)
-        self._positions.note([p for p in reversed(positions) if p], now, counts=self._was_close)
-        facts = Facts(
-            started_at=before.facts.started_at
-            if before.facts
-            else stat and round(stat.started_at, 2),
-            callee=call.callee if call else None,
-            pinned_since=before.facts.pinned_since if before.facts and is_pinned else now,
-            changed_at=max(
-                self._first_seen, self._values.last_at or 0, self._positions.last_at or 0
-            ),
-            in_tight_while=_is_in_tight_while(frames, own),
-            training_sign=self._training_sign(runtime, own),
-            exception=_or_none(lambda: self._exception(runtime, frames)),
-            scopes=scopes,
+        is_pinned = repeated and not (found.has_moved or found.runs_python)
+        facts = self._facts(runtime, found, annotated, now, is_pinned, closely)
+        started_at = before.facts.started_at if before.facts else stat and round(stat.started_at, 2)
+        facts = replace(
+            facts,
+            started_at=started_at,
+            polled_input=(closely and _or_none(lambda: party.polled_input)) or "",
         )
 
         def argument(at: int, name: str) -> str:
-            return variables.as_argument(frames[at], name, objects)
+            return variables.as_argument(found.frames[at], name, runtime.objects)
 
         if self.spawn_index is None:
             self.spawn_index = calls.spawn_index(places, argument)
@@ -151,16 +127,64 @@ class ThreadFollower:
             name=name or (stat.name if stat else f"thread {tid}"),
             frames=before.frames if repeated else shown,
             same_since=before.same_since if repeated and before.facts else now,
-            confirmed=is_whole,
-            still=not runs_python and (repeated or bool(kernel_wait) or before.facts is None),
-            looping=runs_python
-            or (has_moved and (repeated or self._was_close) and (repeated or not kernel_wait)),
+            confirmed=found.is_whole,
+            still=not found.runs_python and (repeated or bool(kernel_wait) or before.facts is None),
+            looping=found.runs_python
+            or (found.has_moved and (repeated or (self._was_close and not kernel_wait))),
             kernel_wait=kernel_wait,
             call=calls.call_in(places, argument, kernel_wait, facts.callee),
             facts=facts,
         )
-        self._ran, self._own_state, self._was_close = ran, (state, positions), closely
+        self._ran, self._own_state, self._was_close = ran, state, closely
         self.party, self.is_linked = party if closely else None, False
+
+    def _locate(self, runtime: Runtime, ran: threads.Runtime | None) -> tuple[_Reading, Hashable]:
+        """With all that would change if it ran. `ran` is given if it was asleep just before."""
+        objects, frames = runtime.objects, self._frames(runtime)
+        call = _or_none(lambda: native_call(frames[0], objects)) if frames else None
+        own, running = _own_frames(frames), {frame.address for frame in frames}
+        slots, loops = [], list[Progress]()
+        for frame in reversed(own):
+            slots.append(_or_none(partial(variables.own_state, frame, objects)))
+            loops += _or_none(partial(variables.loop_progress, frame, runtime, running)) or ()
+        state = _instruction(frames), *slots, *loops
+        is_whole = ran is not None and threads.runtime(self._process.pid, self._tid) == ran
+        runs_python = False
+        if not is_whole:
+            again = self._frames(runtime)
+            runs_python = _instruction(again) != _instruction(frames)
+            is_whole = site_of([f.place for f in again]) == site_of([f.place for f in frames])
+        has_moved = self._own_state not in (None, state)
+        call = None if runs_python else call
+        found = _Reading(frames, own, loops, call, is_whole, has_moved, runs_python)
+        return found, state
+
+    def _facts(
+        self,
+        runtime: Runtime,
+        found: _Reading,
+        annotated: Sequence[Frame],
+        now: float,
+        is_pinned: bool,
+        closely: bool,
+    ) -> Facts:
+        kept = self.thread.facts if is_pinned else None
+        scopes: tuple[Scope, ...] = ()
+        if closely:
+            scopes = kept.scopes if kept and self._was_close else ()
+            scopes = scopes or self._scopes(runtime, found.own, found.frames, annotated)
+            self._novelty.note_scopes(scopes, now)
+        self._novelty.note_loops(found.loops, now, counts=self._was_close)
+        return Facts(
+            callee=found.call.callee if found.call else None,
+            pinned_since=kept.pinned_since if kept else now,
+            changed_at=self._novelty.changed_at,
+            advanced_at=self._novelty.advanced_at,
+            in_tight_while=_is_in_tight_while(found.frames, found.own),
+            training_sign=self._training_sign(runtime, found.own),
+            exception=_or_none(lambda: self._exception(runtime, found.frames)),
+            scopes=scopes,
+        )
 
     def _frames(self, runtime: Runtime) -> list[LiveFrame]:
         """Below its start, a forked process still has the frames that its parent had then."""
@@ -170,24 +194,14 @@ class ThreadFollower:
                 return frames[: at + 1]
         return frames
 
-    def _loop_positions(
-        self, runtime: Runtime, own: Sequence[LiveFrame], frames: Sequence[LiveFrame]
-    ) -> tuple[Hashable, ...]:
-        running = {frame.address for frame in frames}
-        found = []
-        for frame in own:
-            with contextlib.suppress(BadRead):
-                found.append(variables.loop_positions(frame, runtime, running))
-        return tuple(found)
-
     def _glance(self, runtime: Runtime, frames: Sequence[LiveFrame], now: float) -> bool:
         """Whether it leaves its instruction within a few milliseconds."""
-        first, has_moved = [(frame.address, frame.position) for frame in frames[:1]], False
+        first, has_moved = _instruction(frames), False
         for _ in range(_GLANCES):
             time.sleep(_GLANCE_PAUSE)
             try:
                 top = runtime.frames(self._state, most=1)
-                has_moved |= [(frame.address, frame.position) for frame in top] != first
+                has_moved |= _instruction(top) != first
                 self._with_polls(native_call(top[0], runtime.objects) if top else None, "", now)
             except BadRead:
                 has_moved = True
@@ -239,6 +253,10 @@ def _or_none(read: Callable[[], T]) -> T | None:
     with contextlib.suppress(BadRead):
         return read()
     return None
+
+
+def _instruction(frames: Sequence[LiveFrame]) -> tuple[int, int] | None:
+    return (frames[0].address, frames[0].position) if frames else None
 
 
 def _own_frames(frames: Sequence[LiveFrame]) -> list[LiveFrame]:

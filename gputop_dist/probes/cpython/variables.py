@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Collection, Hashable, Iterator
+from typing import NamedTuple
 
 from gputop_dist.model.code import Variable
 from gputop_dist.probes.cpython.frames import LiveFrame
@@ -73,12 +74,23 @@ def own_state(frame: LiveFrame, objects: Objects) -> Hashable:
     return frame.address, frame.position, *frame.own_slots, *own, numbers
 
 
-def loop_positions(frame: LiveFrame, runtime: Runtime, running: Collection[int]) -> Hashable:
-    """How far its `for` loops have come. `running` are the thread's frames."""
+class Progress(NamedTuple):
+    """Of one `for` loop."""
+
+    position: tuple[Hashable, ...]
+    runs_to_its_end: bool
+
+
+def loop_progress(frame: LiveFrame, runtime: Runtime, running: Collection[int]) -> list[Progress]:
+    """The outermost first. `running` are the thread's frames."""
     program = frame.code.program
-    slots = program.iterator_slots(frame.position) if program else ()
-    iterators = (frame.operands[slot] for slot in slots if slot < len(frame.operands))
-    return tuple(found for at in iterators for found in _positions(runtime, at, running))
+    loops = program.for_loops_around(frame.position) if program else ()
+    operands = frame.operands if loops else ()
+    return [
+        Progress(tuple(_positions(runtime, operands[loop.slot], running)), loop.runs_to_its_end)
+        for loop in loops
+        if loop.slot < len(operands)
+    ]
 
 
 def _positions(runtime: Runtime, iterator: int, running: Collection[int]) -> Iterator[Hashable]:

@@ -1,10 +1,13 @@
 """What the kernel knows of single threads: how much they run, and what they sleep in."""
 
+import contextlib
+import math
 import os
 from typing import Literal, NamedTuple
 
 from gputop_dist.model.stacks import KernelWait
 from gputop_dist.probes.linux import procfs
+from gputop_dist.probes.memory.reading import BadRead, ProcessMemory, words
 
 _X86_64_SYSCALLS: dict[int, KernelWait | Literal["descriptor", "select"]] = {
     **dict.fromkeys((0, 1, 17, 18, 19, 20), "descriptor"),
@@ -18,6 +21,10 @@ _X86_64_SYSCALLS: dict[int, KernelWait | Literal["descriptor", "select"]] = {
     202: "lock",
 }
 _SYSCALLS = _X86_64_SYSCALLS if os.uname().machine == "x86_64" else {}
+# Which argument is a poll's timeout, and the unit of its fraction if it points to seconds.
+_TIMEOUTS = {7: (2, 0.0), 232: (3, 0.0), 281: (3, 0.0), 23: (4, 1e-6)}
+_TIMEOUTS |= {271: (2, 1e-9), 441: (3, 1e-9), 270: (4, 1e-9)}
+_BRIEF_SECONDS = 0.06
 
 
 class Runtime(NamedTuple):
@@ -55,13 +62,25 @@ def kernel_wait(pid: int, tid: int, stat: procfs.Stat | None) -> KernelWait:
     if stat.state == "D":
         return "disk"
     fields = procfs.read(f"/proc/{pid}/task/{tid}/syscall").split()
-    if len(fields) < 4 or not fields[0].isdigit():
+    if len(fields) < 7 or not fields[0].isdigit():
         return ""
-    kind, first_argument = _SYSCALLS.get(int(fields[0]), ""), int(fields[1], 16)
-    if kind == "select":
-        # Before 3.11, time.sleep is a select on no descriptors.
-        return "poll" if first_argument else "sleep"
-    return _descriptor_kind(pid, first_argument) if kind == "descriptor" else kind
+    number, arguments = int(fields[0]), [int(field, 16) for field in fields[1:]]
+    kind = _SYSCALLS.get(number, "")
+    if kind == "select" and not arguments[0]:
+        return "sleep"  # Before 3.11, time.sleep is a select on no descriptors.
+    if kind == "select" or kind == "poll":
+        at, unit = _TIMEOUTS[number]
+        return "brief_poll" if _timeout(pid, arguments[at], unit) <= _BRIEF_SECONDS else "poll"
+    return _descriptor_kind(pid, arguments[0]) if kind == "descriptor" else kind
+
+
+def _timeout(pid: int, argument: int, unit: float) -> float:
+    if not unit:
+        return (argument & 0xFFFFFFFF) / 1e3  # -1, for none, reads as weeks.
+    with contextlib.suppress(BadRead, OSError), contextlib.closing(ProcessMemory(pid)) as memory:
+        seconds, fraction = words(memory, argument, 2)
+        return seconds + fraction * unit
+    return math.inf
 
 
 def _descriptor_kind(pid: int, descriptor: int) -> KernelWait:

@@ -22,6 +22,7 @@ _DOING: dict[Work | None, str] = {
     "io": "reading or writing",
     "gpu": "computing on the GPU",
     "child": "running a child process",
+    "loop": "working through a loop",
     None: "working",
 }
 _DOUBTS: dict[Doubt, str] = {

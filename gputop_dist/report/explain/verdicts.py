@@ -11,7 +11,7 @@ from gputop_dist.model.verdict import Difference, Grounds, Verdict
 from gputop_dist.model.view import Explanation
 from gputop_dist.model.wording import duration, named, sentence
 from gputop_dist.report.explain import deaths, disagreements, stalls
-from gputop_dist.report.explain.phrases import ALL_NODES_STEP
+from gputop_dist.report.explain.phrases import ALL_NODES_STEP, waiting
 
 _MOST_OTHERS, _MOST_WITH_STEPS, _MOST_LINES, _MOST_DIFFERENCES = 4, 3, 12, 3
 
@@ -85,6 +85,17 @@ def _long_wait(wait: grounds.LongWait) -> Explanation:
     return Explanation(sentence(f"{waiters}, and {who} working until a moment ago"))
 
 
+def _left_pending(found: grounds.LeftPending) -> Explanation:
+    summary = f"the job goes on, but {waiting(found.waiters)}"
+    if found.awaited:
+        summary += f", which {named(found.awaited, 'has', 'have')} not reached"
+    return Explanation(
+        sentence(summary),
+        ("The call is asynchronous, or was made by a thread that does not train.",),
+        ("Press s, or run `gputop-dist dump`, for the stacks of the other threads.",),
+    )
+
+
 def _running(job: grounds.Running) -> Explanation:
     summary = f"{named(job.seen, 'is', 'are')} running" if job.seen else "the ranks have finished"
     if hidden := (*job.unseen, *job.blind):
@@ -118,6 +129,7 @@ def _ended(job: grounds.Ended) -> Explanation:
 FOR_GROUNDS: dict[type[Grounds], Callable[[Any], Explanation]] = {
     grounds.Faults: _faults,
     grounds.LongWait: _long_wait,
+    grounds.LeftPending: _left_pending,
     grounds.Running: _running,
     grounds.StartingUp: lambda job: Explanation(f"The ranks are starting up ({job.phase})."),
     grounds.NoRankYet: _no_rank_yet,

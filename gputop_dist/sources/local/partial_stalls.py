@@ -22,7 +22,7 @@ class PartialStalls:
             return None
         moved_at: dict[object, float] = {}
         for group in sample.groups:
-            thread = self._issuers.by_group.get(group.name)
+            thread = self._issuers.by_group.get(group.name, None if sample.history else group.name)
             moved_at[thread] = max(moved_at.get(thread, 0.0), self._counts[group.name][1])
         since = min(moved_at.values(), default=now)
         return since if now - since > OWN_STALL_SECONDS else None

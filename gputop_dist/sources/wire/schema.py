@@ -87,6 +87,8 @@ class Facts(_Array, frozen=True):
     ended_thread: str
     exception: Handled | None
     scopes: tuple[Scope, ...]
+    advanced_at: Time | None = None
+    polled_input: str = ""
 
 
 class Thread(_Array, frozen=True):

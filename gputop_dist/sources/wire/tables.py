@@ -170,4 +170,5 @@ def _shifted(facts: Facts, offset: float) -> Facts:
         started_at=facts.started_at and facts.started_at + offset,
         pinned_since=facts.pinned_since + offset,
         changed_at=facts.changed_at + offset,
+        advanced_at=facts.advanced_at and facts.advanced_at + offset,
     )
