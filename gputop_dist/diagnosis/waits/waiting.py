@@ -40,12 +40,12 @@ class Waiting:
 
     @cached_property
     def left_pending(self) -> dict[int, Wait]:
-        """Calls that the job has gone on without."""
-        before = self._last_move - policy.NOTICEABLE_SECONDS
+        """Calls that their ranks have gone on without."""
         return {
             rank: wait
             for rank, state in self.ranks.items()
-            if (wait := state.oldest_pending) and wait.since < before
+            if (wait := state.oldest_pending)
+            if state.moved_at > wait.since + policy.NOTICEABLE_SECONDS
             # On a GPU an entry may only seem pending, so there some member has to be behind.
             if not wait.traits.on_stream or self._is_ahead(wait, rank)
         }
@@ -65,7 +65,7 @@ class Waiting:
 
     @cached_property
     def _last_move(self) -> float:
-        return max((state.moved_at for state in self.ranks.values()), default=0.0)
+        return max(state.moved_at for state in self.ranks.values())
 
     def _of(self, state: RankState) -> Wait | None:
         wait = state.wait
