@@ -31,12 +31,17 @@ ROWS = (
 )
 COLUMNS = {
     "Verdict and stacks (gloo)": (("test_launcher[",), "live"),
+    "Threads, against py-spy": (("test_python_reader",), "live"),
     "gloo counters": (("test_gloo_groups",), "live"),
     "gloo ring and call sites": (("test_gloo_ring", "test_no_wrong_entry"), "live"),
     "NCCL ring and counters": (("test_nccl_ring",), "stand-ins"),
     "NCCL verdicts": (("gpu.test_verdicts", "gpu.test_simulator", "gpu.test_nvml"), "stand-ins"),
 }
 _READER_TESTS = (
+    *(
+        f"tests/live/test_python_reader.py::test_it_{name}[job]"
+        for name in ("agrees_with_py_spy_and_sees_more", "tells_the_kinds_of_wait_apart")
+    ),
     "tests/live/test_recorder.py",
     "tests/live/test_launchers.py::test_launcher[torchrun]",
     "tests/gpu/test_recorder.py",
@@ -58,7 +63,7 @@ def environment(release: str, python: str) -> Path:
 def _tests_of(release: str) -> list[str]:
     """From torch 2.14 a release gets all that `make test-nccl` runs."""
     is_recent = tuple(map(int, release.split(".")[:2])) >= (2, 14)
-    return [*_READER_TESTS[:2], "tests/gpu"] if is_recent else list(_READER_TESTS)
+    return [*_READER_TESTS[:-1], "tests/gpu"] if is_recent else list(_READER_TESTS)
 
 
 def _cell(cases: list[ElementTree.Element], names: tuple[str, ...], passed: str) -> str:

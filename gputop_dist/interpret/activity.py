@@ -125,8 +125,9 @@ class Activity:
     def _follow_stack(
         self, sample: RankSample, trainer: Thread, site: Frame | None, spinning: bool
     ) -> None:
-        # A polling loop soon runs out of new lines.
-        novel = bool(self._sites) and site not in self._sites
+        # A polling loop soon runs out of new lines, and a short one has none to begin with.
+        goes_round = trainer.facts is not None and trainer.facts.in_tight_while
+        novel = bool(self._sites) and site not in self._sites and not goes_round
         if len(self._sites) < _MOST_SITES:
             self._sites.add(site)
         if novel or (spinning and len(self._sites) > 1):

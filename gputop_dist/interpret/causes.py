@@ -22,6 +22,7 @@ _BY_KERNEL_WAIT: dict[KernelWait, BlockedOn] = {
     "tty": BlockedOn.TERMINAL,
     "child": BlockedOn.CHILD,
     "sleep": BlockedOn.SLEEP,
+    "gil": BlockedOn.GIL,
 }
 # Queues and futures are made of events, so the order matters.
 _BY_FRAME = (
@@ -80,10 +81,19 @@ def _reason(rank: Evidence) -> Reason:
     if sample.process_state == "stopped":
         return Reason(BlockedOn.SIGNAL)
     if sample.process_state == "traced":
-        return Reason(BlockedOn.TRACER)
+        return _reason_before_tracer(rank) or Reason(BlockedOn.TRACER)
     if trainer is None:
         return Reason(BlockedOn.DISK if sample.process_state == "disk" else BlockedOn.UNKNOWN)
     return _reason_in_stack(rank, trainer)
+
+
+def _reason_before_tracer(rank: Evidence) -> Reason | None:
+    """People attach a debugger to a rank because it hangs."""
+    stuck_for = (rank.sample.traced_since or 0.0) - rank.activity.moved_at
+    if rank.trainer is None or stuck_for < _WATCH_RESTLESS_SECONDS:
+        return None
+    reason = _reason_in_stack(rank, rank.trainer)
+    return reason if _lasts(rank, reason) else None
 
 
 def _reason_in_stack(rank: Evidence, trainer: Thread) -> Reason:
@@ -113,7 +123,8 @@ def _blocked_on(thread: Thread, wakeups: int = 0) -> BlockedOn:
     if in_store or known.NATIVE_STORE.is_among(thread.native_frames):
         return BlockedOn.STORE
     in_loop = wakeups > 1 or bool(thread.facts and thread.facts.in_tight_while)
-    if (thread.kernel_wait == "sleep" and in_loop) or is_polling(thread):
+    sleeps = thread.kernel_wait == "sleep" or known.SLEEP.matches(thread.callee)
+    if (sleeps and in_loop) or is_polling(thread):
         polled = thread.facts.polled_input if thread.facts else ""
         return known.POLLED_INPUTS.get(polled, BlockedOn.POLLING)
     if thread.kernel_wait != "lock":

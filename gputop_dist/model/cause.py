@@ -16,6 +16,7 @@ class BlockedOn(Enum):
     TEARDOWN = auto()
     LOADER = auto()
     LOCK = auto()
+    GIL = auto()
     QUEUE = auto()
     EVENT = auto()
     FUTURE = auto()

@@ -8,7 +8,7 @@ from gputop_dist.model.code import Frame, Handled, Scope
 
 KernelWait = Literal[
     "", "lock", "sleep", "poll", "brief_poll", "child", "file_lock", "disk", "file", "pipe",
-    "socket", "tty",
+    "socket", "tty", "gil",
 ]  # fmt: skip
 """A brief poll times out so soon that its thread's waking is no sign of traffic."""
 TrainingSign = Literal["", "holds_model", "calls_backward"]

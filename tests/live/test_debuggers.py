@@ -55,6 +55,19 @@ def test_looking_at_a_rank_that_waits_does_not_make_it_guilty(
             assert [gist(report) for report in itertools.islice(reports, 5)] == [wanted] * 5
 
 
+@pytest.mark.parametrize("looked_at", [0, 1])
+def test_a_debugger_does_not_hide_what_a_rank_was_stuck_on(work, forker, looked_at):
+    pid = work.fork(forker, ["threaded.py", "store_victim", "3"])
+    work.hear()
+    with watching(pid) as reports:
+        report = first_alarm(reports)
+        with held(report["ranks"][looked_at]["pid"]):
+            first(reports, lambda r: r["ranks"][looked_at]["process_state"] == "traced")
+            for later in itertools.islice(reports, 5):
+                assert gist(later) == ("hung", "absent", [1])
+                assert "waiting for an event" in later["verdict"]["summary"]
+
+
 def test_a_profiler_that_keeps_pausing_a_rank_is_no_debugger(start):
     done = threading.Event()
 

@@ -13,11 +13,41 @@ from gputop_dist.probes.process import Process
 from tests.support.jobs import PYTHON, marked_line
 
 
-@pytest.mark.parametrize("name", [PYTHON, *(f"python3.{minor}" for minor in range(10, 15))])
-def test_it_agrees_with_py_spy_and_sees_more(work, name):
-    python = shutil.which(name)
-    if not python or subprocess.run([python, "-V"], capture_output=True).returncode:
-        pytest.skip(f"{name} is not on the PATH")
+@pytest.fixture(params=["job", *(f"python3.{minor}" for minor in range(10, 15))])
+def python(request):
+    found = shutil.which(PYTHON if request.param == "job" else request.param)
+    known = [found, "-c", "import sys; sys.exit(sys.version_info < (3, 10))"]
+    if not found or subprocess.run(known, capture_output=True).returncode:
+        pytest.skip(f"{request.param} is not on the PATH, or is older than 3.10")
+    return found
+
+
+def test_it_tells_the_kinds_of_wait_apart(work, python):
+    follower = StackFollower(Process.open(work.start([python, "kinds.py"]).pid))
+    work.hear()
+
+    def look_until(holds):
+        while True:
+            follower.look(closely=True)
+            threads = {thread.name: thread for thread in follower.stack.threads}
+            if all(t.confirmed and t.kernel_wait for t in threads.values()) and holds(threads):
+                return threads
+
+    look_until(lambda found: found["polls_briefly"].kernel_wait == "brief_poll")
+    threads = look_until(lambda found: found["works"].facts.advanced_at)
+    began = threads["retries"].facts.changed_at
+    threads = look_until(lambda found: found["retries"].facts.changed_at > began)
+    assert threads["retries"].facts.advanced_at is None
+    assert threads["waits_for_traffic"].kernel_wait == "poll"
+    assert threads["save"].kernel_wait == "lock"
+    assert threads["polls_a_flag"].facts.awaits == (threads["save"].tid,)
+    assert threads["polls_a_queue"].facts.awaits is None
+    assert threads["polls_a_queue"].facts.polled_input == "Queue"
+    work.tell()
+    look_until(lambda found: found["works"].kernel_wait == found["retries"].kernel_wait == "gil")
+
+
+def test_it_agrees_with_py_spy_and_sees_more(work, python):
     process = Process.open(work.start([python, "plain.py"]).pid)
     work.hear()
     follower = StackFollower(process)

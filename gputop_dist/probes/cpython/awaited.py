@@ -132,8 +132,8 @@ class Party:
         signals = (at for at, kind in self._polled.items() if kind in known.SIGNALS)
         if any(at != other.awaited_object and at in other.reach for at in signals):
             return True
-        own = (frame.code for frame in other._code_frames() if not _is_library(frame))
-        return any(self._polled_names & code.shared_stores for code in own)
+        own = (frame for frame in other._code_frames() if not _is_library(frame))
+        return any(frame.may_assign(self._polled_names) for frame in own)
 
     def _code_frames(self) -> list[LiveFrame]:
         outside = (

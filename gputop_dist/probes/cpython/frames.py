@@ -82,10 +82,6 @@ class Code:
         return self.local_names if place == "FAST" else self.names
 
     @cached_property
-    def shared_stores(self) -> set[str]:
-        return self.accessed(self.program.instructions if self.program else (), "STORE", SHARED)
-
-    @cached_property
     def is_module(self) -> bool:
         return not self._field(self._objects.layout.code_flags) & _HAS_FAST_LOCALS
 
@@ -157,13 +153,22 @@ class LiveFrame:
         depth = program.at(self.position).depth if program else None
         return self._slots(len(self.code.local_names), depth or 0)
 
+    def _ahead(self) -> tuple[Instruction, ...]:
+        """The instructions that may still run."""
+        program, at = self.code.program, self.position
+        return (*program.in_loops_around(at), *program.after(at)) if program else ()
+
+    def may_assign(self, names: set[str]) -> bool:
+        """Where another thread would see it."""
+        if names.isdisjoint((*self.code.names, *self.code.local_names)):
+            return False
+        return not names.isdisjoint(self.code.accessed(self._ahead(), "STORE", SHARED))
+
     def globals_in_use(self) -> list[int]:
         """Those that its code names. Of a module's code, only the part that may still run."""
         names: Iterable[str] = self.code.names
-        program = self.code.program
-        if self.code.is_module and program:
-            ahead = (*program.in_loops_around(self.position), *program.after(self.position))
-            names = sorted(self.code.accessed(ahead, "LOAD", ("NAME",)))
+        if self.code.is_module and self.code.program:
+            names = sorted(self.code.accessed(self._ahead(), "LOAD", ("NAME",)))
         return [self.globals[name] for name in names if name in self.globals]
 
     @cached_property

@@ -33,7 +33,11 @@ class ThreadState(NamedTuple):
 
 
 class Runtime:
-    def __init__(self, memory: Memory, layout: Layout, interpreter: int, threads_at: int) -> None:
+    def __init__(
+        self, memory: Memory, layout: Layout, address: int, interpreter: int, threads_at: int
+    ) -> None:
+        # Up to 3.11 the GIL lies in _PyRuntime, and then in the interpreter. No other futex does.
+        self.around_gil = range(address, address + 640), range(interpreter, interpreter + 16384)
         self._memory = memory
         self._layout = layout
         self._interpreter = interpreter
@@ -142,7 +146,7 @@ def _accepted(memory: Memory, layout: Layout, address: int) -> Runtime | None:
     interpreter = word(memory, address + interpreters)
     # 3.12.0 lacks a field that its later releases have before the threads.
     for offset in (threads, threads - 8) if layout.minor == 12 else (threads,):
-        runtime = Runtime(memory, layout, interpreter, offset)
+        runtime = Runtime(memory, layout, address, interpreter, offset)
         with contextlib.suppress(BadRead):
             if runtime.threads():
                 return runtime

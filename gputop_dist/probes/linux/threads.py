@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from gputop_dist.model.stacks import KernelWait
@@ -55,7 +56,9 @@ def registers(pid: int, tid: int) -> tuple[int, int] | None:
     return (int(fields[-2], 16), int(fields[-1], 16)) if len(fields) >= 3 else None
 
 
-def kernel_wait(pid: int, tid: int, stat: procfs.Stat | None) -> KernelWait:
+def kernel_wait(
+    pid: int, tid: int, stat: procfs.Stat | None, around_gil: Iterable[range] = ()
+) -> KernelWait:
     """What a sleeping thread waits in, or nothing."""
     if stat is None or stat.state == "R":
         return ""
@@ -66,6 +69,8 @@ def kernel_wait(pid: int, tid: int, stat: procfs.Stat | None) -> KernelWait:
         return ""
     number, arguments = int(fields[0]), [int(field, 16) for field in fields[1:]]
     kind = _SYSCALLS.get(number, "")
+    if kind == "lock" and any(arguments[0] in addresses for addresses in around_gil):
+        return "gil"
     if kind == "select" and not arguments[0]:
         return "sleep"  # Before 3.11, time.sleep is a select on no descriptors.
     if kind == "select" or kind == "poll":

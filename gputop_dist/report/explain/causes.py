@@ -38,6 +38,10 @@ WORDS = {
         "blocked on a lock",
         "Find who holds it in that rank's other threads; a lock that is held at a fork stays held.",
     ),
+    BlockedOn.GIL: (
+        "waiting for the GIL",
+        "Look in that rank's stacks for a thread in a native call that does not release it.",
+    ),
     BlockedOn.QUEUE: ("waiting on a queue", "Check whether the other end of the queue has died."),
     BlockedOn.THREAD: ("waiting for a thread", "Look at what that thread waits for in its turn."),
     BlockedOn.THREAD_AT_EXIT: (
