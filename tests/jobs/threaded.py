@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
@@ -241,6 +242,14 @@ def works_aside(rank):
     block()
 
 
+def short_timeout(rank):
+    group = dist.new_group(timeout=timedelta(seconds=6))
+    train(rank, int, FAULT_STEP + 1)
+    if rank == 1:
+        block()
+    dist.barrier(group)
+
+
 def endless(rank):
     def go_round():
         tries = 0
@@ -275,6 +284,8 @@ def input_in_training(rank):
 
 
 def forked(rank, size):
+    if "OWN_PORTS" in os.environ:
+        os.environ["MASTER_PORT"] = os.environ["OWN_PORTS"].split()[rank]
     dist.init_process_group("gloo", rank=rank, world_size=size)
     globals()[sys.argv[1]](rank)
 

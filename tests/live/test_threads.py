@@ -1,11 +1,15 @@
 """What is read of each thread of a real job, and what the verdict makes of it."""
 
 import json
+import shlex
+import socket
+import zlib
 
 import pytest
 
 from gputop_dist.sources.recording.reader import Recording
-from tests.support.jobs import PYTHON, marked_line
+from gputop_dist.sources.remote import protocol
+from tests.support.jobs import PYTHON, free_port, marked_line
 from tests.support.tool import cited, first, first_alarm, gist, once, tool, watching, within
 
 SCRIPT = "threaded.py"
@@ -145,6 +149,33 @@ def test_a_dump_has_native_frames_and_the_frames_of_py_spy(start):
     assert any(frame["function"].startswith("c10d::") for frame in main["native_frames"])
 
 
+def test_a_wait_that_has_used_half_of_its_timeout_is_warned_of(start):
+    with watching(start("short_timeout"), hang_after=None) as reports:
+        report = first(reports, lambda r: finding(r, "timeout_near"))
+    assert finding(report, "timeout_near")["ranks"] == [0]
+    assert gist(report)[2] == [1] and 0 < report["verdict"]["timeout_in_seconds"] <= 3
+
+
+def test_ranks_that_each_wait_on_their_own_port_are_told_so(work, forker):
+    ports = free_port(), free_port()
+    pid = work.fork(forker, [SCRIPT, "handles", "2"], {"OWN_PORTS": " ".join(map(str, ports))})
+    with watching(pid) as reports:
+        verdict = first(reports, lambda r: gist(r)[0] == "hung" and len(r["ranks"]) == 2)["verdict"]
+    said = " ".join((verdict["summary"], *verdict["evidence"]))
+    assert verdict["kind"] == "startup" and all(str(port) in said for port in ports)
+
+
+def sent_by_a_node(pid, wire):
+    """ssh's place is taken by a shell that runs the reader here, and keeps what it says."""
+    tap = ["sh", "-c", f'for last; do :; done; eval "$last" | tee {wire}', "ssh"]
+    job, variables = f"--job={socket.gethostname()}/{pid}", {"GPUTOP_DIST_SSH": shlex.join(tap)}
+    with watching("--hosts=here", job, variables=variables) as reports:
+        first_alarm(reports)
+    replies = [protocol.reply_in(line) for line in wire.read_bytes().split(b"\n")[:-1]]
+    changes = b"".join(reply.data for reply in replies if isinstance(reply, protocol.Changes))
+    return repr((replies, zlib.decompressobj().decompress(changes)))
+
+
 def test_an_odd_setting_is_shown_and_no_secret_is(work, tmp_path):
     recording = tmp_path / "job.gputop"
     secrets = dict.fromkeys(("HF_TOKEN", "NCCL_AUTH_TOKEN"), "planted-in-the-environment")
@@ -160,8 +191,9 @@ def test_an_odd_setting_is_shown_and_no_secret_is(work, tmp_path):
         report = first_alarm(reports)
     odd = finding(report, "environment")
     assert odd["ranks"] == [2] and "NCCL_ALGO: Tree on rank 2" in odd["summary"]
-    # A recording holds the very messages that nodes send.
     recorded = repr(list(Recording(recording).snapshots()))
     assert "NCCL_ALGO" in recorded and "Variable(name='step'" in recorded
-    for text in (json.dumps(report), recorded, tool("dump", ranks[0].pid, "--json").stdout):
+    sent = sent_by_a_node(ranks[0].pid, tmp_path / "wire")
+    assert "NCCL_ALGO" in sent and "batches" in sent
+    for text in (json.dumps(report), recorded, sent, tool("dump", ranks[0].pid, "--json").stdout):
         assert "planted-in" not in text
