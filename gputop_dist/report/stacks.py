@@ -12,7 +12,8 @@ from gputop_dist.model.view import View
 from gputop_dist.model.wording import duration, named, rank_list
 from gputop_dist.report.spans import Line, cell_width, fit_line, line_width
 
-_MOST_STACKS, _MOST_NATIVE = 100, 3
+_MOST_STACKS, _MOST_NATIVE = 100, 2
+_RUNTIMES = "/libc.so", "/libc-", "/libpthread", "/libstdc++"
 _MAIN, _TORN = "Main thread", "Main thread, running, so perhaps torn"
 _NUMBERING = re.compile(r"^Thread-\d+ ?|-\d+")
 
@@ -39,6 +40,9 @@ class _Section:
         """By the identity of the frames: equal stacks of a large job are one object."""
         self.oldest, self.newest = float("inf"), 0.0
 
+    def has_any(self, places: set[Frame | None]) -> bool:
+        return any(not places.isdisjoint(frames) for frames, _ in self.stacks.values())
+
 
 def stack_tree(
     view: View, width: int, unfold: bool = False, only: Collection[int] | None = None
@@ -46,7 +50,10 @@ def stack_tree(
     """`unfold` shows library frames, and the threads that are in nothing else."""
     samples = [s for s in view.snapshot.ranks if only is None or s.rank in only]
     suspects, lines = view.verdict.suspects, []
-    for title, section in _sections(samples, unfold).items():
+    # The training thread comes first, as it is the one that a rank's place is from.
+    places = {status.location for status in view.assessment.statuses.values()}
+    sections = sorted(_sections(samples, unfold).items(), key=lambda s: not s[1].has_any(places))
+    for title, section in sections:
         ages = [duration(view.snapshot.time - t) for t in (section.newest, section.oldest)]
         age = ages[1] if section.newest - section.oldest < 1 else " to ".join(ages)
         lines.append([(title, "head"), (f"  taken {age} ago", "dim")])
@@ -109,8 +116,10 @@ def _sections(samples: Sequence[RankSample], unfold: bool) -> dict[str, _Section
 
 def _steps(frames: Sequence[Frame], unfold: bool) -> Iterator[Step]:
     site = site_of([frame for frame in frames if frame.line])
-    # The outermost say what was called, and the rest only how it came to sleep.
-    native = list(itertools.takewhile(lambda frame: not frame.line, frames))[-_MOST_NATIVE:]
+    below = itertools.takewhile(lambda frame: not frame.line, frames)
+    native = [frame for frame in below if not _is_runtime(frame)][:_MOST_NATIVE]
+    if native and not unfold:
+        frames = frames[frames.index(native[0]) :]
     runs = itertools.groupby(
         reversed(frames), lambda f: unfold or is_users(f) or f is site or f in native
     )
@@ -121,6 +130,11 @@ def _steps(frames: Sequence[Frame], unfold: bool) -> Iterator[Step]:
             names = [frame.function for frame in run]
             public = (name for name in names if name[:1] not in "_<" and name != "wrapper")
             yield Folded(next(public, names[0]), len(names))
+
+
+def _is_runtime(frame: Frame) -> bool:
+    """These say only how a thread came to sleep, and not why."""
+    return frame.function.startswith("std::") or any(name in frame.file for name in _RUNTIMES)
 
 
 def _tree(section: _Section, suspects: frozenset[int], unfold: bool) -> _Node:

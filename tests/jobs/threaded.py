@@ -250,6 +250,18 @@ def short_timeout(rank):
     dist.barrier(group)
 
 
+def under_ddp(rank):
+    def fit():
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+        for step in range(10**9):
+            if (rank, step) == (1, FAULT_STEP):
+                say()
+                block()
+            model(torch.ones(4)).sum().backward()  # backward
+
+    aside(fit, name="trainer").join()
+
+
 def endless(rank):
     def go_round():
         tries = 0

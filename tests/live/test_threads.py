@@ -140,13 +140,17 @@ def test_a_loop_with_nothing_new_is_a_warning_and_no_alarm(start):
 
 
 def test_a_dump_has_native_frames_and_the_frames_of_py_spy(start):
-    pid = start("handles")
+    pid = start("under_ddp")
     with watching(pid) as reports:
         location = first_alarm(reports)["ranks"][0]["location"]
     rank = json.loads(tool("dump", pid, "--json").stdout)["ranks"][0]
-    (main,) = (thread for thread in rank["stacks"][0]["threads"] if thread["main"])
-    assert location in main["frames"] and location["line"] == marked_line(SCRIPT, "reduce")
-    assert any(frame["function"].startswith("c10d::") for frame in main["native_frames"])
+    (trainer,) = (thread for thread in rank["stacks"][0]["threads"] if thread["name"] == "trainer")
+    assert location in trainer["frames"] and location["line"] == marked_line(SCRIPT, "backward")
+    assert "c10d::Reducer::finalize_backward" in [f["function"] for f in trainer["native_frames"]]
+    text = tool("dump", pid).stdout
+    assert (
+        text.index("Thread trainer") < text.index("finalize_backward") < text.index("Main thread")
+    )
 
 
 def test_a_wait_that_has_used_half_of_its_timeout_is_warned_of(start):

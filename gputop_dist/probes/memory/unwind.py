@@ -17,6 +17,7 @@ _CODE_MAPPING = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) ..x. \S+ (\S+) (\d+) +/",
 _FRAME_POINTER, _STACK_POINTER, _RETURN_ADDRESS = 6, 7, 16
 # Version 1, with a table of pairs of 32-bit offsets from the index itself.
 _INDEX_HEAD = b"\x01\x1b\x03\x3b"
+_GNU_ARGS_SIZE = 0x2E
 _LONGEST_ENTRY = 1 << 20
 _DEEPEST = 64
 _SEARCHED_WORDS = 64
@@ -133,6 +134,8 @@ def _decoded(section: bytes, function: int, offset: int) -> _Rule | None:
         entry: Any = CallFrameInfo(
             io.BytesIO(section), len(section), 0, structs, True
         ).get_entries()[1]
+        # pyelftools 0.33 parses this one, and then fails on it. It says nothing of the caller.
+        entry.instructions = [i for i in entry.instructions if i.opcode != _GNU_ARGS_SIZE]
         first, size = entry["initial_location"], entry["address_range"]
         row = [row for row in entry.get_decoded().table if row["pc"] - first <= offset][-1]
     except MemoryError:
