@@ -19,6 +19,7 @@ _BUSY_WAKEUPS_A_SECOND = 20
 # More than it takes to wake, log a line and retry.
 _REAL_WORK_CPU_SECONDS = 0.3
 _MOST_SITES = 256
+_LEAST_GROWTH = 1 << 20
 
 
 def in_gpu_wait(sample: RankSample, trainer: Thread | None, is_full: bool | None) -> bool:
@@ -55,14 +56,17 @@ class Activity:
     """Follows one rank through one spell of stillness."""
 
     __slots__ = (
-        *("_efforts", "_seen_at", "_sites", "_stack_at"),
-        *("began", "moved_at", "watched", "work"),
+        *("_efforts", "_most_memory", "_seen_at", "_sites", "_stack_at"),
+        *("began", "grew_at", "moved_at", "watched", "work"),
     )
 
     def __init__(self, began: float) -> None:
         self.began = began
         self.moved_at = began
         """The last sign of real work."""
+        self.grew_at = began
+        """When its memory last passed its peak in this spell."""
+        self._most_memory: int | None = None
         self.work: Work | None = None
         self.watched = 0.0
         """Seconds of this spell over which effort was measured."""
@@ -87,6 +91,7 @@ class Activity:
         if sample.seen_at == self._seen_at:
             return
         self._seen_at = now = sample.seen_at
+        self._follow_memory(sample.memory or 0, now)
         effort = sample.effort and effort_of(trainer, awaited, sample.effort)
         if effort and trainer and sample.stack and _is_cut_off(trainer, sample.stack):
             effort = replace(effort, child_cpu=0.0, child_io_bytes=0)
@@ -110,6 +115,12 @@ class Activity:
         """A rank that wakes for a moment, to log or to retry, has not stopped being stuck."""
         cpu = sum(effort.cpu + effort.child_cpu for effort in self._efforts)
         return self.work == "io" or cpu >= _REAL_WORK_CPU_SECONDS
+
+    def _follow_memory(self, memory: int, now: float) -> None:
+        if self._most_memory is None:
+            self._most_memory = memory
+        elif memory > self._most_memory + _LEAST_GROWTH:
+            self._most_memory, self.grew_at = memory, now
 
     def _follow_loops(self, sample: RankSample, threads: tuple[Thread, ...]) -> None:
         """A loop over requests or files gets on with hardly any CPU."""

@@ -160,7 +160,7 @@ def _repeats_since(rank: Evidence) -> float | None:
     trainer = rank.trainer
     if rank.activity.work != "cpu" or not (trainer and trainer.facts and trainer.looping):
         return None
-    return max(trainer.facts.changed_at, rank.sample.still_since)
+    return max(trainer.facts.changed_at, rank.activity.grew_at)
 
 
 def _may_train(sample: RankSample) -> bool:

@@ -117,7 +117,8 @@ def _sections(samples: Sequence[RankSample], unfold: bool) -> dict[str, _Section
 def _steps(frames: Sequence[Frame], unfold: bool) -> Iterator[Step]:
     site = site_of([frame for frame in frames if frame.line])
     below = itertools.takewhile(lambda frame: not frame.line, frames)
-    native = [frame for frame in below if not _is_runtime(frame)][:_MOST_NATIVE]
+    telling = itertools.dropwhile(_is_runtime, below)
+    native = list(itertools.takewhile(lambda frame: not _is_runtime(frame), telling))[:_MOST_NATIVE]
     if native and not unfold:
         frames = frames[frames.index(native[0]) :]
     runs = itertools.groupby(

@@ -271,6 +271,14 @@ def endless(rank):
     train(rank, go_round)
 
 
+def fills_memory(rank):
+    def go_round(kept):
+        while True:
+            kept[0].append(os.urandom(sum(range(100_000)) % 2 + 16384))
+
+    train(rank, lambda: go_round([[]]))
+
+
 def serve(rank):
     ours, _theirs = socket.socketpair()
     for request in range(10**9):

@@ -139,6 +139,13 @@ def test_a_loop_with_nothing_new_is_a_warning_and_no_alarm(start):
     assert finding(report, "spinning")["ranks"] == [1]
 
 
+def test_a_loop_that_fills_memory_is_not_spinning(start):
+    with watching(start("fills_memory")) as reports:
+        seen = list(within(reports, 5))
+    assert gist(seen[-1]) == ("waiting", "busy", [1])
+    assert not any(finding(report, "spinning") for report in seen)
+
+
 def test_a_dump_has_native_frames_and_the_frames_of_py_spy(start):
     pid = start("under_ddp")
     with watching(pid) as reports:
