@@ -4,12 +4,13 @@ import pytest
 
 from tests.support.environments import torch_release
 from tests.support.jobs import PYTHON, nccl_backend
-from tests.support.reading import SMALL_RING, check_ring, reader_of, truth_in
+from tests.support.reading import LARGE_RING, SMALL_RING, check_ring, reader_of, truth_in
 
 
 @pytest.mark.skipif(torch_release(PYTHON) < (2, 4), reason="the ring is read from torch 2.4")
-def test_nccl_ring_and_counters(machine):
-    machine.torchrun(2, "recorder.py", "nccl", variables=SMALL_RING)
+@pytest.mark.parametrize("ring", [SMALL_RING, LARGE_RING], ids=["full", "filling"])
+def test_nccl_ring_and_counters(machine, ring):
+    machine.torchrun(2, "recorder.py", "nccl", variables=ring)
     pid, truth = int(machine.heard), truth_in(machine.work)
     check_ring(pid, truth, nccl_backend())
     groups = reader_of(pid).read().groups

@@ -7,6 +7,7 @@ import pytest
 from tests.support.environments import torch_release
 from tests.support.jobs import PYTHON, Workplace, marked_line, torchrun
 from tests.support.reading import (
+    LARGE_RING,
     SMALL_RING,
     check_history,
     check_ring,
@@ -59,6 +60,12 @@ def test_gloo_groups_have_work_until_all_calls_have_ended_in_any_order(work):
 def test_gloo_ring(gloo_rank):
     check_ring(*gloo_rank, "gloo")
     assert [group.members for group in reader_of(gloo_rank[0]).read().groups[1:]] == [(0,), (0, 1)]
+
+
+@needs_ring
+def test_gloo_ring_that_is_not_yet_full(work):
+    work.start(torchrun(2, "recorder.py", "gloo"), LARGE_RING)
+    check_ring(int(work.hear()), truth_in(work), "gloo")
 
 
 @needs_ring

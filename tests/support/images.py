@@ -72,10 +72,16 @@ def _blank(match):
     return b"/" * len(match[0])
 
 
+def whole_history(reader):
+    """The first look is shallow."""
+    reader.read()
+    return reader.read().history
+
+
 def capture(pid, entries, folder, name):
     memory, torch = _Noting(pid), read_image(pid)
     symbols = {role: library_symbols(pid, torch, role) for role in torch.libraries}
-    C10dReader(memory, torch, symbols.get).read()
+    whole_history(C10dReader(memory, torch, symbols.get))
     pieces = []
     for address, byte in sorted(memory.seen.items()):
         if not pieces or pieces[-1][0] + len(pieces[-1][1]) != address:

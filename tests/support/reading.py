@@ -10,6 +10,7 @@ from tests.support.tool import capture_folder
 
 RING_SIZE = 64
 SMALL_RING = dict.fromkeys(("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"), str(RING_SIZE))
+LARGE_RING = dict.fromkeys(SMALL_RING, "2000")
 _DTYPES = {"Float": "float32", "Long": "int64", "Half": "float16", "Byte": "uint8"}
 _OPS = {"all_reduce_barrier": "barrier", "_all_gather_base": "all_gather_into_tensor"}
 
@@ -68,15 +69,17 @@ def dumped_fields(entry):
 
 
 def check_history(history, wanted):
-    """The slot that would be written next is never trusted, so the oldest entry is left out."""
-    assert len(wanted) == RING_SIZE
+    """The slot that would be written next is never trusted, so a full ring lacks its oldest."""
+    assert len(wanted) >= RING_SIZE
+    kept = wanted[1:] if len(wanted) == RING_SIZE else wanted
     found = [fields_of(entry) for entry in history]
-    assert [{name: row[name] for name in wanted[0]} for row in found] == wanted[1:]
+    assert [{name: row[name] for name in wanted[0]} for row in found] == kept
 
 
 def check_ring(pid, truth, backend):
     wanted = [dumped_fields(entry) for entry in truth["dump"]["entries"]]
     if folder := capture_folder():
         release = ".".join(truth["version"].split(".")[:2])
-        images.capture(pid, wanted, folder, f"torch{release}-{backend}")
-    check_history(reader_of(pid).read().history, wanted)
+        filling = "" if len(wanted) == RING_SIZE else "-filling"
+        images.capture(pid, wanted, folder, f"torch{release}-{backend}{filling}")
+    check_history(images.whole_history(reader_of(pid)), wanted)

@@ -19,7 +19,7 @@ NEWEST = images.FOLDER / "torch2.14-gloo-python3.11.image"
 @pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
 def test_the_ring_matches_torchs_own_dump(path):
     image = images.load(path)
-    check_history(image.reader().read().history, image.entries)
+    check_history(images.whole_history(image.reader()), image.entries)
 
 
 def test_no_image_tells_where_it_was_captured():

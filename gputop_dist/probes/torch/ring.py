@@ -34,6 +34,10 @@ class Header(NamedTuple):
     """Entries ever recorded, since the last reset."""
     epoch: int
 
+    def next_slot(self, layout: RingLayout) -> int:
+        """Up to torch 2.9 `next` stays 0 until the ring is full, and nothing resets `total`."""
+        return self.next if layout.has_epoch else self.total % self.most
+
 
 def read_header(memory: Memory, address: int) -> Header:
     fields = words(memory, address, layouts.RECORDER_EPOCH // 8 + 1)
@@ -119,7 +123,7 @@ class Ring:
             filled, rest = divmod(header.end - header.begin, layout.size)
             if rest or filled > header.most or (header.capacity - header.begin) % layout.size:
                 continue
-            address = header.begin + (header.next - 1) % header.most * layout.size
+            address = header.begin + (header.next_slot(layout) - 1) % header.most * layout.size
             try:
                 if word(self._memory, address) == header.total - 1:
                     decoder_for(layout).decode(self._memory.read(address, layout.size), address, 0)
@@ -144,7 +148,7 @@ class Ring:
         record = header.total - reach
         while record < header.total:
             # A reset restarts the ids in mid-ring, so a slot is found by counting back from next.
-            index = (header.next - (header.total - record)) % header.most
+            index = (header.next_slot(layout) - (header.total - record)) % header.most
             run = min(header.total - record, header.most - index)
             start = header.begin + index * layout.size
             block = self._memory.read(start, run * layout.size)
