@@ -24,6 +24,7 @@ from tests.support.golden import FOLDER, verdict_changes
 # Whose code a file is can still be told from what is left.
 _PLACES = (
     (re.compile(r"/\S*/lib/(python3[^/]*/)"), r"/env/lib/\1"),
+    (re.compile(r"/\S*/lib/(libpython)"), r"/env/lib/\1"),
     (re.compile(r"/\S*/bin/"), "/env/bin/"),
     (re.compile(r"/\S*/pytest-of-\S*/"), "/job/"),
 )
@@ -37,7 +38,8 @@ def _anonymous(value: Any, names: dict[str, str]) -> Any:
     if isinstance(value, tuple):
         return tuple(_anonymous(item, names) for item in value)
     if isinstance(value, msgspec.Struct):
-        return type(value)(*_anonymous(msgspec.structs.astuple(value), names))
+        fields = msgspec.structs.asdict(value).items()
+        return type(value)(**{name: _anonymous(field, names) for name, field in fields})
     return value
 
 

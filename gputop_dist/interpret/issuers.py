@@ -59,7 +59,7 @@ class Bystander:
 
     def groups_that_move(self, sample: RankSample, thread: Thread) -> set[str]:
         facts, stack = thread.facts, sample.stack
-        if facts is None or stack is None or facts.awaits:
+        if facts is None or stack is None:
             return set()
         # A loop with no variables looks the same in every round, unless it runs backward.
         woke = thread.call and thread.is_main and sample.effort and sample.effort.wakeups

@@ -129,7 +129,7 @@ class TrainingPart:
         side = {key_of(t) for t in stack.threads if not _is_autograds(t)}
         side -= set(map(key_of, training))
         aside = {group for group, thread in issuers.items() if thread in side}
-        if not sample.history:
+        if not sample.history and len(training) == 1:
             aside = self._bystander.groups_that_move(sample, trainer)
             is_new = trainer.facts and sample.seen_at - trainer.same_since < 2 * OWN_STALL_SECONDS
             if is_new and len(sample.groups) > 1 and self._issuers.may_be_several(sample):
