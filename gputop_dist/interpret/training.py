@@ -92,6 +92,12 @@ def effort_of(trainer: Thread | None, awaited: tuple[Thread, ...], whole: Effort
     )
 
 
+def _without_calls(stack: Stack, but: tuple[Thread, ...]) -> Stack:
+    kept = {thread.tid for thread in but}
+    threads = (t if t.tid in kept or not t.call else replace(t, call=None) for t in stack.threads)
+    return replace(stack, threads=tuple(threads))
+
+
 class TrainingPart:
     """Leaves out the groups of side threads, whose calls would hide that training stands still."""
 
@@ -153,6 +159,7 @@ class TrainingPart:
             sample,
             groups=groups,
             history=self._history,
+            stacks=tuple(_without_calls(s, training) if s is stack else s for s in sample.stacks),
             still_since=since,
             dated=dated,
             looks=looks,

@@ -233,7 +233,7 @@ def works_aside(rank):
     def work(group):
         while True:
             dist.all_reduce(torch.ones(1), group=group)
-            time.sleep(0.05)
+            time.sleep(0.05 * rank)  # So rank 0 is nearly always found inside its call.
 
     reduces_until(FAULT_STEP)
     aside(work, dist.new_group())
