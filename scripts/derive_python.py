@@ -24,6 +24,8 @@ _FIELDS = {
     },
     "published_interpreters": {13: "offsetof(_Py_DebugOffsets, runtime_state.interpreters_head)"},
     "published_threads": {13: "offsetof(_Py_DebugOffsets, interpreter_state.threads_head)"},
+    "published_collector": {13: "offsetof(_Py_DebugOffsets, interpreter_state.gc)"},
+    "published_collecting": {13: "offsetof(_Py_DebugOffsets, gc.collecting)"},
     "thread_frame": {
         10: "offsetof(PyThreadState, frame)",
         11: "offsetof(PyThreadState, cframe)",

@@ -114,6 +114,17 @@ def _parser() -> argparse.ArgumentParser:
     dump.add_argument("--native", action="store_true", help="add C frames; this pauses each rank")
     _add_judging(dump)
 
+    profile = command("profile", "sample every rank's stacks, for a flame graph")
+    _add_job(profile)
+    profile.add_argument(
+        "--seconds", metavar="N", type=_seconds(0.5, 86400), default=10.0,
+        help="how long to sample (default: 10); Ctrl-C ends it early",
+    )  # fmt: skip
+    profile.add_argument("--format", choices=("folded", "speedscope"), default="folded")
+    profile.add_argument(
+        "-o", "--output", metavar="FILE", help="a new or empty file (default: standard output)"
+    )
+
     replay = command("replay", "open a recording, or PyTorch's own flight recorder dumps")
     replay.add_argument("paths", metavar="PATH", nargs="*", help="default: the newest recording")
     _add_printing(replay)

@@ -55,7 +55,7 @@ def _local_choice(options: argparse.Namespace) -> int | None:
     if has_terminal():
         chosen = _pick(options, lines)
         return None if chosen is None else jobs[chosen].pid
-    if options.module == "dump" or options.json or options.once or options.follow:
+    if options.module in ("dump", "profile") or options.json or options.once or options.follow:
         pids = ", ".join(str(job.pid) for job in jobs)
         raise UserError(f"{len(jobs)} torch jobs run on this host", f"give one of the pids {pids}")
     with contextlib.suppress(ReaderGone):

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from gputop_dist.cli.messages import encoding
 from gputop_dist.errors import UserError
+from gputop_dist.model.profile import PARTS
 from gputop_dist.model.view import View
 from gputop_dist.report.spans import Line, as_text
 
@@ -25,6 +26,8 @@ _COLOURS = {
     "warn": 33,
     "bad": "1;31",
 }
+_PART_HUES = 33, 32, 34, 36, 31, 35, 93, 94, 91, 90
+_COLOURS |= {part: f"7;{hue}" for part, hue in zip(PARTS, _PART_HUES, strict=True)}
 
 
 class ReaderGone(Exception):

@@ -14,6 +14,8 @@ from gputop_dist.report.spans import Line
 
 _NOTICE_AFTER_SECONDS = 1.5
 _QUIET_SECONDS = 60.0
+_WATCHING = "nothing shows how long the job has stood still; watching until it moves or hangs"
+_SAMPLING = "one rank keeps arriving last; sampling for a few seconds, to see why"
 
 
 class Printer(Output):
@@ -35,7 +37,8 @@ class FirstAnswer(Printer):
             self.is_done or self._has_said or assessment.urgent
         ):
             self._has_said = True
-            say("nothing shows how long the job has stood still; watching until it moves or hangs")
+            is_moving = assessment.verdict.status == "healthy" and assessment.rate
+            say(_SAMPLING if is_moving else _WATCHING)
 
 
 class JsonLines(Printer):

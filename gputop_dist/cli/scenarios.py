@@ -10,5 +10,6 @@ SCENARIOS = {
     "died": "one rank is killed",
     "timeout": "torch's timeout ends a hang",
     "straggler": "one rank is slow",
+    "starved": "the loader becomes slow",
     "healthy": "nothing goes wrong",
 }

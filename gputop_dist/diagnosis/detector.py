@@ -25,11 +25,19 @@ from gputop_dist.diagnosis.waits.waiting import Waiting
 from gputop_dist.diagnosis.warnings import near_timeouts, odd_settings, spinning
 from gputop_dist.model.assessment import Assessment, Attempt
 from gputop_dist.model.faults import AlarmAfter, Fault
-from gputop_dist.model.findings import Finding, FindingKind, HostMemoryGrows, Straggler
+from gputop_dist.model.findings import (
+    Finding,
+    FindingKind,
+    HostMemoryGrows,
+    InputBound,
+    Slowdown,
+    Straggler,
+)
 from gputop_dist.model.state import JobState
 from gputop_dist.model.verdict import Verdict
 
 _FINAL = "hung", "failed", "finished"
+_PLACED = Straggler, HostMemoryGrows, InputBound, Slowdown
 
 
 class Detector:
@@ -81,7 +89,8 @@ class Detector:
         urgent = verdict.status != "hung" and any(map(self._is_about_to_ripen, faults))
         if verdict.status not in _FINAL and job.now - self._came_at < policy.FIRST_LOOKS_SECONDS:
             urgent |= _is_any_held(job, faults)
-        statuses = statuses_of(waiting, verdict, pace.wait_shares)
+        statuses = statuses_of(waiting, verdict, pace)
+        is_settled = not urgent and _is_settled(verdict, faults, waiting)
         return Assessment(
             verdict=verdict,
             statuses=statuses,
@@ -89,9 +98,9 @@ class Detector:
             findings=_few_of_each([*findings, *(pace.findings if moving else ())]),
             waits=edges_of(calls, waiting, statuses),
             disagreement=next((f.disagreement for f in verdict.faults if f.disagreement), None),
-            steps_per_second=pace.steps_per_second if moving else None,
+            rate=pace.rate if moving else None,
             attempts=self._attempts,
-            settled=not urgent and _is_settled(verdict, faults, waiting),
+            settled=is_settled and not (moving and pace.awaits_profiles),
             focus=_focus(faults, [*pace.findings, *findings]) | _compared_with(verdict, waiting),
             urgent=urgent,
         )
@@ -131,7 +140,7 @@ def _is_settled(verdict: Verdict, faults: Sequence[Fault], waiting: Waiting) -> 
 
 def _focus(faults: Sequence[Fault], findings: Sequence[Finding]) -> frozenset[int]:
     parts = [part for f in faults for part in (f.ranks, *(side.ranks for side in f.sides))]
-    parts += [f.ranks for f in findings if isinstance(f, Straggler | HostMemoryGrows)]
+    parts += [f.ranks for f in findings if isinstance(f, _PLACED)]
     return frozenset(r for part in parts[: policy.MOST_FOCUSED] for r in part[: policy.WITNESSES])
 
 

@@ -133,12 +133,29 @@ LOOKS_KEPT, STACKS_KEPT = 30, 15
 """About one window's worth of each."""
 BUCKET_LOOKBACK = 48
 """Entries that hold two steps of most models' gradient buckets."""
-RATE_LOOKBACK, PERIOD_LOOKBACK, RATE_STEPS = 256, 160, 40
-"""Entries searched for steps, and for a period, and the steps averaged: a review stays cheap."""
-MOST_LIKE_BUCKETS, LIKE_BUCKETS_MARGIN = 32, 1.5
-"""A step may have several buckets of one size, but not many more than the counters allow."""
+RATE_LOOKBACK, RATE_SECONDS = 384, 10.0
+"""Entries searched for steps, which keeps a review cheap, and how long a rate is averaged over."""
+MOST_LIKE_BUCKETS, PASS_MARGIN = 32, 1.5
+"""A step may have several buckets of one size. The calls of one backward pass are known from the
+counters, to within this factor: start-up and evaluation count there too."""
+SEVERAL_PASSES = 1.6
+"""In a round of calls. Two rates of the same thing differ by less, whatever their windows."""
 PATTERN_AGREEMENT = 0.95
 """Logging and evaluation put a few other calls among a step's."""
+INPUT_SHARE, SATURATED_SHARE = 0.35, 0.85
+"""Of a rank's time, and of its workers' or its GPU's. Workers that are started anew for each short
+epoch take less."""
+LEAST_INPUT_SECONDS, LASTING_INPUT_SECONDS, INPUT_PROFILES = 7.0, 20.0, 7
+"""Each is longer than a loader takes to start, and short enough to follow a change."""
+SLOWDOWN_RATIO, RECOVERED_RATIO = 1.5, 1.25
+"""Of seconds a step. Shared hosts and uneven batches account for less."""
+SLOW_SECONDS, SLOW_STRETCHES, SHORTEST_STRETCH_SECONDS = 10.0, 4, 1.0
+"""Every stretch has to be slow. A shorter one fits in a burst of batches from many workers."""
+LEAST_USUAL_SECONDS, BEST_PACE_SECONDS = 5.0, 3600.0
+"""A pace is known after the first. After the second, a slower one is the job's new normal."""
+SLOWDOWNS_PART, EXCESS_PART, LEAST_EXCESS = 0.5, 0.6, 0.1
+"""A rank, or a place, is named if it has this much of the time that was lost. Shares differ by
+less than the last by chance."""
 
 # Resources
 
@@ -163,6 +180,8 @@ RECENT_RETRY_SECONDS = 300.0
 """One retry is harmless, and is not worth a warning for the rest of the run."""
 TREND_FROM_SHARE = 1 / 8
 """GPU and shared memory below this share of the limit are not worth following."""
+RANK_BUCKET_SECONDS, LEAST_LEAK = (3.0, 12.0, 60.0, 300.0, 1500.0), 32 << 20
+"""With no limit in sight, growth must last longer, and be more than caches take as they warm up."""
 LEAST_GROWTH, GROWERS_SHARE = 1 << 20, 1 / 3
 """A rank is named if it has grown by a third of the most that any has, and that is no noise."""
 
@@ -177,5 +196,6 @@ MOST_FINDINGS_OF_A_KIND = 8
 MOST_FOCUSED = 32
 MOST_ATTEMPTS = 100
 MOST_RANKS_TIMED = 1024
+MOST_RANKS_COMPARED, MOST_STRETCHES = 256, 64
 LEAST_TIMED_KEPT, MOST_TIMED_KEPT = 100, 20_000
 MOST_HOSTS_WITH_GPU_TRENDS = 128

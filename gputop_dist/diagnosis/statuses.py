@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gputop_dist.diagnosis import policy
+from gputop_dist.diagnosis.pace.pacing import Pace
 from gputop_dist.diagnosis.waits.pending_calls import PendingCall
 from gputop_dist.diagnosis.waits.waiting import Waiting
 from gputop_dist.model.assessment import Condition, RankCall, RankStatus, WaitEdge
@@ -18,11 +19,10 @@ _OF_CULPRITS: dict[FaultKind | None, Condition] = {
     "busy": "running",
     "idle": "waiting",
 }
+_STOPPED = "hung", "failed", "finished"
 
 
-def statuses_of(
-    waiting: Waiting, verdict: Verdict, wait_shares: dict[int, float]
-) -> dict[int, RankStatus]:
+def statuses_of(waiting: Waiting, verdict: Verdict, pace: Pace) -> dict[int, RankStatus]:
     job, statuses = waiting.job, {}
     blamed: dict[int, Condition] = {}
     for fault in reversed(verdict.faults):
@@ -46,8 +46,11 @@ def statuses_of(
         call = _awaited(state, wait) if wait else _latest(state)
         site = state.stack.site if state.stack else None
         statuses[rank] = RankStatus(
-            condition, phase, call, state.calls, site, wait_shares.get(rank), state.exception
-        )
+            condition, phase, call, state.calls, site, pace.wait_shares.get(rank), state.exception,
+            state.place, state.time_use, pace.time_shares(state),
+            state.uses_gpu and job.world_size > 1 and not pace.is_timed,
+            state.progress, None if verdict.status in _STOPPED else state.ends_at,
+        )  # fmt: skip
     return statuses
 
 

@@ -28,8 +28,10 @@ _TORCH_CHECKOUT = re.compile(
 _FRAMEWORK_CHECKOUT = re.compile(
     r"/(?:megatron/(?:core|training)|deepspeed/(?:comm|runtime)"
     r"|src/(?:accelerate|lightning|transformers))/"
-    r"|/bin/[\w-]+$|^<string>$|/torchinductor_[^/]+/|^<eval_with_key>"
+    r"|/bin/[\w-]+$|^<string>$"
 )
+# torch/_inductor/codecache.py names a file by its hash, wherever the cache is; torch/fx names none.
+_GENERATED = re.compile(r"/torchinductor_[^/]+/|/[a-z2-7]{2}/c[a-z2-7]{51}\.py$|^<eval_with_key>")
 _FRAMEWORKS = frozenset(
     {
         *("accelerate", "apex", "composer", "deepspeed", "fairscale", "hydra", "ignite"),
@@ -58,7 +60,11 @@ def owner(file: str) -> Owner:
         return Owner.STDLIB
     if _TORCH_CHECKOUT.search(file):
         return Owner.TORCH
-    return Owner.FRAMEWORK if _FRAMEWORK_CHECKOUT.search(file) else Owner.USER
+    return Owner.FRAMEWORK if _FRAMEWORK_CHECKOUT.search(file) or is_generated(file) else Owner.USER
+
+
+def is_generated(file: str) -> bool:
+    return _GENERATED.search(file) is not None
 
 
 def is_users(frame: Frame) -> bool:

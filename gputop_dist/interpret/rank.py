@@ -11,12 +11,15 @@ from gputop_dist.interpret.evidence import Evidence
 from gputop_dist.interpret.gpu_load import UsualLoad, is_full
 from gputop_dist.interpret.oldest_pending import OldestPending
 from gputop_dist.interpret.owners import site_of
+from gputop_dist.interpret.parts import spot_of, with_call
 from gputop_dist.interpret.phases import phase_of
+from gputop_dist.interpret.time_use import Forecast, RecentTime
 from gputop_dist.interpret.training import TrainingPart, awaited_by
 from gputop_dist.interpret.waits import Waits, waits_of
 from gputop_dist.model.call_log import CallLog
 from gputop_dist.model.code import Frame
 from gputop_dist.model.hardware import Gpu, Load
+from gputop_dist.model.profile import Spot
 from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.stacks import Thread
 from gputop_dist.model.state import RankState, StackState
@@ -30,7 +33,7 @@ class RankInterpreter:
 
     __slots__ = (
         *("_activity", "_frames", "_oldest", "_reading", "_site", "_training", "_usual"),
-        *("_ooms", "pid"),
+        *("_forecast", "_ooms", "_spot", "_time", "pid"),
     )
 
     def __init__(self, pid: int | None) -> None:
@@ -43,6 +46,8 @@ class RankInterpreter:
         self._activity: Activity | None = None
         self._frames: tuple[Frame, ...] = ()
         self._site: Frame | None = None
+        self._spot: Spot | None = None
+        self._time, self._forecast = RecentTime(), Forecast()
 
     def state_of(
         self, sample: RankSample, gpus: Sequence[Gpu], is_stale: bool, from_dumps: bool
@@ -71,6 +76,12 @@ class RankInterpreter:
         wait = waits.sure
         is_held_up = wait is not None and wait.certainty > Certainty.DOUBTFUL and not is_stopped
         whole_log = log if whole is sample else LogReading(whole, from_dumps).log
+        if sample.profile:
+            self._time.note(sample.profile)
+        if sample.progress:
+            self._forecast.note(sample.progress, sample.seen_at)
+        place = self._place(rank.trainer, sample.uses_cuda)
+        compiles = activity.work and place and place.part == "compile"
         return RankState(
             rank=sample.rank,
             host=sample.host,
@@ -83,7 +94,7 @@ class RankInterpreter:
             still_since=sample.still_since,
             watched=activity.watched,
             moved_at=activity.moved_at,
-            work=activity.work,
+            work="compile" if compiles else activity.work,
             is_working=is_working,
             repeats_since=_repeats_since(rank),
             is_undecided=self._training.is_undecided,
@@ -106,6 +117,10 @@ class RankInterpreter:
             exception=facts.exception if facts else None,
             scopes=facts.scopes if facts else (),
             worker_location=_worker_location(sample),
+            place=place,
+            time_use=self._time.use,
+            progress=sample.progress,
+            ends_at=self._forecast.ends_at,
             uses_gpu=sample.uses_cuda,
             gpus=sample.gpus,
             gpu_load=load,
@@ -116,6 +131,12 @@ class RankInterpreter:
             loader_memory=sample.loader_memory,
             settings=settings.comparable(sample.settings),
         )
+
+    def _place(self, trainer: Thread | None, uses_gpu: bool) -> Spot | None:
+        if trainer is None or not trainer.frames:
+            return self._time.commonest
+        self._spot = self._spot or spot_of(trainer.frames)
+        return with_call(self._spot, trainer.callee, uses_gpu)
 
     def _last_oom(self, sample: RankSample) -> float | None:
         if sample.allocators:
@@ -133,7 +154,7 @@ class RankInterpreter:
         if stack is None or thread is None or not thread.confirmed:
             return None
         if thread.frames is not self._frames:
-            self._frames, self._site = thread.frames, site_of(thread.frames)
+            self._frames, self._site, self._spot = thread.frames, site_of(thread.frames), None
         is_fresh = stack.taken_at >= sample.still_since
         unmoved_since = thread.same_since if thread.still and not thread.looping else None
         return StackState(

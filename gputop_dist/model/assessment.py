@@ -8,6 +8,7 @@ from gputop_dist.model.call_log import CallLog
 from gputop_dist.model.code import Frame, Handled
 from gputop_dist.model.collectives import Collective
 from gputop_dist.model.findings import Finding
+from gputop_dist.model.profile import Progress, Shares, Spot, StepBasis, TimeUse
 from gputop_dist.model.state import Phase
 from gputop_dist.model.verdict import Verdict
 
@@ -39,6 +40,13 @@ class RankStatus(Struct, frozen=True, gc=False):
     location: Frame | None
     wait_share: float | None
     exception: Handled | None = None
+    place: Spot | None = None
+    time_use: TimeUse | None = None
+    time_shares: Shares | None = None
+    gpu_includes_peers: bool = False
+    """The share of `gpu` may hold waits for other ranks."""
+    progress: Progress | None = None
+    ends_at: float | None = None
 
     @property
     def pending(self) -> tuple[Collective, ...]:
@@ -63,6 +71,11 @@ class Attempt(Struct, frozen=True):
     verdict: Verdict
 
 
+class StepRate(Struct, frozen=True):
+    per_second: float
+    basis: StepBasis
+
+
 class Assessment(Struct, frozen=True, kw_only=True):
     verdict: Verdict
     statuses: dict[int, RankStatus]
@@ -71,7 +84,7 @@ class Assessment(Struct, frozen=True, kw_only=True):
     waits: tuple[WaitEdge, ...]
     disagreement: tuple[str, int] | None
     """The group and sequence number at which histories first part."""
-    steps_per_second: float | None
+    rate: StepRate | None
     attempts: tuple[Attempt, ...]
     settled: bool
     """False while more watching is needed before a single answer can be given."""

@@ -21,6 +21,11 @@ class Frame(Struct, frozen=True, gc=False):
     """The source line, where it could be read. It is for people, and decides nothing."""
 
     @property
+    def code(self) -> tuple[str, str]:
+        """The same on every line of its function, and on every rank."""
+        return self.file, self.function
+
+    @property
     def place(self) -> str:
         name = self.file.rpartition("/")[2]
         return f"{name}:{self.line}" if self.line else name
@@ -47,8 +52,7 @@ class Scope(Struct, frozen=True, gc=False):
 
     @property
     def code(self) -> tuple[str, str]:
-        """The same on every rank that runs this function."""
-        return self.site.file, self.site.function
+        return self.site.code
 
 
 class Handled(Struct, frozen=True, gc=False):

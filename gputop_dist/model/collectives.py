@@ -1,5 +1,8 @@
 """The calls that ranks make in their process groups."""
 
+import math
+import re
+
 from msgspec import Struct
 
 from gputop_dist.model.code import Frame
@@ -10,6 +13,8 @@ START_UP_CALLS = 10
 MAIN_THREAD = 0
 UNNAMED_OP = "collective"
 UNNAMED_TRANSFER = "wait"
+
+_BITS = re.compile(r"\d{1,3}")
 
 Shape = tuple[int, ...]
 
@@ -53,6 +58,15 @@ class Operation(Struct, frozen=True, gc=False, cache_hash=True):
     @property
     def site(self) -> Frame | None:
         return self.path[0] if self.path else None
+
+    @property
+    def size(self) -> int:
+        """Of its input, in bytes. A dtype's name holds its bits."""
+        bits = (int(found[0]) if (found := _BITS.search(dtype)) else 8 for dtype in self.dtypes)
+        return (
+            sum(math.prod(shape) * each for shape, each in zip(self.shapes, bits, strict=False))
+            // 8
+        )
 
     @property
     def tensors(self) -> str:

@@ -5,14 +5,15 @@ from typing import ClassVar, Literal
 from msgspec import Struct
 
 from gputop_dist.model.code import Frame
-from gputop_dist.model.hardware import Allocator, Gpu, Host, OomKill
+from gputop_dist.model.hardware import Allocator, Gpu, Host, Link, OomKill, Trap
+from gputop_dist.model.profile import Part, Spot
 
 FindingKind = Literal[
     "straggler", "rotating_straggler", "communication_bound",
     "host_memory", "oom_kill", "shm", "gpu_memory",
     "gpu_error", "gpu_throttling", "gpu_power", "gpu_shared", "gpu_stray_context",
     "host_unreachable", "recording_cut", "recording_damaged", "stale_dumps",
-    "spinning", "timeout_near", "environment",
+    "spinning", "timeout_near", "environment", "input_bound", "slowdown", "rank_memory",
 ]  # fmt: skip
 
 
@@ -23,6 +24,16 @@ class Finding(Struct, frozen=True, kw_only=True):
     """Given only where the job has several."""
 
 
+class Excess(Struct, frozen=True):
+    """What takes more time than it does on other ranks, or than it did."""
+
+    part: Part | None
+    frames: tuple[Frame, ...]
+    """The innermost first."""
+    share: float
+    usual_share: float
+
+
 class Straggler(Finding, frozen=True):
     kind = "straggler"
     lag: float
@@ -30,6 +41,7 @@ class Straggler(Finding, frozen=True):
     """The share of the others' time."""
     site: Frame | None
     on_gpu: bool = False
+    excess: Excess | None = None
 
 
 class BusiestGpu(Finding, frozen=True):
@@ -46,9 +58,46 @@ class RotatingStraggler(Finding, frozen=True):
     cost: float
 
 
+class Traffic(Struct, frozen=True):
+    """The bytes that one rank passes to collectives."""
+
+    a_step: float | None
+    a_call: float
+    a_second: float
+    """Of the time that is spent inside them."""
+
+
 class CommunicationBound(Finding, frozen=True):
     kind = "communication_bound"
     share: float
+    traffic: Traffic | None
+    hosts: int
+    link: Link
+    leaves_the_gpu: bool
+    """The ranks use GPUs, and their collectives run on the CPU."""
+    traps: tuple[tuple[str, Trap], ...]
+    """Each with its host."""
+
+
+class InputBound(Finding, frozen=True):
+    """The figures are of the rank that waits the most."""
+
+    kind = "input_bound"
+    share: float
+    workers: int
+    busy: float | None
+    """The share of their time in which its workers have a batch to make."""
+    computing: float | None
+    """The share of that in which they are on a CPU."""
+    spot: Spot
+
+
+class Slowdown(Finding, frozen=True):
+    kind = "slowdown"
+    seconds_a_step: float
+    earlier: float
+    since: float
+    excess: Excess | None
 
 
 class Spinning(Finding, frozen=True):
@@ -96,6 +145,16 @@ class HostMemoryTight(Finding, frozen=True):
     scope: str
     rose_at: float | None
     """When it rose by that much. None if that is what its loader workers hold."""
+
+
+class RankMemoryGrows(Finding, frozen=True):
+    kind = "rank_memory"
+    fastest: int
+    """The rank whose figures these are."""
+    used: int
+    rate: float
+    seconds_watched: float
+    in_workers: bool
 
 
 class OtherOomKill(Finding, frozen=True):

@@ -81,6 +81,9 @@ class Allocator(Struct, frozen=True, gc=False):
     ooms: int
 
 
+LINK_TRAPS = "iommu", "acs", "p2p", "nvlink", "pcie", "wsl2"
+
+
 class Trap(Struct, frozen=True, gc=False):
     """A setting of a host that is known to hang or slow multi-GPU jobs."""
 
@@ -104,6 +107,10 @@ class OomKill(Struct, frozen=True, gc=False):
     name: str = ""
 
 
+Link = Literal["", "nvlink", "pcie"]
+"""The slowest between the job's GPUs on one host. Empty if there are not two, or it is unknown."""
+
+
 class Host(Struct, frozen=True, gc=False):
     name: str
     seen_at: float
@@ -123,6 +130,7 @@ class Host(Struct, frozen=True, gc=False):
     clock_error: float = 0.0
     """How far its times may be off from the monitor's, after correction."""
     oom_kills: tuple[OomKill, ...] = ()
+    link: Link = ""
 
     def gpu(self, index: int) -> Gpu | None:
         return next((gpu for gpu in self.gpus if gpu.index == index), None)

@@ -7,6 +7,7 @@ from msgspec import Struct
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import Collective, Unfinished
 from gputop_dist.model.hardware import Allocator, GpuUse, Host
+from gputop_dist.model.profile import Profile, Progress
 from gputop_dist.model.settings import Settings
 from gputop_dist.model.stacks import Stack, Thread
 from gputop_dist.model.unavailable import Unavailable
@@ -114,6 +115,8 @@ class RankSample(Struct, frozen=True, gc=False):
     traced_since: float | None = None
     """While a debugger holds it: the earliest at which it can have begun to."""
     allocators: tuple[Allocator, ...] = ()
+    profile: Profile | None = None
+    progress: Progress | None = None
 
     def allocator(self, index: int) -> Allocator | None:
         return next((found for found in self.allocators if found.index == index), None)

@@ -8,12 +8,13 @@ from gputop_dist.model.call_log import CallLog
 from gputop_dist.model.cause import Cause
 from gputop_dist.model.code import Frame, Handled, Scope
 from gputop_dist.model.hardware import Allocator, Gpu, GpuUse, Host, Load
+from gputop_dist.model.profile import Progress, Spot, TimeUse
 from gputop_dist.model.settings import Settings
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.model.wait import Wait
 
 Phase = Literal["imports", "set-up", "process group", "first collective"]
-Work = Literal["cpu", "io", "child", "gpu", "loop"]
+Work = Literal["cpu", "io", "child", "gpu", "loop", "compile"]
 Error = Literal["timeout", "wrong_size", "lost_peer", "distributed", "lost_worker", "interrupt"]
 """`distributed` is any error out of a c10d call, which the first three always are."""
 
@@ -112,6 +113,13 @@ class RankState(Struct, frozen=True, gc=False):
     """The one that its training thread is handling."""
     scopes: tuple[Scope, ...]
     worker_location: Frame | None
+    place: Spot | None
+    """That of its stack if that is fresh, and else where it was most often of late."""
+
+    # How it gets on
+    time_use: TimeUse | None
+    progress: Progress | None
+    ends_at: float | None
 
     # What it holds
     uses_gpu: bool

@@ -9,6 +9,7 @@ from gputop_dist.model.code import Frame, Handled, Value
 from gputop_dist.model.collectives import Collective
 from gputop_dist.model.encoding import encoded
 from gputop_dist.model.hardware import Allocator, Gpu, GpuUse, Host
+from gputop_dist.model.profile import Progress, Spot
 from gputop_dist.model.snapshot import Exit, RankSample
 from gputop_dist.model.stacks import Stack
 from gputop_dist.model.verdict import Verdict
@@ -31,7 +32,7 @@ def json_line(view: View, whole: bool = False) -> bytes:
 def _report(view: View, whole: bool) -> Json:
     snapshot, assessment, job = view.snapshot, view.assessment, view.snapshot.job
     now, hosts = snapshot.time, {host.name: host for host in snapshot.hosts}
-    parting = assessment.disagreement
+    parting, rate = assessment.disagreement, assessment.rate
     ranks = [_rank(s, assessment.statuses[s.rank], hosts.get(s.host), now) for s in snapshot.ranks]
     for row, sample in zip(ranks, snapshot.ranks if whole else (), strict=False):
         row["stacks"] = [_stack(stack, now) for stack in sample.stacks]
@@ -50,7 +51,8 @@ def _report(view: View, whole: bool) -> Json:
             "world_size": job.world_size,
             "restarts": job.restarts,
             "unseen_ranks": assessment.unseen_ranks,
-            "steps_per_second": _rounded(assessment.steps_per_second),
+            "steps_per_second": _rounded(rate.per_second) if rate else None,
+            "step_basis": rate and rate.basis,
             "ended": job.ended,
             "exit_code": job.exit_code,
             "attempts": [
@@ -160,8 +162,38 @@ def _rank(sample: RankSample, status: RankStatus, host: Host | None, now: float)
         "collective": _call(status.call, now) if status.call else None,
         "location": _site(status.location),
         "exception": _exception(status.exception) if status.exception else None,
+        "place": _place(status.place) if status.place and not sample.exit else None,
+        "progress": _progress(status.progress, status.ends_at, now) if status.progress else None,
+        "time_shares": status.time_shares
+        and {part: round(share, 4) for part, share in status.time_shares.items()},
+        "profile": _profile(status),
         "stack_age_seconds": _age(stack.taken_at, now) if stack else None,
         "exit": _exit(sample.exit) if sample.exit else None,
+    }
+
+
+def _place(spot: Spot) -> Json:
+    return {"part": spot.part, "frame": _site(spot.inner), "site": _site(spot.site)}
+
+
+def _progress(progress: Progress, ends_at: float | None, now: float) -> Json:
+    return {
+        "step": progress.step,
+        "epoch": _value(progress.epoch),
+        "loss": _value(progress.loss),
+        "source": progress.source,
+        "total_steps": progress.total_steps,
+        "seconds_left": ends_at and round(max(0.0, ends_at - now), 1),
+    }
+
+
+def _profile(status: RankStatus) -> Json | None:
+    if (use := status.time_use) is None:
+        return None
+    return {
+        "samples": use.samples,
+        "seconds": round(use.seconds, 1),
+        "gpu_includes_peers": status.gpu_includes_peers,
     }
 
 

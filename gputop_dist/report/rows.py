@@ -77,11 +77,15 @@ def _matcher(needle: str) -> Callable[[RankSample, RankStatus], bool]:
 
     def matches(sample: RankSample, status: RankStatus) -> bool:
         op = (status.call and status.call.op) or ""
-        site = status.location or (status.call and status.call.site)
-        key = status.state, op, id(site)
+        site = status.location or (status.call.site if status.call else None)
+        spot = status.place
+        key = status.state, op, id(site), spot
         if key not in known:
-            place = f"{site.place} {site.function}" if site else ""
-            known[key] = needle in f"{status.state} {op} {place}".lower()
+            frames = filter(None, (site, *(spot.outline[:2] if spot else ())))
+            place = " ".join(f"{frame.place} {frame.function}" for frame in frames)
+            known[key] = (
+                needle in f"{status.state} {op} {place} {spot.part if spot else ''}".lower()
+            )
         return known[key] or needle in sample.host.lower()
 
     return matches

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from gputop_dist.model.profile import PARTS
+
 Span = tuple[str, str]
 """Text, and one of STYLES or nothing."""
 Line = list[Span]
 
-STYLES = ("dim", "bold", "head", "user", "accent", "good", "warn", "bad")
+STYLES = ("dim", "bold", "head", "user", "accent", "good", "warn", "bad", "more", "less", *PARTS)
 BARS = " ▁▂▃▄▅▆▇█"
 _ASCII = str.maketrans(BARS + "─│┌┐└┘├▶▼→←…·✓↑↓▒░", " ._-=+*##" + "-|++`++>v><~.+^v=-")
 _NOT_ASCII = re.compile(r"[^\0-\x7f]+")

@@ -9,13 +9,16 @@ from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.view import View
 from gputop_dist.model.wording import duration, ending, rank_list, size, size_of_limit
 from gputop_dist.report.memory_bar import memory_bar
+from gputop_dist.report.place import place_line
 from gputop_dist.report.rows import Row
+from gputop_dist.report.shares import bar_text, coloured
 from gputop_dist.report.spans import Line, Span, cell_width, fit, fit_line, sparkline
 
 _DASH: Span = ("-", "dim")
+_BAR = "bar"
 _STALE_SECONDS = 5.0
-_LEAST_WHERE = 14
-_SPARK_WIDTH = 10
+_LEAST_WHERE, _FRAMEWORK_WHERE = 14, 48
+_SPARK_WIDTH, _BAR_WIDTH = 10, 12
 _FIGURES_FROM = 64
 _STATE_STYLES = {
     **dict.fromkeys(("diverged", "stalled", "stopped"), "bad"),
@@ -44,6 +47,7 @@ _COLUMNS = (
     Column("COLLECTIVE", 10, 24, 11),
     Column("FOR", 5, 6, 7, right=True),
     Column("WAIT", 4, 4, 4, right=True),
+    Column("TIME", _BAR_WIDTH, _BAR_WIDTH, 9),
     Column("GPU", 3, 4, 2, right=True),
     Column("GPU MEM", 7, 13, 9, right=True),
     Column("TENSORS", 7, 9, 5, right=True),
@@ -72,7 +76,11 @@ def table_lines(
             widths[column.title] = min(column.most, widest)
     shown = [column for column in _COLUMNS if column.title in widths]
     gap = 2 if width >= 110 else 1
-    least_where = max(_LEAST_WHERE, width // 6)
+    statuses = view.assessment.statuses
+    places = (statuses[row.samples[0].rank].place for row in rows)
+    if any(place and place.inner for place in places):
+        widths["WHERE"] = _FRAMEWORK_WHERE
+    least_where = max(_LEAST_WHERE, width // 6, min(widths.get("WHERE", 0), width * 2 // 5))
 
     def where_width() -> int:
         return width - 2 - sum(widths[column.title] + gap for column in shown)
@@ -82,15 +90,18 @@ def table_lines(
     room, suspects = max(0, where_width()), view.verdict.suspects
 
     def line(mark: Span, row: dict[str, Span], where: Line) -> Line:
-        parts = [(row.get(c.title, _DASH), widths[c.title], c.right) for c in shown]
-        spans = [(fit(text, w, right) + " " * gap, style) for (text, style), w, right in parts]
-        return [mark, *spans, *fit_line(where, room)]
+        spans = [mark]
+        for column in shown:
+            text, style = row.get(column.title, _DASH)
+            text = fit(text, widths[column.title], column.right) + " " * gap
+            spans += coloured(text) if style == _BAR else [(text, style)]
+        return [*spans, *fit_line(where, room)]
 
     lines = [line(("  ", ""), {c.title: (c.title, "head") for c in shown}, [("WHERE", "head")])]
     for row, found in zip(rows, cells, strict=True):
         sample = row.samples[0]
         mark = ("▶ ", "bad" if view.verdict.kind != "busy" else "accent")
-        where = _where(view, sample, view.assessment.statuses[sample.rank], room)
+        where = _where(view, sample, statuses[sample.rank], room)
         lines.append(line(mark if sample.rank in suspects else ("  ", ""), found, where))
     return lines
 
@@ -121,6 +132,8 @@ def _cells(view: View, row: Row, hosts: dict[str, Host]) -> dict[str, Span]:
         cells["WORKERS"] = (f"{first.workers}: {size(first.workers_memory or 0)}", "")
     if status.wait_share is not None:
         cells["WAIT"] = (f"{status.wait_share:.0%}", "")
+    if status.time_shares and not first.exit:
+        cells["TIME"] = (bar_text(status.time_shares, _BAR_WIDTH), _BAR)
     host = hosts.get(first.host)
     gpu = host.gpu(first.gpus[0].index) if host and first.gpus else None
     if spark := view.sparks.get(first.rank):
@@ -196,6 +209,8 @@ def _where(view: View, sample: RankSample, status: RankStatus, room: int) -> Lin
         return [(f"last seen {duration(now - sample.seen_at)} ago", "warn")]
     if status.state == "starting" and status.phase:
         return [(status.phase, "accent")]
+    if status.place and status.place.outline:
+        return place_line(status.place, room)
     stack, call = sample.stack, status.call
     # A stack from before the rank's last move is history, and its last call site is newer.
     current = stack is not None and stack.taken_at >= sample.still_since

@@ -7,6 +7,7 @@ from gputop_dist.model.view import Event, View
 from gputop_dist.model.wording import clock, duration, size_of_limit
 from gputop_dist.report.explain.findings import finding_text
 from gputop_dist.report.explain.verdicts import explain
+from gputop_dist.report.progress import progress_facts
 from gputop_dist.report.spans import Line, bullet, wrap
 
 _STYLES = {
@@ -56,14 +57,13 @@ def job_facts(view: View) -> list[str]:
     count, world = len(snapshot.ranks), job.world_size or 0
     ranks = f"{count} of {world} ranks" if world > count else f"{count} rank{'s' * (count != 1)}"
     backends = {group.backend for rank in snapshot.ranks[:1] for group in rank.groups}
-    steps = view.assessment.steps_per_second
     facts = [
         f"{job.launcher} {job.pid}" if job.pid else job.launcher,
         job.script,
         ranks,
         f"{len(snapshot.hosts)} hosts" if len(snapshot.hosts) > 1 else "",
         f"attempt {max(job.attempt, job.restarts) + 1}" if job.attempt or job.restarts else "",
-        "" if steps is None else f"{steps:.3g} steps/s" if steps < 100 else f"{steps:.0f} steps/s",
+        *progress_facts(view),
         "+".join(sorted(backends)),
         f"up {duration(snapshot.time - job.started_at)}"
         if job.started_at and not job.ended

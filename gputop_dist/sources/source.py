@@ -15,4 +15,7 @@ class Source(Protocol):
     def request_history(self, ranks: frozenset[int]) -> None:
         """Name the ranks whose whole history and stacks matter now."""
 
+    def request_profile(self) -> None:
+        """From now on sample faster, and give each rank's whole stacks with every sample."""
+
     def close(self) -> None: ...

@@ -43,6 +43,7 @@ class Controls:
             **dict.fromkeys(("?", "h", "f1"), self._toggle_help),
             "s": self._compare,
             "S": self._ask_native,
+            "c": self._compare_profiles,
             "d": self._dump,
             "f": self._toggle_frames,
             "n": self._next_suspect,
@@ -88,7 +89,7 @@ class Controls:
             self._actions[key]()
         elif key in _MOVES:
             self.table.move(_MOVES[key])
-        elif key in "123456" and len(key) == 1:
+        elif key in "1234567" and len(key) == 1:
             self.tabs.open(TABS[int(key) - 1])
         elif key in _SEEKS and self._replay and self.shown:
             self._replay.seek(self.shown.snapshot.time + _SEEKS[key])
@@ -202,6 +203,11 @@ class Controls:
         if self._is_live:
             self._feed.request_stacks(native)
             self._say("Taking stacks…")
+
+    def _compare_profiles(self) -> None:
+        was_on = self.tabs.current == "Profile" and self.tabs.comparing
+        self.tabs.open("Profile")
+        self.tabs.comparing = not was_on
 
     def _dump(self) -> None:
         self._saving = True

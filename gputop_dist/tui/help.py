@@ -1,16 +1,18 @@
 """The keys, and what the table's marks mean."""
 
+from gputop_dist.report.shares import LETTERS
 from gputop_dist.report.spans import Line, wrap
 
 _KEYS = (
     ("s", "take all stacks now, and show the suspects' beside the majority's"),
     ("S", "the same with native frames, which pauses each rank for a moment"),
+    ("c", "show the chosen or the slow rank's profile against the others'"),
     ("d", "write the verdict and all stacks to a file"),
     ("f", "show or fold library frames"),
     ("n", "go to the next suspect"),
     ("↑ ↓ k j", "choose a rank; Home and End go to the first and the last"),
     ("Enter  z", "open or close a folded row; fold or unfold the whole table"),
-    ("1-6  Tab", "choose a tab; PgUp, PgDn and the wheel scroll it"),
+    ("1-7  Tab", "choose a tab; PgUp, PgDn and the wheel scroll it"),
     ("/  Esc", "filter by ranks (0-2,5), state, host, op or place; clear it"),
     ("< >", "sort by another column"),
     ("space", "pause the screen; in a replay, play or pause"),
@@ -21,6 +23,7 @@ _MARKS = (
     ("▶", "a rank that the verdict points at"),
     ("97→103", "the oldest pending collective, and the last one issued"),
     ("✓", "the collective has finished"),
+    ("TIME", ", ".join(f"{letter} {part}" for part, letter in LETTERS.items())),
     ("~", "inferred, or the whole device's figure"),
     ("-", "unknown: the Why tab gives the reason"),
 )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from gputop_dist.model.view import View
 from gputop_dist.model.wording import clock
 from gputop_dist.report.grid import collective_grid
+from gputop_dist.report.profile import profile_lines
 from gputop_dist.report.resources import resource_lines
 from gputop_dist.report.rows import Row
 from gputop_dist.report.spans import Line, wrap
@@ -13,7 +14,7 @@ from gputop_dist.report.verdict import explanation_lines, status_style, title
 from gputop_dist.report.waits import wait_lines
 from gputop_dist.tui.help import help_lines
 
-TABS = ("Stacks", "Collectives", "Waits", "Resources", "Log", "Why")
+TABS = ("Stacks", "Collectives", "Waits", "Resources", "Log", "Why", "Profile")
 _LEAST_SPARE = 8
 
 
@@ -47,7 +48,7 @@ class Tabs:
         self, view: View, chosen: Row | None, width: int, height: int
     ) -> tuple[list[Line], str]:
         """The visible lines, and a note of how many are not."""
-        by_rank = self.comparing or self._name in ("Collectives", "Resources")
+        by_rank = self.comparing or self._name in ("Collectives", "Resources", "Profile")
         key = (
             self._name,
             width,
@@ -83,6 +84,10 @@ class Tabs:
             return wait_lines(view)
         if self.current == "Resources":
             return resource_lines(view, width, sample.host if sample else None)
+        if self.current == "Profile":
+            some = [s.rank for s in chosen.samples] if chosen else None
+            some = some or (_slow_ones(view) if self.comparing else None)
+            return profile_lines(view, width, some, self.comparing, self.unfold)
         if self.current == "Log":
             return _log(view, width) or _changes(view, width)
         lines = wrap(view.explanation.summary, width, "bold") + explanation_lines(view, width)
@@ -110,6 +115,13 @@ def _suspects(view: View) -> tuple[int, ...]:
     """Where no side can be blamed, the smallest is still the one to hold against the rest."""
     verdict = view.verdict
     return verdict.ranks or min((side.ranks for side in verdict.sides), key=len, default=())
+
+
+def _slow_ones(view: View) -> list[int]:
+    """Those that a warning or the verdict singles out, or else the first."""
+    statuses = view.assessment.statuses
+    named = (*(finding.ranks for finding in view.assessment.findings), _suspects(view))
+    return list(next((r for r in named if 0 < len(r) < len(statuses)), list(statuses)[:1]))
 
 
 def _changes(view: View, width: int) -> list[Line]:

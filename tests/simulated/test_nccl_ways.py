@@ -225,7 +225,7 @@ def test_like_buckets_are_one_step_and_a_pause_to_log_is_none(buckets, log_every
         0, "", now, sight="ring", groups=(group,), history=entries, backward_passes=40
     )
     view = History(None).view_of(Snapshot(now, Job(1, "python"), (sample,)))
-    assert view.assessment.steps_per_second == pytest.approx(40 / (now - START), rel=0.1)
+    assert view.assessment.rate.per_second == pytest.approx(40 / (now - START), rel=0.1)
 
 
 def test_a_watchdog_that_is_a_round_late_after_a_long_wait_is_no_stuck_device():

@@ -81,6 +81,7 @@ class Workplace:
             "NCCL_SOCKET_IFNAME": "lo",
             "MASTER_ADDR": "127.0.0.1",
             "MASTER_PORT": str(free_port()),
+            "HF_HUB_OFFLINE": "1",
             "OMP_NUM_THREADS": "1",
             "TMPDIR": str(folder),
             "XDG_STATE_HOME": str(folder / "state"),

@@ -5,6 +5,7 @@ from statistics import fmean
 
 from gputop_dist.diagnosis import policy
 from gputop_dist.model.findings import BusiestGpu
+from gputop_dist.model.hardware import FULL_UTILIZATION
 from gputop_dist.model.state import JobState
 
 
@@ -13,10 +14,14 @@ class GpuWork:
 
     def __init__(self) -> None:
         self._looks: dict[int, deque[tuple[int, int]]] = {}
+        self._works: dict[int, deque[bool]] = {}
 
     def note(self, job: JobState) -> None:
         for rank, state in job.ranks.items():
             gpu = next(iter(job.gpus_of(state)), None)
+            if gpu and gpu.utilization is not None:
+                works = self._works.setdefault(rank, deque(maxlen=policy.LEAST_LOOKS))
+                works.append(gpu.utilization >= FULL_UTILIZATION and state.gpu_load == "works")
             if gpu is None or gpu.utilization is None or gpu.memory_activity is None:
                 continue
             if state.death or gpu.has_strangers:
@@ -24,6 +29,10 @@ class GpuWork:
             elif job.now - state.still_since < policy.POINT_SECONDS:
                 looks = self._looks.setdefault(rank, deque(maxlen=policy.LOOKS_KEPT))
                 looks.append((gpu.utilization, gpu.memory_activity))
+
+    def at_work(self) -> set[int]:
+        """The ranks whose GPUs have hardly been found to rest or to wait."""
+        return {r for r, works in self._works.items() if fmean(works) >= policy.SATURATED_SHARE}
 
     def busiest(self, job: JobState) -> BusiestGpu | None:
         looks = {r: found for r, found in self._looks.items() if len(found) >= policy.LEAST_LOOKS}

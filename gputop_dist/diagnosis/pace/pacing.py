@@ -1,150 +1,130 @@
-"""Why a job that moves is slow: one straggler, a rotating one, or the communication itself."""
+"""Why a job that moves is slow: its data, a straggler, its collectives, or something new."""
 
-import itertools
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Sequence
+from statistics import fmean
 
 from msgspec import Struct
 
 from gputop_dist.diagnosis import policy
-from gputop_dist.diagnosis.pace.arrivals import Arrivals, TimedCall
+from gputop_dist.diagnosis.pace.arrivals import Arrivals
 from gputop_dist.diagnosis.pace.gpu_work import GpuWork
-from gputop_dist.diagnosis.pace.step_rate import steps_per_second
-from gputop_dist.model.code import Frame
-from gputop_dist.model.findings import CommunicationBound, Finding, RotatingStraggler, Straggler
+from gputop_dist.diagnosis.pace.loading import all_wait_for_data, input_bound
+from gputop_dist.diagnosis.pace.slowdown import Slowdowns
+from gputop_dist.diagnosis.pace.step_rate import StepRates
+from gputop_dist.diagnosis.pace.stragglers import Stragglers, WaitSums
+from gputop_dist.diagnosis.pace.traffic import communication_bound
+from gputop_dist.model.assessment import StepRate
+from gputop_dist.model.findings import CommunicationBound, Finding, Straggler
+from gputop_dist.model.profile import Shares
 from gputop_dist.model.state import JobState, RankState
 
 
 class Pace(Struct, frozen=True):
-    wait_shares: dict[int, float]
-    steps_per_second: float | None = None
+    wait_shares: dict[int, float] = {}
+    rate: StepRate | None = None
     findings: tuple[Finding, ...] = ()
+    peer_shares: dict[int, float] = {}
+    """Of each rank's time, how much its GPU is known to wait for the others."""
+    is_timed: bool = False
+    """That is then all of it."""
+    awaits_profiles: bool = False
+    """A straggler is held back until they show whether all ranks wait for data."""
+
+    def time_shares(self, state: RankState) -> Shares | None:
+        """A host that waits for its GPU cannot see whether that computes or waits for a peer."""
+        shares = state.time_use.shares if state.time_use else None
+        if not (shares and shares["gpu"] and state.rank in self.peer_shares):
+            return shares
+        hidden = self.peer_shares[state.rank] - shares["communication"]
+        moved = max(0.0, min(shares["gpu"], hidden))
+        return shares | {
+            "gpu": shares["gpu"] - moved,
+            "communication": shares["communication"] + moved,
+        }
 
 
 class Pacing:
     def __init__(self) -> None:
         self._arrivals = Arrivals()
+        self._stragglers = Stragglers()
         self._gpu_work = GpuWork()
-        self._timed: deque[TimedCall] = deque()
         self._inside: deque[float] = deque(maxlen=policy.LOOKS_KEPT)
         """At each look, the share of ranks that were idle inside a collective on the CPU."""
-        self._sites: dict[int, deque[tuple[float, Frame]]] = {}
-        self._pace = Pace({})
-        self._reviewed_at = 0.0
+        self._leader: int | None = None
+        self._rates, self._slowdowns = StepRates(), Slowdowns()
+        self._pace = Pace()
+        self._reviewed_at = self._all_starved_at = 0.0
 
     def update(self, job: JobState) -> Pace:
-        states = list(job.ranks.values())
+        states = [state for state in job.ranks.values() if not state.death]
         if not states:
             return self._pace
-        if len(states) <= policy.MOST_RANKS_TIMED:
-            self._timed.extend(self._arrivals.timed_calls(job))
-            self._note_looks(states)
+        self._note_steps(states)
+        if len(job.ranks) <= policy.MOST_RANKS_TIMED:
+            self._stragglers.note(self._arrivals.timed_calls(job), states)
             self._gpu_work.note(job)
+            if not any(state.stands_still for state in states):
+                self._inside.append(fmean(state.idles_in_call for state in states))
         if job.now - self._reviewed_at >= policy.PACE_REVIEW_SECONDS:
             self._reviewed_at = job.now
-            self._forget_old(len(states))
-            shares, findings = self._review(job)
-            self._pace = Pace(shares, steps_per_second(_first_alive(states)), findings)
+            self._pace = self._review(job, states)
         return self._pace
 
-    def _note_looks(self, states: Sequence[RankState]) -> None:
-        if not any(state.stands_still for state in states):
-            self._inside.append(sum(state.idles_in_call for state in states) / len(states))
-        for state in states:
-            stack = state.stack
-            if stack and stack.site and not stack.in_call:
-                seen = self._sites.setdefault(state.rank, deque(maxlen=policy.STACKS_KEPT))
-                if not seen or seen[-1][0] != stack.taken_at:
-                    seen.append((stack.taken_at, stack.site))
+    def _note_steps(self, states: Sequence[RankState]) -> None:
+        leader = states[0]
+        if leader.rank != self._leader:
+            self._leader, self._rates, self._slowdowns = leader.rank, StepRates(), Slowdowns()
+        steps = leader.time_use.profiles[-1].steps if leader.time_use else None
+        self._rates.note(steps)
+        self._slowdowns.note(states, steps)
 
-    def _forget_old(self, rank_count: int) -> None:
-        kept = self._timed
-        most = max(policy.LEAST_TIMED_KEPT, policy.MOST_TIMED_KEPT // rank_count)
-        while len(kept) > most * max(1, rank_count // len(kept[0].spans) if kept else 1) or (
-            len(kept) > policy.LEAST_TIMED_KEPT
-            and kept[-1].time - kept[0].time > policy.PACE_WINDOW_SECONDS
-        ):
-            # Thinning keeps the window long on a job with thousands of calls a second.
-            if kept[-1].time - kept[0].time <= policy.PACE_WINDOW_SECONDS:
-                kept = self._timed = deque(itertools.islice(kept, 0, None, 3))
-            else:
-                kept.popleft()
+    def _review(self, job: JobState, states: Sequence[RankState]) -> Pace:
+        rate, sums = self._rates.rate(states[0]), self._stragglers.sums(len(job.ranks))
+        starved = input_bound(states, self._gpu_work.at_work())
+        if all_wait_for_data(states):
+            self._all_starved_at = job.now
+        held_up = self._in_collectives(job, states, sums, rate)
+        awaits_profiles = isinstance(held_up, Straggler) and any(map(_may_be_starved, states))
+        held_up = None if awaits_profiles else held_up
+        is_timed = sums.transfer_share > 0
+        peer_shares = sums.shares if is_timed or isinstance(held_up, Straggler) else {}
+        if isinstance(held_up, CommunicationBound):
+            # Short of that, a transfer may well be hidden behind computing.
+            peer_shares = {rank: own + sums.transfer_share for rank, own in peer_shares.items()}
+        findings = tuple(filter(None, (self._slowdowns.finding, starved, held_up)))
+        return Pace(sums.shares, rate, findings, peer_shares, is_timed, awaits_profiles)
 
-    def _review(self, job: JobState) -> tuple[dict[int, float], tuple[Finding, ...]]:
-        timed = sorted(self._timed, key=lambda call: max(call.waits.values(), default=0.0))
-        timed = timed[: -policy.PAUSES_LEFT_OUT]
-        waited: dict[int, float] = {}
-        watched: dict[int, float] = {}
-        caused: dict[int, float] = {}
-        for call in timed:
-            for rank, span in call.spans.items():
-                watched[rank] = watched.get(rank, 0.0) + span
-            for rank, wait in call.waits.items():
-                waited[rank] = waited.get(rank, 0.0) + wait
-            caused[call.last] = caused.get(call.last, 0.0) + sum(call.waits.values())
-        shares = {r: min(1.0, waited.get(r, 0.0) / span) for r, span in watched.items() if span > 0}
-        times = [call.time for call in timed]
-        if (
-            len(times) < policy.LEAST_TIMED_CALLS
-            or max(times) - min(times) < policy.LEAST_TIMED_SECONDS
-            or not shares
-            or all(map(_only_hands_out_input, job.ranks.values()))
-        ):
-            return shares, ()
-        finding = (
-            self._straggler(job, timed, caused, watched)
-            or self._communication(timed, shares, sum(watched.values()))
-            or self._busiest_gpu(job, timed)
-        )
-        return shares, (finding,) if finding else ()
-
-    def _straggler(
-        self,
-        job: JobState,
-        timed: Sequence[TimedCall],
-        caused: dict[int, float],
-        watched: dict[int, float],
+    def _in_collectives(
+        self, job: JobState, states: Sequence[RankState], sums: WaitSums, rate: StepRate | None
     ) -> Finding | None:
+        if job.now - self._all_starved_at < policy.PACE_WINDOW_SECONDS:
+            sums = self._stragglers.sums(len(job.ranks), since=self._all_starved_at)
+        if not sums.is_long_enough or all(map(_only_hands_out_input, states)):
+            return None
         # In a pipeline some stage is always last, and the waits in send and recv are not timed.
-        if any(map(_sends, job.ranks.values())):
-            return None
-        rank = max(caused, key=caused.__getitem__)
-        others_time = sum(watched.values()) - watched.get(rank, 0.0)
-        total = sum(caused.values())
-        lags = [max(call.waits.values()) for call in timed if call.last == rank and call.waits]
-        if others_time <= 0 or not lags:
-            return None
-        if caused[rank] <= policy.STRAGGLERS_PART * total:
-            cost = total / sum(watched.values())
-            return RotatingStraggler(cost) if cost > policy.ROTATING_COST else None
-        cost = caused[rank] / others_time
-        if len(lags) < policy.LEAST_TIMES_LAST or cost <= policy.STRAGGLERS_COST:
-            return None
-        lag = sorted(lags)[len(lags) // 2]
-        if lag <= 2 * max((host.clock_error for host in job.hosts.values()), default=0.0):
-            return None
-        began = min(call.time for call in timed)
-        sites = Counter(site for taken_at, site in self._sites.get(rank, ()) if taken_at > began)
-        site = sites.most_common(1)[0][0] if sites.total() >= policy.LEAST_STACKS else None
-        on_gpu = 2 * sum(call.on_gpu for call in timed if call.last == rank) > len(lags)
-        return Straggler(lag, min(cost, 1.0), None if on_gpu else site, on_gpu, ranks=(rank,))
+        sends = any(map(_sends, states))
+        if not sends and (found := self._stragglers.finding(job, sums)):
+            return found
+        share = sums.transfer_share or self._idle_inside(states) - fmean(sums.shares.values())
+        if share >= policy.COMMUNICATION_SHARE:
+            return communication_bound(job, states[0], min(share, 1.0), rate)
+        return None if sends or sums.transfer_share else self._gpu_work.busiest(job)
 
-    def _busiest_gpu(self, job: JobState, timed: Sequence[TimedCall]) -> Finding | None:
-        if any(call.transfer for call in timed) or any(map(_sends, job.ranks.values())):
-            return None
-        return self._gpu_work.busiest(job)
-
-    def _communication(
-        self, timed: Sequence[TimedCall], shares: dict[int, float], watched: float
-    ) -> Finding | None:
-        share = sum(call.transfer * len(call.spans) for call in timed) / watched
-        if not share and len(self._inside) >= policy.LEAST_LOOKS:
-            share = sum(self._inside) / len(self._inside) - sum(shares.values()) / len(shares)
-        return CommunicationBound(min(share, 1.0)) if share >= policy.COMMUNICATION_SHARE else None
+    def _idle_inside(self, states: Sequence[RankState]) -> float:
+        """Of collectives on the CPU. One on a GPU holds the host for that GPU's other work too."""
+        shares = [s.time_use.shares if s.time_use else None for s in states]
+        on_stream = any(group.on_stream for group in states[0].calls.groups)
+        if all(shares) and not any(state.uses_gpu for state in states) and not on_stream:
+            return fmean(own["communication"] for own in shares if own)
+        return fmean(self._inside) if len(self._inside) >= policy.LEAST_LOOKS else 0.0
 
 
-def _first_alive(states: Sequence[RankState]) -> RankState:
-    return next((state for state in states if not state.death), states[0])
+def _may_be_starved(state: RankState) -> bool:
+    use = state.time_use
+    if use is None or not state.workers_memory:
+        return False
+    return state.seen_at - use.profiles[0].until < policy.LEAST_INPUT_SECONDS
 
 
 def _only_hands_out_input(state: RankState) -> bool:

@@ -1,32 +1,80 @@
-"""How many steps a job makes in a second, as far as its collectives show."""
+"""How many steps a job makes in a second: by a counter of them, or as its collectives show."""
 
 import itertools
 import operator
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 
 from gputop_dist.diagnosis import policy
+from gputop_dist.model.assessment import StepRate
 from gputop_dist.model.collectives import Collective
+from gputop_dist.model.profile import Steps
 from gputop_dist.model.state import RankState
 
 
-def steps_per_second(state: RankState) -> float | None:
-    """A step is one backward pass, or else one round of the repeating pattern of calls."""
-    history = state.calls.history[-policy.RATE_LOOKBACK :]
+class StepRates:
+    """Of one rank."""
+
+    def __init__(self) -> None:
+        self._counts: deque[Steps] = deque()
+
+    def note(self, steps: Steps | None) -> None:
+        counts = self._counts
+        if (
+            steps
+            and counts
+            and (steps.series != counts[-1].series or steps.count < counts[-1].count)
+        ):
+            counts.clear()
+        if steps and not (counts and steps.count == counts[-1].count):
+            counts.append(steps)
+            while len(counts) > 2 and steps.at - counts[1].at >= policy.RATE_SECONDS:
+                counts.popleft()
+
+    def rate(self, state: RankState) -> StepRate | None:
+        counted = self._counted(state.seen_at)
+        if counted and counted.basis == "optimizer":
+            return counted
+        rounds = _rounds_a_second(state)
+        # Accumulation, pipelines and activation checkpointing make several passes in a step.
+        if rounds and (counted is None or policy.SEVERAL_PASSES * rounds < counted.per_second):
+            return StepRate(rounds, "pattern")
+        return counted
+
+    def _counted(self, now: float) -> StepRate | None:
+        if len(self._counts) < 2 or self._counts[-1].at <= self._counts[0].at:
+            return None
+        first, last = self._counts[0], self._counts[-1]
+        rate = (last.count - first.count) / (last.at - first.at)
+        is_old = now - last.at > max(policy.PACE_WINDOW_SECONDS, policy.LEAST_REPEATS / rate)
+        return None if is_old else StepRate(rate, last.basis)
+
+
+def _rounds_a_second(state: RankState) -> float | None:
+    """Like layers repeat within a pass, and a round holds at least the calls of one pass."""
+    history, passes = state.calls.history[-policy.RATE_LOOKBACK :], state.backward_passes
+    least = sum(state.calls.issued.values()) / passes / policy.PASS_MARGIN if passes else 0.0
+    marks = _marks_of_backward(state, history)
+    if len(marks) < 2 or (marks[-1] - marks[0]) / (len(marks) - 1) < least:
+        period = _period(history, least) or len(history) + 1
+        marks = list(range(len(history) - 1, -1, -period))[::-1]
+    steps: list[float] = []
+    for later, earlier in itertools.pairwise(reversed(marks)):
+        if len(steps) >= 2 and history[-1].created - history[later].created > policy.RATE_SECONDS:
+            break
+        if history[later].id - history[earlier].id == later - earlier:
+            steps.append(history[later].created - history[earlier].created)
+    return len(steps) / sum(steps) if len(steps) >= 2 and sum(steps) > 0 else None
+
+
+def _marks_of_backward(state: RankState, history: Sequence[Collective]) -> list[int]:
     counts = Counter(entry.operation for entry in history if entry.operation.from_backward)
     recurring = [operation for operation, count in counts.items() if count >= policy.LEAST_REPEATS]
-    if recurring:
-        marker = min(recurring, key=counts.__getitem__)
-        marks = [at for at, entry in enumerate(history) if entry.operation == marker]
-        marks = marks[:: -_like_buckets(state, [history[at] for at in marks])][::-1]
-    else:
-        marks = list(range(len(history) - 1, -1, -(_period(history) or len(history) + 1)))[::-1]
-    steps = [
-        history[later].created - history[earlier].created
-        for earlier, later in itertools.pairwise(marks[-policy.RATE_STEPS :])
-        if history[later].id - history[earlier].id == later - earlier
-    ]
-    return len(steps) / sum(steps) if len(steps) >= 2 and sum(steps) > 0 else None
+    if not recurring:
+        return []
+    marker = min(recurring, key=counts.__getitem__)
+    marks = [at for at, entry in enumerate(history) if entry.operation == marker]
+    return marks[:: -_like_buckets(state, [history[at] for at in marks])][::-1]
 
 
 def _like_buckets(state: RankState, marks: Sequence[Collective]) -> int:
@@ -37,7 +85,7 @@ def _like_buckets(state: RankState, marks: Sequence[Collective]) -> int:
     # Logging makes a long gap at every n-th step too, but those steps are n passes.
     a_pass = marks[-1].seq * len(marks) / span / state.backward_passes
     gaps = [later.created - earlier.created for earlier, later in itertools.pairwise(marks)]
-    most = min(policy.LIKE_BUCKETS_MARGIN * a_pass, policy.MOST_LIKE_BUCKETS, len(gaps) // 2)
+    most = min(policy.PASS_MARGIN * a_pass, policy.MOST_LIKE_BUCKETS, len(gaps) // 2)
     for count in range(2, int(most) + 1):
         steps = [gaps[end - count : end] for end in range(len(gaps), count - 1, -count)]
         phases = Counter(step.index(max(step)) for step in steps)
@@ -49,12 +97,14 @@ def _like_buckets(state: RankState, marks: Sequence[Collective]) -> int:
     return 1
 
 
-def _period(history: Sequence[Collective]) -> int | None:
-    recent = (entry.operation for entry in history[-policy.PERIOD_LOOKBACK :])
-    keys = [hash((operation.group, operation.op, operation.path)) for operation in recent]
+def _period(history: Sequence[Collective], least: float) -> int | None:
+    operations = (entry.operation for entry in history)
+    keys = [hash((own.group, own.op, own.path, own.thread)) for own in operations]
+    to_beat = policy.PATTERN_AGREEMENT
     for period in range(1, len(keys) // policy.LEAST_REPEATS + 1):
-        if sum(map(operator.eq, keys, keys[period:])) >= policy.PATTERN_AGREEMENT * (
-            len(keys) - period
-        ):
-            return period
+        agreement = sum(map(operator.eq, keys, keys[period:])) / (len(keys) - period)
+        if agreement > to_beat:
+            if period >= least:
+                return period
+            to_beat = agreement  # A mere multiple of that period is no better.
     return None

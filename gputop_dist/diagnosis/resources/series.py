@@ -1,7 +1,8 @@
 """Tells a figure that keeps growing towards its limit from a sawtooth or a plateau."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from gputop_dist.diagnosis import policy
 from gputop_dist.model.findings import Growth
@@ -56,45 +57,67 @@ class _Scale:
         return sum(rises) / (whole[-1].start - whole[0].start)
 
 
+class Climb(NamedTuple):
+    """Steady growth at one time scale."""
+
+    rate: float
+    seconds: float
+    high: int
+    teeth: int
+    """How often it has come down again from this high or higher."""
+    holdings: Holdings
+    """From when it began."""
+
+
 class Series:
     """One figure, at several time scales."""
 
-    def __init__(self, is_exact: bool = False) -> None:
+    def __init__(
+        self, is_exact: bool = False, scales: Sequence[float] = policy.TREND_BUCKET_SECONDS
+    ) -> None:
         self._is_exact = is_exact
-        self._scales = [_Scale(seconds) for seconds in policy.TREND_BUCKET_SECONDS]
+        self._scales = [_Scale(seconds) for seconds in scales]
         self._peak = 0
         """Since it last came well down."""
 
-    def add(
-        self, time: float, used: int, limit: int, holdings: Callable[[], Holdings] = dict
-    ) -> tuple[Growth, Holdings] | None:
-        """Growth that will reach the limit, with the holdings from when it began."""
-        has_turned, found = used < policy.TREND_TURN * self._peak, None
+    def climbs(
+        self, time: float, used: int, holdings: Callable[[], Holdings] = dict
+    ) -> list[Climb]:
+        has_turned, found = used < policy.TREND_TURN * self._peak, []
         for scale in self._scales:
             if has_turned:
                 scale.turn(self._peak)
             scale.add(time, used, holdings)
             if not has_turned and (rate := scale.steady_rate()):
                 scale.climbed_to = max(scale.climbed_to, used)
-                found = found or _growth(scale, rate, used, limit, self._is_exact)
+                first, *_, last, current = scale.buckets
+                teeth = scale.teeth if last.high < scale.turned_at else 0
+                found.append(
+                    Climb(rate, current.start - first.start, last.high, teeth, first.holdings)
+                )
         self._peak = used if has_turned else max(self._peak, used)
         return found
 
+    def add(
+        self, time: float, used: int, limit: int, holdings: Callable[[], Holdings] = dict
+    ) -> tuple[Growth, Holdings] | None:
+        """Growth that will reach the limit, with the holdings from when it began."""
+        for climb in self.climbs(time, used, holdings):
+            if growth := _growth(climb, used, limit, self._is_exact):
+                return growth, climb.holdings
+        return None
 
-def _growth(
-    scale: _Scale, rate: float, used: int, limit: int, is_exact: bool
-) -> tuple[Growth, Holdings] | None:
-    first, *_, last, current = scale.buckets
-    watched = current.start - first.start
-    left = max(0, limit - max(used, last.high)) / rate
+
+def _growth(climb: Climb, used: int, limit: int, is_exact: bool) -> Growth | None:
+    left, watched = max(0, limit - max(used, climb.high)) / climb.rate, climb.seconds
     is_imminent = left < policy.IMMINENT_SECONDS
     # One tooth makes no sawtooth, so it is not trusted to the last moment.
-    if last.high < scale.turned_at and (scale.teeth > 1 or not is_imminent):
+    if climb.teeth > is_imminent:
         return None
     is_serious = used >= policy.SERIOUS_SHARE * limit or is_imminent
     is_believed = left < policy.TREND_HORIZON * watched and (
         is_serious or watched > policy.LONG_WATCH_SECONDS
     )
     if is_believed or (is_exact and left < policy.LEAK_HORIZON_SECONDS):
-        return Growth(used, limit, rate, left, watched), first.holdings
+        return Growth(used, limit, climb.rate, left, watched)
     return None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from gputop_dist.diagnosis import policy
 from gputop_dist.diagnosis.resources.allocators import Allocators
+from gputop_dist.diagnosis.resources.rank_memory import RankMemory
 from gputop_dist.diagnosis.resources.rises import Rises
 from gputop_dist.diagnosis.resources.series import Holdings, Series
 from gputop_dist.model.collectives import START_UP_CALLS
@@ -24,6 +25,7 @@ class Trends:
         self._series: dict[tuple[str, object], Series] = {}
         self._rises: dict[str, Rises] = {}
         self._allocators = Allocators()
+        self._rank_memory = RankMemory()
         self._with_gpus: set[str] = set()
 
     def findings(self, job: JobState) -> Iterator[Finding]:
@@ -35,6 +37,7 @@ class Trends:
             host = job.hosts.get(name)
             if host and not host.problem:
                 yield from self._on_host(host, states, name if len(by_host) > 1 else None)
+        yield from self._rank_memory.findings(job)
 
     def _follows_gpus(self, host: str) -> bool:
         """Every GPU of a large cluster would cost more than the rest of the diagnosis."""

@@ -1,5 +1,6 @@
 """A running frame: its code, its instruction, its variables and its value stack."""
 
+import itertools
 import re
 import struct
 from collections.abc import Iterable
@@ -13,6 +14,7 @@ from gputop_dist.probes.memory.reading import BadRead, word, words
 
 _HAS_FAST_LOCALS = 1
 _LONGEST_CODE = 1 << 20
+_INPLACE_ADD = 13
 # In 3.10 a frame's slots go on with those of co_cellvars and co_freevars.
 _CELL_NAMES_310 = 88, 80
 _ACCESS = re.compile(r"(LOAD|STORE)_(FAST|DEREF|NAME|GLOBAL|ATTR|METHOD)")
@@ -177,6 +179,16 @@ class LiveFrame:
         program = self.code.program
         loops = program.in_loops_around(self.position) if program else ()
         return self.code.accessed(loops, "STORE", VARIABLES)
+
+    def adds_up(self, name: str) -> bool:
+        """Whether a loop around its instruction adds to the variable with `+=`."""
+        program = self.code.program
+        loops = program.in_loops_around(self.position) if program else []
+        return any(
+            (add.name == "INPLACE_ADD" or (add.name, add.argument) == ("BINARY_OP", _INPLACE_ADD))
+            and name in self.code.accessed([store], "STORE", VARIABLES)
+            for add, store in itertools.pairwise(loops)
+        )
 
     def watched_in_loop(self, places: Iterable[str]) -> set[str]:
         """What its innermost loop reads, and leaves to others to change."""

@@ -16,6 +16,8 @@ class Layout(Struct, frozen=True, kw_only=True):
     published_interpreters: int | None = None
     """From 3.13 the runtime begins with the true values of the two above, and here they stand."""
     published_threads: int | None = None
+    published_collector: int | None = None
+    published_collecting: int | None = None
     thread_frame: int
     cframe_frame: int | None = None
     """Where `thread_frame` leads to a _PyCFrame, and not straight to the frame."""
@@ -67,10 +69,11 @@ _3_12 = replace(
 _3_13 = replace(
     _3_12, minor=13, interpreters=640, threads=7344, published_interpreters=40,
     published_threads=72, thread_frame=72, cframe_frame=None, thread_exception=120,
-    thread_ident=152, thread_native_id=160, code_instructions=200,
+    thread_ident=152, thread_native_id=160, code_instructions=200, published_collector=80,
+    published_collecting=576,
 )  # fmt: skip
 _3_14 = replace(
     _3_13, minor=14, interpreters=816, frame_owner=74, frame_slots=80, code_instructions=208,
-    tuple_items=32,
+    tuple_items=32, published_collector=88, published_collecting=656,
 )  # fmt: skip
 LAYOUTS = {layout.minor: layout for layout in (_3_10, _3_11, _3_12, _3_13, _3_14)}

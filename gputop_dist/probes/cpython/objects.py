@@ -97,13 +97,21 @@ class Objects:
 
     def items(self, address: int, most: int = _MOST_ENTRIES) -> tuple[int, ...]:
         """The first of a tuple or a list."""
+        start, count = self._item_array(address)
+        return words(self.memory, start, min(count, most)) if count else ()
+
+    def last_items(self, address: int, most: int) -> tuple[int, ...]:
+        start, count = self._item_array(address)
+        skipped = max(0, count - most)
+        return words(self.memory, start + 8 * skipped, count - skipped) if count else ()
+
+    def _item_array(self, address: int) -> tuple[int, int]:
         lineage = self.type_of(address).lineage
-        if "tuple" not in lineage and "list" not in lineage:
-            return ()
-        count, start = min(word(self.memory, address + 16), most), address + self.layout.tuple_items
-        if count and "list" in lineage:
-            start = word(self.memory, address + 24)
-        return words(self.memory, start, count) if count else ()
+        if "list" in lineage:
+            count, start = words(self.memory, address + 16, 2)
+            return start, count
+        count = word(self.memory, address + 16) if "tuple" in lineage else 0
+        return address + self.layout.tuple_items, count
 
     def bytes_of(self, address: int, longest: int) -> bytes:
         length = word(self.memory, address + 16)

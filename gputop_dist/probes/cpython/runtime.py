@@ -3,6 +3,7 @@
 import contextlib
 import struct
 import time
+from functools import cached_property
 from typing import NamedTuple
 
 from gputop_dist.probes.cpython.frames import Code, LiveFrame
@@ -10,11 +11,11 @@ from gputop_dist.probes.cpython.layouts import LAYOUTS, Layout
 from gputop_dist.probes.cpython.objects import Objects
 from gputop_dist.probes.memory import elf
 from gputop_dist.probes.memory.libraries import executable_in, libraries_in
-from gputop_dist.probes.memory.reading import BadRead, Memory, word
+from gputop_dist.probes.memory.reading import BadRead, Memory, word, words
 
 _MOST_THREADS = 1 << 16
 _DEEPEST_STACK = 100_000
-_FRAME_HEAD = 104
+FRAME_HEAD = 104
 _THREAD_HEAD = 184
 _FIRST_HIDDEN_OWNER = 3
 """From 3.12 each entry from C leaves a frame that runs no code of the program's."""
@@ -22,6 +23,9 @@ _GLIBC_THREAD_ID = 0x2D0
 _CACHE_SECONDS = 60.0
 _IS_FREE_THREADED = 16
 """In _Py_DebugOffsets."""
+# In _gc_runtime_state up to 3.12, `generation0` points this far back, and `collecting` follows it.
+_TO_GENERATIONS, _TO_COLLECTING = 72, 104
+_COLLECTOR_REACH = 256
 
 
 class ThreadState(NamedTuple):
@@ -40,6 +44,7 @@ class Runtime:
         self.around_gil = range(address, address + 640), range(interpreter, interpreter + 16384)
         self._memory = memory
         self._layout = layout
+        self._address = address
         self._interpreter = interpreter
         self._first_thread = interpreter + threads_at
         self.objects = Objects(memory, layout)
@@ -74,7 +79,7 @@ class Runtime:
         except BadRead:
             return noted
 
-    def _innermost(self, thread: ThreadState) -> int:
+    def innermost(self, thread: ThreadState) -> int:
         address = word(self._memory, thread.address + self._layout.thread_frame)
         if self._layout.cframe_frame is None:
             return address
@@ -83,26 +88,51 @@ class Runtime:
     def frames(self, thread: ThreadState, most: int = _DEEPEST_STACK) -> list[LiveFrame]:
         """The innermost first. Raises BadRead if they are torn."""
         layout, found, seen = self._layout, list[LiveFrame](), set()
-        address = self._innermost(thread)
+        address = self.innermost(thread)
         while address and len(found) < most:
             if address in seen:
                 raise BadRead("frames that lead to themselves")
             seen.add(address)
-            head = self._memory.read(address, _FRAME_HEAD)
-            if layout.frame_owner is None or head[layout.frame_owner] < _FIRST_HIDDEN_OWNER:
-                frame = self._frame(address, head)
-                # From 3.13 a class is called through a frame of the interpreter's own.
-                if not (layout.minor >= 13 and frame.code.file == "__init__"):
-                    found.append(frame)
+            head = self._memory.read(address, FRAME_HEAD)
+            if code := self.shown_code(_field(head, layout.frame_code), head):
+                found.append(LiveFrame(self.objects, address, head, code))
             address = _field(head, layout.frame_previous)
         return found
 
-    def frame_at(self, address: int) -> LiveFrame:
-        return self._frame(address, self._memory.read(address, _FRAME_HEAD))
+    def shown_code(self, address: int, head: bytes) -> Code | None:
+        """Of the frame that begins with `head`. None if that is the interpreter's own."""
+        layout = self._layout
+        if layout.frame_owner is not None and head[layout.frame_owner] >= _FIRST_HIDDEN_OWNER:
+            return None
+        code = self.code_at(address & ~1)
+        # From 3.13 a class is called through such a frame.
+        return None if layout.minor >= 13 and code.file == "__init__" else code
 
-    def _frame(self, address: int, head: bytes) -> LiveFrame:
+    def frame_at(self, address: int) -> LiveFrame:
+        head = self._memory.read(address, FRAME_HEAD)
         code = self.code_at(_field(head, self._layout.frame_code) & ~1)
         return LiveFrame(self.objects, address, head, code)
+
+    def generator_frame(self, generator: int) -> LiveFrame | None:
+        address = generator + self._layout.generator_frame
+        address = word(self._memory, address) if self._layout.minor == 10 else address
+        return self.frame_at(address) if address else None
+
+    def is_collecting(self) -> bool:
+        """Whether the garbage collector runs, on any thread. It holds up all of them."""
+        return bool(self._collecting) and self._memory.read(self._collecting, 4) == b"\1\0\0\0"
+
+    @cached_property
+    def _collecting(self) -> int:
+        layout, interpreter = self._layout, self._interpreter
+        if layout.published_collector and layout.published_collecting:
+            offsets = layout.published_collector, layout.published_collecting
+            return interpreter + sum(word(self._memory, self._address + at) for at in offsets)
+        # Its offset has moved within 3.12, so it is found by its shape.
+        for at, field in enumerate(words(self._memory, interpreter, _COLLECTOR_REACH)):
+            if field == interpreter + 8 * at - _TO_GENERATIONS:
+                return interpreter + 8 * at + _TO_COLLECTING
+        return 0
 
     def code_at(self, address: int) -> Code:
         code = self._codes.get(address)

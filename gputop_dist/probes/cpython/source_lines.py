@@ -1,15 +1,20 @@
 """Adds the text of its source line to a frame."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 
 from gputop_dist.interpret.owners import is_users, site_of
 from gputop_dist.model.code import Frame
+from gputop_dist.probes.cpython.cells import cell_lines, is_cell
+from gputop_dist.probes.cpython.frames import LiveFrame
+from gputop_dist.probes.cpython.objects import Objects
 from gputop_dist.probes.linux.job_files import open_regular, path_in
+from gputop_dist.probes.memory.reading import BadRead
 
 _LARGEST_FILE = 4 << 20
 _LONGEST_LINE = 200
-_MOST_FRAMES = 4096
+_MOST_FRAMES, _MOST_CELLS = 4096, 256
 _CLOCK_SLACK = 1.0
 
 
@@ -18,6 +23,13 @@ class SourceLines:
         self._pid = pid
         self._started_at = started_at
         self._known: dict[Frame, Frame] = {}
+        self._cells: dict[str, list[bytes]] = {}
+
+    def learn_cells(self, frames: Sequence[LiveFrame], objects: Objects) -> None:
+        for file in {frame.code.file for frame in frames} - self._cells.keys():
+            if is_cell(file) and len(self._cells) < _MOST_CELLS:
+                with contextlib.suppress(BadRead):
+                    self._cells[file], self._known = cell_lines(file, frames, objects), {}
 
     def annotate(self, frames: Sequence[Frame]) -> list[Frame]:
         """Text for the frames that are shown: the user's, the site, the innermost."""
@@ -36,6 +48,8 @@ class SourceLines:
         return known
 
     def _lines(self, path: str) -> list[bytes]:
+        if path in self._cells:
+            return self._cells[path]
         file = open_regular(path_in(self._pid, path))
         if file is None:
             return []

@@ -104,6 +104,7 @@ class ThreadFollower:
         found = found._replace(call=self._with_polls(found.call, kernel_wait, now))
         party = Party(runtime.objects, tid, found.frames, found.call)
         places = [frame.place for frame in found.frames]
+        self._process.source_lines.learn_cells(found.frames, runtime.objects)
         annotated = self._process.source_lines.annotate(places)
         shown = both_ends(annotated)
         repeated = shown == before.frames

@@ -106,11 +106,10 @@ def _positions(runtime: Runtime, iterator: int, running: Collection[int]) -> Ite
             if objects.type_of(part).name != kind:
                 yield from _positions(runtime, part, running)
     elif kind == "generator":
-        frame = iterator + layout.generator_frame
-        frame = word(memory, frame) if layout.minor == 10 else frame
+        frame = runtime.generator_frame(iterator)
         # One that is running has yielded nothing, however much it counts.
-        if frame and frame not in running:
-            yield from _counts(objects, runtime.frame_at(frame).variables.values())
+        if frame and frame.address not in running:
+            yield from _counts(objects, frame.variables.values())
     else:
         yield from _counts(objects, objects.attributes(iterator).values())
 

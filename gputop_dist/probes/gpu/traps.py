@@ -3,11 +3,11 @@
 import itertools
 import os
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gputop_dist.model.hardware import Gpu, Trap
+from gputop_dist.model.hardware import Gpu, Link, Trap
 from gputop_dist.model.wording import size
 from gputop_dist.probes.gpu.nvml_reader import Topology
 from gputop_dist.probes.linux import procfs
@@ -57,8 +57,7 @@ def gpu_checks(gpus: Sequence[Gpu], topology: Topology | None, root: str = "/") 
         names = (*P2P_TRAPS, "nvlink", "pcie")
         return [*(Check(name, "skipped", "fewer than two GPUs") for name in names), _wsl(root)]
     devices = {gpu.index: Path(root, "sys/bus/pci/devices", gpu.bus_id or "none") for gpu in gpus}
-    pairs = set(itertools.combinations(sorted(devices), 2))
-    machine = _Machine(_is_virtual(root), pairs <= set(topology.over_nvlink if topology else ()))
+    machine = _Machine(_is_virtual(root), link_between(devices, topology) == "nvlink")
     checks = [_iommu(devices, machine), _acs(devices, machine)]
     if topology is None:
         checks += [Check(n, "unknown", "NVML did not answer") for n in ("p2p", "nvlink", "pcie")]
@@ -66,6 +65,13 @@ def gpu_checks(gpus: Sequence[Gpu], topology: Topology | None, root: str = "/") 
         indices = set(devices)
         checks += [_p2p(topology, indices), _nvlink(topology, indices), _pcie(topology, indices)]
     return [*checks, _wsl(root)]
+
+
+def link_between(indices: Iterable[int], topology: Topology | None) -> Link:
+    pairs = set(itertools.combinations(sorted(indices), 2))
+    if not pairs or topology is None:
+        return ""
+    return "nvlink" if pairs <= set(topology.over_nvlink) else "pcie"
 
 
 def _listed(indices: Sequence[int]) -> str:

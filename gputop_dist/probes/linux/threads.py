@@ -26,6 +26,8 @@ _SYSCALLS = _X86_64_SYSCALLS if os.uname().machine == "x86_64" else {}
 _TIMEOUTS = {7: (2, 0.0), 232: (3, 0.0), 281: (3, 0.0), 23: (4, 1e-6)}
 _TIMEOUTS |= {271: (2, 1e-9), 441: (3, 1e-9), 270: (4, 1e-9)}
 _BRIEF_SECONDS = 0.06
+# glibc's condition variables sleep in FUTEX_WAIT_BITSET. Its locks, and OpenMP's, do not.
+_FUTEX_COMMAND, _WAIT_BITSET = 0x7F, 9
 
 
 class Runtime(NamedTuple):
@@ -77,6 +79,14 @@ def kernel_wait(
         at, unit = _TIMEOUTS[number]
         return "brief_poll" if _timeout(pid, arguments[at], unit) <= _BRIEF_SECONDS else "poll"
     return _descriptor_kind(pid, arguments[0]) if kind == "descriptor" else kind
+
+
+def awaits_condition(pid: int, tid: int, around_gil: Iterable[range]) -> bool:
+    fields = procfs.read(f"/proc/{pid}/task/{tid}/syscall").split()
+    if len(fields) < 7 or not fields[0].isdigit() or _SYSCALLS.get(int(fields[0])) != "lock":
+        return False
+    address, command = int(fields[1], 16), int(fields[2], 16) & _FUTEX_COMMAND
+    return command == _WAIT_BITSET and not any(address in near for near in around_gil)
 
 
 def _timeout(pid: int, argument: int, unit: float) -> float:

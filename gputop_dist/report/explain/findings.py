@@ -6,7 +6,8 @@ from typing import Any
 from gputop_dist.model import findings
 from gputop_dist.model.findings import Finding, Growth
 from gputop_dist.model.wording import clock, duration, named, sentence, size, size_of_limit
-from gputop_dist.report.explain.phrases import TIMING_STEP, at, gpu_errors, oom_kill
+from gputop_dist.report.explain import pace
+from gputop_dist.report.explain.phrases import at, gpu_errors, oom_kill
 
 _MOST_NAMES = 8
 
@@ -17,38 +18,6 @@ def finding_text(finding: Finding) -> str:
 
 def _where(finding: Finding) -> str:
     return f" on {finding.on_host}" if finding.on_host else ""
-
-
-def _straggler(found: findings.Straggler) -> str:
-    late = duration(found.lag) if found.lag >= 1 else f"{found.lag * 1e3:.3g} ms"
-    site = found.site
-    return (
-        f"{'The GPU of rank' if found.on_gpu else 'Rank'} {found.ranks[0]} keeps arriving last, "
-        f"by {late}, "
-        f"which costs the others {found.cost:.0%} of their time."
-    ) + (f" It is most often seen at {site.place} in {site.function}." if site else "")
-
-
-def _busiest_gpu(found: findings.BusiestGpu) -> str:
-    return (
-        f"The GPU of rank {found.ranks[0]} seems to hold the others up: all are busy, but its "
-        f"memory is active {found.own:.0f}% of the time, and theirs at most {found.others:.0f}%. "
-        + TIMING_STEP
-    )
-
-
-def _rotating_straggler(found: findings.RotatingStraggler) -> str:
-    return (
-        f"Ranks spend {found.cost:.0%} of their time waiting for whichever is last, and no one "
-        "rank is: look for uneven batches, data loading or garbage collection."
-    )
-
-
-def _communication_bound(found: findings.CommunicationBound) -> str:
-    return (
-        f"All ranks spend about {found.share:.0%} of their time inside collectives: use "
-        "larger batches, gradient accumulation or a faster link, and run `gputop-dist doctor`."
-    )
 
 
 def _spinning(found: findings.Spinning) -> str:
@@ -104,6 +73,20 @@ def _host_memory_tight(found: findings.HostMemoryTight) -> str:
     return (
         f"{left}, and {who} took {size(found.needed)} within seconds at {clock(found.rose_at)}: "
         "another such rise would not fit."
+    )
+
+
+def _rank_memory(found: findings.RankMemoryGrows) -> str:
+    whose = f"{'the workers of ' * found.in_workers}{named(found.ranks)}"
+    which = f" on rank {found.fastest}, the fastest" if len(found.ranks) > 1 else ""
+    advice = (
+        "A dataset's lists and dicts are copied as its workers read them: keep them in arrays"
+        if found.in_workers
+        else "Look for tensors or results that are kept from step to step"
+    )
+    return (
+        f"The host memory of {whose} keeps growing: by {size(60 * found.rate)} a minute over the "
+        f"last {duration(found.seconds_watched)}{which}, to {size(found.used)}. {advice}."
     )
 
 
@@ -205,10 +188,13 @@ def _recording_cut(found: findings.RecordingCut) -> str:
 
 
 FOR_FINDINGS: dict[type[Finding], Callable[[Any], str]] = {
-    findings.Straggler: _straggler,
-    findings.BusiestGpu: _busiest_gpu,
-    findings.RotatingStraggler: _rotating_straggler,
-    findings.CommunicationBound: _communication_bound,
+    findings.Straggler: pace.straggler,
+    findings.BusiestGpu: pace.busiest_gpu,
+    findings.RotatingStraggler: pace.rotating_straggler,
+    findings.CommunicationBound: pace.communication_bound,
+    findings.InputBound: pace.input_bound,
+    findings.Slowdown: pace.slowdown,
+    findings.RankMemoryGrows: _rank_memory,
     findings.Spinning: _spinning,
     findings.TimeoutNear: _timeout_near,
     findings.SettingDiffers: _setting_differs,

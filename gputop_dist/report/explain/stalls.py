@@ -24,6 +24,7 @@ _DOING: dict[Work | None, str] = {
     "io": "reading or writing",
     "gpu": "computing on the GPU",
     "child": "running a child process",
+    "compile": "compiling",
     "loop": "working through a loop",
     None: "working",
 }

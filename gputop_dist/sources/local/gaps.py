@@ -42,6 +42,12 @@ def gaps(probes: Sequence[RankProbe], job_pid: int) -> list[Unavailable]:
         reason = f"{named(p.sample.rank for p in failed)}: {failed[0].stacks.own.problem}"
         remedy = f"run `{permissions.own_command(['doctor', str(job_pid)])}`"
         found.append(Unavailable("stacks", reason, remedy))
+    if unread := [p.sample.rank for p in readable if p.profile.is_unreadable]:
+        reason = (
+            f"the Python of {named(unread)} is one that only py-spy reads, too slowly to sample"
+        )
+        remedy = "for time shares and progress, use CPython 3.10 to 3.14 with its GIL"
+        found.append(Unavailable("profile", reason, remedy))
     return found
 
 

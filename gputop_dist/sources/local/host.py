@@ -91,6 +91,7 @@ class HostProbe:
             self.log.refresh()
         pids = {rank.pid for rank in ranks}
         gpus = tuple(self._gpu_of(reading, pids) for reading in self._readings)
+        used = {use.index for rank in ranks for use in rank.gpus}
         return Host(
             name=self.name,
             seen_at=time.time(),
@@ -102,8 +103,9 @@ class HostProbe:
             shm_limit=shm[1] if shm else None,
             gpus=gpus,
             gpus_seen_at=self.nvml.read_at,
-            traps=self._traps_for(member, gpus, ranks, shm),
+            traps=self._traps_for(member, gpus, used, shm),
             oom_kills=oom_kills,
+            link=traps.link_between(used, self.nvml.topology),
         )
 
     def _gpu_of(self, reading: Reading, ranks: set[int | None]) -> Gpu:
@@ -117,10 +119,9 @@ class HostProbe:
         self,
         member: Process,
         gpus: Sequence[Gpu],
-        ranks: Sequence[RankSample],
+        used: set[int],
         shm: tuple[int, int] | None,
     ) -> tuple[Trap, ...]:
-        used = {use.index for rank in ranks for use in rank.gpus}
         key = used, self.nvml.topology is not None
         if key != self._traps[0]:
             own = [gpu for gpu in gpus if gpu.index in used]

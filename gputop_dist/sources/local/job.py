@@ -16,6 +16,7 @@ from gputop_dist.sources.local.discovery import Processes, Target
 from gputop_dist.sources.local.gaps import gaps
 from gputop_dist.sources.local.host import HostProbe
 from gputop_dist.sources.local.oom_kills import OomKills
+from gputop_dist.sources.local.profiler import Profiler
 from gputop_dist.sources.local.rank import RankProbe
 from gputop_dist.sources.local.rank_stacks import Request, has_stalled
 from gputop_dist.sources.local.roster import RankProcess, Roster
@@ -44,6 +45,7 @@ class LocalJob:
         self._exits.watch(target.root)
         self._oom_kills = OomKills(self._exits, self._host.log, target.root)
         self._roster_thread = TaskThread("roster")
+        self._profiler = Profiler()
         self._listed: list[RankProcess] | None = None
         self._listed_at = self._rotated_at = 0.0
         self._launcher_stack: StackFollower | None = None
@@ -58,6 +60,9 @@ class LocalJob:
     def request_history(self, ranks: frozenset[int]) -> None:
         self._focus = ranks
 
+    def request_profile(self) -> None:
+        self._profiler.is_requested = True
+
     def sample(self) -> Snapshot:
         first, self._sampled = not self._sampled, True
         requested, self._requested = self._requested, None
@@ -70,6 +75,7 @@ class LocalJob:
             self._host.read_memory(self._member())
             self._on_ranks(self._read_resources, deadline)
         measured_at = time.monotonic()
+        self._profiler.follow([probe.profile for probe in self._live()])
         stack_tasks = self._stack_tasks(requested, first)
         if first:
             taking_stacks = start_all(stack_tasks)
@@ -78,6 +84,7 @@ class LocalJob:
                 self._on_ranks(RankProbe.read_collectives, deadline)
             wait_all(taking_stacks, deadline)
             self._host.nvml.wait_for_figures(_NVML_PATIENCE)
+            self._profiler.has_looked.wait(_DEADLINE if self._live() else 0.0)
             time.sleep(max(0.0, measured_at + _FIRST_MEASURE_SECONDS - time.monotonic()))
         else:
             run_all(stack_tasks, deadline)
@@ -85,6 +92,8 @@ class LocalJob:
         elsewhere = [probe for probe in self._live() if probe.has_new_stack]
         run_all(((probe.thread, probe.read_collectives) for probe in elsewhere), deadline)
         self._on_ranks(self._read_resources, deadline)
+        for probe in self._live():
+            probe.take_profile(at_once=self._profiler.is_requested)
         self._note_deaths()
         if self._exits.exit_of(self._root):
             # The parent of spawned ranks prints their exception, as the last thing that it does.
@@ -93,6 +102,7 @@ class LocalJob:
         return self._snapshot()
 
     def close(self) -> None:
+        self._profiler.close()
         for probe in self._probes:
             probe.close()
         self._roster_thread.close()

@@ -15,6 +15,7 @@ from gputop_dist.probes.linux.last_words import LastWords, ReadersOf
 from gputop_dist.probes.process import LOADER_WORKER, Process
 from gputop_dist.probes.torch.reader import C10dState
 from gputop_dist.sources.local.loader_cost import LoaderCost
+from gputop_dist.sources.local.rank_profile import RankProfile
 from gputop_dist.sources.local.rank_stacks import RankStacks
 from gputop_dist.sources.local.roster import RankProcess
 from gputop_dist.sources.task_thread import TaskThread
@@ -29,6 +30,7 @@ class RankProbe:
         self._last_words = LastWords(process, readers_of)
         self.thread = TaskThread(f"rank {member.rank}")
         self.stacks = RankStacks(process)
+        self.profile = RankProfile(process)
         self.children: list[Process] = []
         self._loader_cost = LoaderCost()
         self._updating = threading.Lock()
@@ -95,6 +97,8 @@ class RankProbe:
             state = "alive"  # A profiler lets go again. A debugger holds it from look to look.
         claim, self.allocators = process.claim, process.allocators()
         loaders = [pid for pid, child in usage.children.items() if child.name == LOADER_WORKER]
+        self.profile.loaders = loaders
+        self.profile.children = [child.pid for child in self.children if child.is_python]
         self.update(
             rank=self.member.rank,
             rank_inferred=self.member.inferred,
@@ -113,6 +117,10 @@ class RankProbe:
             settings=process.settings(),
             traced_since=self._traced_since(stat.state == "t"),
         )
+
+    def take_profile(self, at_once: bool) -> None:
+        self.profile.trainer_tid = self.stacks.trainer_tid or self.process.pid
+        self.update(profile=self.profile.take(at_once), progress=self.profile.progress)
 
     def _traced_since(self, is_traced: bool) -> float | None:
         """No earlier than it was last seen to be free, nor than its tracer's start."""
@@ -153,4 +161,5 @@ class RankProbe:
     def close(self) -> None:
         self.thread.close()
         self.stacks.thread.close()
+        self.profile.close()
         self._last_words.close()

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from gputop_dist.interpret.call_log import LogReading
+from gputop_dist.interpret.training import training_thread
 from gputop_dist.model.collectives import START_UP_CALLS
 from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.stacks import Stack
@@ -43,6 +44,11 @@ class RankStacks:
     def current(self) -> tuple[Stack, ...]:
         followers = (self.own, *self._workers.values())
         return tuple(follower.stack for follower in followers if follower.stack)
+
+    @property
+    def trainer_tid(self) -> int | None:
+        trainer = training_thread(self.own.stack, self._partial_stalls.issuers.by_group.values())
+        return trainer.tid if trainer else None
 
     def are_due(self, sample: RankSample, now: float) -> bool:
         """At first, after start-up, and while the rank or one of its threads stands still."""

@@ -25,7 +25,7 @@ _LONGEST_QUEUE = 120
 _CLOSING_SECONDS = 5.0
 _SYNC_SECONDS = 0.5
 # While all is well the newest entries are enough, which bounds the size at any rate of calls.
-_BRIEF, _WHOLE = Detail(newest=24), Detail()
+_BRIEF, _WHOLE = Detail(newest=24, spots="outlines"), Detail(spots="outlines")
 
 
 class Recorder:

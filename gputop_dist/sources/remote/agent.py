@@ -15,6 +15,7 @@ from gputop_dist.sources.local.listing import list_jobs
 from gputop_dist.sources.remote import protocol
 from gputop_dist.sources.source import Source
 from gputop_dist.sources.wire.encoder import Detail, Encoder
+from gputop_dist.sources.wire.profiles import SpotDetail
 
 # A link that is cut never closes our input, so silence has to end us too.
 _PATIENCE_SECONDS = 120.0
@@ -33,6 +34,8 @@ class Sampler:
             self._encoder = Encoder()
         if request.stacks:
             self.source.request_stacks(request.stacks == "native")
+        if request.profile:
+            self.source.request_profile()
         focus = frozenset(request.focus)
         self.source.request_history(focus)
         snapshot: Snapshot = self.source.sample()
@@ -42,7 +45,8 @@ class Sampler:
                 return Detail()
             stalled = sample.exit is not None or was_looked_at_closely(sample)
             with_stacks = stalled or bool(request.stacks)
-            return Detail(_BRIEF_DEPTH, _BRIEF_DEPTH, with_stacks, variables=False)
+            spots: SpotDetail = "stacks" if request.profile else "parts"
+            return Detail(_BRIEF_DEPTH, _BRIEF_DEPTH, with_stacks, variables=False, spots=spots)
 
         return protocol.Changes(request.afresh, self._encoder.encode(snapshot, detail))
 

@@ -39,7 +39,7 @@ class Cluster:
         self._stacks: str | None = None
         self._focus: frozenset[int] = frozenset()
         self._world_size = 8 * len(hosts)
-        self._sampled = False
+        self._sampled = self._profiles = False
 
     def find_jobs(self) -> list[Choice]:
         """Waits for every node, but not long for the last ones once some job has been found."""
@@ -75,6 +75,9 @@ class Cluster:
     def request_history(self, ranks: frozenset[int]) -> None:
         self._focus = ranks
 
+    def request_profile(self) -> None:
+        self._profiles = True
+
     def sample(self) -> Snapshot:
         stacks, self._stacks = self._stacks, None
         patient, self._sampled = bool(stacks) or not self._sampled, True
@@ -86,9 +89,8 @@ class Cluster:
                 self._attach(node)
             if node.is_attached and not node.is_awaited:
                 own = (rank.rank for rank in node.snapshot.ranks) if node.snapshot else ()
-                node.ask(
-                    protocol.Sample(False, brief, tuple(self._focus.intersection(own)), stacks)
-                )
+                focus = tuple(self._focus.intersection(own))
+                node.ask(protocol.Sample(False, brief, focus, stacks, self._profiles))
                 asked.append(node)
 
         def all_answered() -> bool:

@@ -39,6 +39,7 @@ class Sample(Struct, tag=True):
     focus: tuple[int, ...] = ()
     stacks: str | None = None
     """`python` or `native`, to take every rank's now."""
+    profile: bool = False
 
 
 class Pong(Struct, tag=True):

@@ -8,11 +8,14 @@ from msgspec.structs import replace
 from gputop_dist.interpret.history import recent
 from gputop_dist.model.collectives import Collective, Unfinished
 from gputop_dist.model.hardware import Allocator, GpuUse, Host
+from gputop_dist.model.profile import Progress
 from gputop_dist.model.snapshot import Effort, Exit, Group, Job, RankSample, Snapshot
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.sources.wire import schema
-from gputop_dist.sources.wire.encoder import microseconds, retaken
+from gputop_dist.sources.wire.encoder import retaken
+from gputop_dist.sources.wire.profiles import received_profile
 from gputop_dist.sources.wire.tables import IncomingTables, Pool, mirror
+from gputop_dist.sources.wire.times import microseconds, seconds_of
 
 _LARGEST_MESSAGE = 128 << 20
 _MESSAGES = msgspec.msgpack.Decoder(schema.Message)
@@ -87,11 +90,11 @@ class Decoder:
         if rank.stacks is not None:
             stacks = tuple(self._tables.stack(stack, self._offset) for stack in rank.stacks)
         elif rank.retaken_at is not None:
-            stacks = retaken(stacks, _seconds(now + rank.retaken_at))
+            stacks = retaken(stacks, seconds_of(now + rank.retaken_at))
         return replace(
             before,
-            seen_at=_seconds(now + rank.seen_at),
-            still_since=_seconds(now + rank.still_since),
+            seen_at=seconds_of(now + rank.seen_at),
+            still_since=seconds_of(now + rank.still_since),
             looks=rank.looks,
             cpu_percent=rank.cpu_percent,
             memory=rank.memory,
@@ -105,10 +108,16 @@ class Decoder:
             allocators=before.allocators
             if rank.allocators is None
             else tuple(mirror(found, Allocator) for found in rank.allocators),
+            profile=received_profile(rank.profile, self._tables, now)
+            if rank.profile
+            else before.profile,
+            progress=mirror(rank.progress, Progress) if rank.progress else before.progress,
         )
 
     def _with_standing(self, rank: int, standing: schema.Standing) -> RankSample:
         before = self._ranks.get(rank) or RankSample(rank, "", 0.0)
+        if before.pid != standing.pid:
+            before = replace(before, profile=None, progress=None)
         exit = mirror(standing.exit, Exit) if standing.exit else None
         fields = msgspec.structs.asdict(standing) | {
             "host": self._host or standing.host,
@@ -160,15 +169,9 @@ class Decoder:
                 operations[entry.operation],
                 seq,
                 p2p_seq,
-                _seconds(time),
+                seconds_of(time),
                 entry.retired,
                 None if entry.completed_after is None else (time + entry.completed_after) / 1e6,
                 None if entry.duration is None else entry.duration / 1e6,
             )
         return recent(entries.values(), rank.depth)
-
-
-def _seconds(time: int) -> float:
-    if not -(10**15) < time < 10**17:
-        raise ValueError("an absurd time")
-    return time / 1e6

@@ -11,11 +11,14 @@ from gputop_dist.interpret.history import recent
 from gputop_dist.model.collectives import HISTORY_DEPTH, Collective
 from gputop_dist.model.encoding import encoded
 from gputop_dist.model.hardware import Allocator
+from gputop_dist.model.profile import Profile, Progress
 from gputop_dist.model.settings import Settings
 from gputop_dist.model.snapshot import Group, Job, RankSample, Snapshot
 from gputop_dist.model.stacks import Stack
 from gputop_dist.sources.wire import schema
+from gputop_dist.sources.wire.profiles import SpotDetail, sent_profile
 from gputop_dist.sources.wire.tables import OutgoingTables, mirror
+from gputop_dist.sources.wire.times import microseconds
 
 
 class Detail(NamedTuple):
@@ -27,12 +30,13 @@ class Detail(NamedTuple):
     """How many the other side keeps."""
     stacks: bool = True
     variables: bool = True
+    spots: SpotDetail = "stacks"
 
 
 class _Sent:
     __slots__ = (
         *("allocators", "detail", "entries", "groups", "history", "settings", "stacks"),
-        "standing",
+        *("profile", "progress", "standing"),
     )
 
     def __init__(self) -> None:
@@ -44,10 +48,8 @@ class _Sent:
         self.stacks: tuple[Stack, ...] = ()
         self.settings: Settings = ()
         self.allocators: tuple[Allocator, ...] = ()
-
-
-def microseconds(seconds: float) -> int:
-    return round(seconds * 1e6)
+        self.profile: Profile | None = None
+        self.progress: Progress | None = None
 
 
 def retaken(stacks: tuple[Stack, ...], time: float) -> tuple[Stack, ...]:
@@ -91,7 +93,7 @@ class Encoder:
         hosts = tuple(mirror(host, schema.Host) for host in snapshot.hosts)
         message = schema.Message(
             tables.new_frames, tables.new_paths, tables.new_operations, tables.new_members,
-            snapshot.time, job, hosts, unavailable, ranks,
+            snapshot.time, job, hosts, unavailable, ranks, tables.new_spots,
         )  # fmt: skip
         self._previous = snapshot
         packed = self._compressor.compress(encoded(msgspec.msgpack.encode, message))
@@ -113,6 +115,8 @@ class Encoder:
         )
         stacks, retaken_at = self._stacks(sample, sent, detail, now)
         restart, dropped, entries = self._history(sample, sent, detail)
+        profile = None if sample.profile is sent.profile else sample.profile
+        progress = None if sample.progress == sent.progress else sample.progress
         message = schema.Rank(
             sample.rank,
             microseconds(sample.seen_at) - now,
@@ -137,8 +141,14 @@ class Encoder:
             None
             if sample.allocators == sent.allocators
             else tuple(mirror(found, schema.Allocator) for found in sample.allocators),
+            sent_profile(profile, detail.spots, tables, now) if profile else None,
+            mirror(progress, schema.Progress) if progress else None,
         )
-        sent.allocators = sample.allocators
+        sent.allocators, sent.profile, sent.progress = (
+            sample.allocators,
+            sample.profile,
+            sample.progress,
+        )
         sent.standing, sent.groups, sent.settings = standing, groups, sample.settings
         return message
 

@@ -15,6 +15,7 @@ Figure = Annotated[float, Meta(ge=-1e15, le=1e15)]
 RankNumber = Annotated[int, Meta(ge=0, lt=LARGEST_WORLD)]
 Size = Annotated[int, Meta(ge=0, le=LARGEST_WORLD)]
 Index = Annotated[int, Meta(ge=0)]
+Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 
 
 class _Array(Struct, array_like=True, frozen=True, gc=False):
@@ -165,6 +166,7 @@ class Host(_Array, frozen=True):
     problem: str | None
     clock_error: Figure
     oom_kills: tuple[OomKill, ...] = ()
+    link: str = ""
 
 
 class Job(_Array, frozen=True):
@@ -271,6 +273,43 @@ class Allocator(_Array, frozen=True):
     ooms: Index
 
 
+class Spot(_Array, frozen=True):
+    part: str
+    inner: Index
+    """A path of one frame or none."""
+    path: Index
+    is_pause: bool
+    frames: Index
+
+
+class Steps(_Array, frozen=True):
+    count: Count
+    at: int
+    """In microseconds, as is a profile's `until`."""
+    basis: str
+    series: int
+
+
+class Profile(_Array, frozen=True):
+    until: int
+    milliseconds: Count
+    spots: tuple[Index, ...]
+    counts: tuple[Count, ...]
+    steps: Steps | None
+    workers: Size
+    worker_counts: tuple[tuple[Index, Count], ...]
+    workers_running: Count
+
+
+class Progress(_Array, frozen=True):
+    step: int | None
+    epoch: int | float | None
+    loss: float | None
+    total_steps: int | None
+    done: Figure | None
+    source: str
+
+
 class Entry(_Array, frozen=True):
     """The first four count from the entry before it in the message. Times are microseconds."""
 
@@ -313,10 +352,12 @@ class Rank(_Array, frozen=True):
     queues: tuple[tuple[int | None, Unfinished | None], ...] | None = None
     """Each group's `completed` and `oldest`. None if no group has either."""
     allocators: tuple[Allocator, ...] | None = None
+    profile: Profile | None = None
+    progress: Progress | None = None
 
 
 class Message(_Array, frozen=True):
-    """One snapshot. The first four add to the tables that indices point into."""
+    """One snapshot. The first four and `spots` add to the tables that indices point into."""
 
     frames: list[Frame]
     paths: list[tuple[Index, ...]]
@@ -328,3 +369,4 @@ class Message(_Array, frozen=True):
     hosts: tuple[Host, ...]
     unavailable: tuple[Unavailable, ...] | None
     ranks: list[Rank]
+    spots: list[Spot] = []

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from gputop_dist.interpret.operations import traits_of
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import Operation
+from gputop_dist.model.profile import Part, Spot
 from gputop_dist.model.stacks import Call, Facts, KernelWait, Stack, Thread
 from gputop_dist.sources.wire import schema
 
@@ -29,6 +30,7 @@ class OutgoingTables:
         self._frames: dict[Frame, int] = {}
         self._paths: dict[tuple[Frame, ...], int] = {}
         self._operations: dict[Operation, int] = {}
+        self._spots: dict[Spot, int] = {}
         self._members: dict[tuple[int, ...], int] = {}
         self._members_by_identity: dict[int, tuple[tuple[int, ...], int]] = {}
         self.begin_message()
@@ -38,6 +40,7 @@ class OutgoingTables:
         self.new_paths: list[tuple[int, ...]] = []
         self.new_operations: list[schema.Operation] = []
         self.new_members: list[Runs] = []
+        self.new_spots: list[schema.Spot] = []
 
     def path(self, frames: tuple[Frame, ...]) -> int:
         index = self._paths.get(frames)
@@ -60,6 +63,15 @@ class OutgoingTables:
                     self.path(op.path), op.from_backward, op.timeout, op.thread,
                 )
             )  # fmt: skip
+        return index
+
+    def spot(self, spot: Spot) -> int:
+        index = self._spots.get(spot)
+        if index is None:
+            index = self._spots[spot] = len(self._spots)
+            inner, path = self.path((spot.inner,) if spot.inner else ()), self.path(spot.path)
+            frames = self.path(spot.frames)
+            self.new_spots.append(schema.Spot(spot.part, inner, path, spot.is_pause, frames))
         return index
 
     def members(self, ranks: tuple[int, ...] | None) -> int | None:
@@ -132,6 +144,7 @@ class IncomingTables:
         self._paths: list[tuple[Frame, ...]] = []
         self.operations: list[Operation] = []
         self.members: list[tuple[int, ...]] = []
+        self.spots: list[Spot] = []
 
     def extend(self, message: schema.Message) -> None:
         shared = self._pool.shared
@@ -148,6 +161,12 @@ class IncomingTables:
             for op in message.operations
         ]  # fmt: skip
         self.members += map(self._pool.members, message.members)
+        self.spots += [shared(self._spot(spot)) for spot in message.spots]
+
+    def _spot(self, spot: schema.Spot) -> Spot:
+        inner, path, frames = (self._paths[at] for at in (spot.inner, spot.path, spot.frames))
+        part: Part = msgspec.convert(spot.part, Part)
+        return Spot(part, inner[0] if inner else None, path, spot.is_pause, frames)
 
     def stack(self, stack: schema.Stack, offset: float) -> Stack:
         threads = tuple(

@@ -1,0 +1,87 @@
+"""Ranks that wait for their data, and what their loaders' workers do meanwhile."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from statistics import fmean, median
+
+from gputop_dist.diagnosis import policy
+from gputop_dist.model.findings import InputBound
+from gputop_dist.model.profile import Profile, Spot
+from gputop_dist.model.state import RankState
+
+
+def _waits(profile: Profile) -> float:
+    """An evaluation's loader is not what holds training up."""
+    counts = (count for spot, count in profile.counts if spot.part == "data" and not spot.is_pause)
+    return sum(counts) / profile.samples
+
+
+def _profiles(state: RankState) -> list[Profile]:
+    use = state.time_use
+    return [profile for profile in use.profiles if profile.samples] if use and use.shares else []
+
+
+def _data_share(profiles: Sequence[Profile]) -> float:
+    """Workers that start with each epoch hold up one profile or two, and not most of them."""
+    shares, seconds = list(map(_waits, profiles)), sum(profile.seconds for profile in profiles)
+    if seconds < policy.LEAST_INPUT_SECONDS:
+        return 0.0
+    # Steps that are longer than a profile leave most profiles with no wait at all.
+    lasting = fmean(shares) if seconds >= policy.LASTING_INPUT_SECONDS else 0.0
+    return max(median(shares[-policy.INPUT_PROFILES :]), lasting)
+
+
+def _workers_spots(profiles: Sequence[Profile]) -> Counter[Spot]:
+    found: Counter[Spot] = Counter()
+    for profile in profiles:
+        found.update(dict(profile.worker_counts))
+    return found
+
+
+def _busy_share(spots: Counter[Spot]) -> float | None:
+    if spots.total() < policy.LEAST_LOOKS:
+        return None
+    return sum(count for spot, count in spots.items() if spot.part == "data") / spots.total()
+
+
+def _recent_wait(state: RankState) -> float:
+    return fmean(list(map(_waits, _profiles(state)[-policy.LEAST_REPEATS :])) or [0.0])
+
+
+def _is_at_its_limit(state: RankState) -> bool:
+    """Its loader could give no more, though the rank may be found waiting for a later one."""
+    busy = _busy_share(_workers_spots(_profiles(state)[-policy.LEAST_REPEATS :]))
+    return (busy or 0.0) >= policy.SATURATED_SHARE
+
+
+def all_wait_for_data(states: Sequence[RankState]) -> bool:
+    """One of them is then always the last, and to cure it would gain nothing."""
+    is_any_starved = any(_recent_wait(state) >= policy.INPUT_SHARE for state in states)
+    return is_any_starved and all(map(_is_at_its_limit, states))
+
+
+def input_bound(states: Sequence[RankState], with_busy_gpus: Collection[int]) -> InputBound | None:
+    """A host runs ahead of its GPU, so it may wait for data at no cost."""
+    shares = {s.rank: _data_share(_profiles(s)) for s in states if s.rank not in with_busy_gpus}
+    starved = [state for state in states if shares.get(state.rank, 0.0) >= policy.INPUT_SHARE]
+    if not starved:
+        return None
+    worst = max(starved, key=lambda state: shares[state.rank])
+    profiles = _profiles(worst)[-policy.INPUT_PROFILES :]
+    workers, spots = profiles[-1].workers, _workers_spots(profiles)
+    at_work = Counter({spot: count for spot, count in spots.items() if spot.part == "data"})
+    running = sum(profile.workers_running for profile in profiles)
+    computing = running / at_work.total() if at_work.total() >= policy.LEAST_LOOKS else None
+    if not (workers and at_work):
+        for profile in profiles:
+            for spot, count in profile.counts:
+                at_work[spot.outlined] += count * (spot.part == "data")
+    named = {state.rank for state in (*starved, *filter(_is_at_its_limit, states))}
+    return InputBound(
+        shares[worst.rank],
+        workers,
+        _busy_share(spots),
+        computing,
+        at_work.most_common(1)[0][0],
+        ranks=tuple(sorted(named)),
+    )

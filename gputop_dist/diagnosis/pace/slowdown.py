@@ -1,0 +1,137 @@
+"""A job that has become slower than it was, and what takes the time now."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gputop_dist.diagnosis import policy
+from gputop_dist.diagnosis.pace.excess import OWN_WORK, WAITS, excess_in, gain_in, shares_by_spot
+from gputop_dist.model.findings import Excess, Slowdown
+from gputop_dist.model.profile import Profile, Steps, seconds_by_spot
+from gputop_dist.model.state import RankState
+
+
+class _Stretch(NamedTuple):
+    """From one step to a later one."""
+
+    until: float
+    steps: int
+    seconds: float
+    """Less those that any rank is known to have spent on an evaluation or a checkpoint."""
+    profiles: dict[int, list[Profile]]
+
+
+def _seconds(stretches: Sequence[_Stretch]) -> float:
+    return sum(stretch.seconds for stretch in stretches)
+
+
+def _pace(stretches: Sequence[_Stretch]) -> float:
+    """Seconds a step."""
+    return _seconds(stretches) / sum(stretch.steps for stretch in stretches)
+
+
+def _last(stretches: Sequence[_Stretch], seconds: float, least: int) -> tuple[_Stretch, ...]:
+    kept: list[_Stretch] = []
+    for stretch in reversed(stretches):
+        if len(kept) >= least and _seconds(kept) >= seconds:
+            break
+        kept.append(stretch)
+    return tuple(reversed(kept[: policy.MOST_STRETCHES]))
+
+
+class Slowdowns:
+    """A pause makes one long stretch, and a slowdown makes one after another."""
+
+    def __init__(self) -> None:
+        self._steps: Steps | None = None
+        self._newest: dict[int, Profile] = {}
+        self._gathered: dict[int, deque[Profile]] = {}
+        self._begin()
+
+    def _begin(self) -> None:
+        self._usual: tuple[_Stretch, ...] = ()
+        self._best: tuple[_Stretch, ...] = ()
+        self._slow: tuple[_Stretch, ...] = ()
+        self._slow_since = 0.0
+        self.finding: Slowdown | None = None
+
+    def note(self, states: Sequence[RankState], steps: Steps | None) -> None:
+        for state in states[: policy.MOST_RANKS_COMPARED]:
+            newest = state.time_use.profiles[-1] if state.time_use else None
+            if newest and newest is not self._newest.get(state.rank):
+                self._newest[state.rank] = newest
+                gathered = self._gathered.setdefault(state.rank, deque(maxlen=policy.LOOKS_KEPT))
+                gathered.append(newest)
+        last = self._steps
+        if steps is None:
+            return
+        if last is None or last.series != steps.series or steps.count < last.count:
+            self._begin()
+        elif steps.count == last.count or steps.at - last.at < policy.SHORTEST_STRETCH_SECONDS:
+            return
+        else:
+            profiles = {rank: list(found) for rank, found in self._gathered.items()}
+            paused = max(map(_paused_seconds, profiles.values()), default=0.0)
+            seconds = steps.at - last.at - paused
+            self._add(_Stretch(steps.at, steps.count - last.count, seconds, profiles), last.at)
+        self._steps, self._gathered = steps, {}
+
+    def _add(self, stretch: _Stretch, began: float) -> None:
+        recent = _last((*self._slow, stretch), policy.SLOW_SECONDS, policy.SLOW_STRETCHES)
+        if self._is_slow(stretch, recent):
+            self._slow_since = self._slow_since if self._slow else began
+            self._slow = recent
+            if len(recent) >= policy.SLOW_STRETCHES and _seconds(recent) >= policy.SLOW_SECONDS:
+                self.finding = _slowdown(recent, self._best, self._slow_since)
+            return
+        # What was slow for a moment only is part of the usual pace.
+        usual = (*self._usual, *(() if self.finding else self._slow), stretch)
+        self._usual = _last(usual, policy.PACE_WINDOW_SECONDS, policy.SLOW_STRETCHES)
+        self._slow, self.finding = (), None
+        if len(self._usual) >= policy.LEAST_REPEATS and self._replaces_the_best(stretch.until):
+            self._best = self._usual
+
+    def _is_slow(self, stretch: _Stretch, recent: Sequence[_Stretch]) -> bool:
+        if not self._best or stretch.until - self._best[-1].until > policy.BEST_PACE_SECONDS:
+            return False
+        if self.finding:
+            return _pace(recent) > policy.RECOVERED_RATIO * _pace(self._best)
+        return _pace([stretch]) > policy.SLOWDOWN_RATIO * _pace(self._best)
+
+    def _replaces_the_best(self, now: float) -> bool:
+        best = self._best
+        if _seconds(self._usual) < policy.LEAST_USUAL_SECONDS:
+            return False
+        # The best of many short spells would be one of luck.
+        is_short = _seconds(best) < policy.PACE_WINDOW_SECONDS and len(best) < policy.MOST_STRETCHES
+        if is_short or now - best[-1].until > policy.BEST_PACE_SECONDS:
+            return True
+        return _pace(self._usual) < _pace(best)
+
+
+def _paused_seconds(profiles: Sequence[Profile]) -> float:
+    return sum(seconds for spot, seconds in seconds_by_spot(profiles).items() if spot.is_pause)
+
+
+def _slowdown(now: Sequence[_Stretch], best: Sequence[_Stretch], since: float) -> Slowdown:
+    ratio = _pace(now) / _pace(best)
+    sides: dict[int, tuple[list[Profile], list[Profile]]] = defaultdict(lambda: ([], []))
+    for at, stretches in enumerate((now, best)):
+        for stretch in stretches:
+            for rank, profiles in stretch.profiles.items():
+                sides[rank][at].extend(profiles)
+    shares = {
+        rank: (shares_by_spot(own, with_pauses=False), shares_by_spot(usual, with_pauses=False))
+        for rank, (own, usual) in sides.items()
+        if own and usual
+    }
+    ranks: tuple[int, ...] = ()
+    excess: Excess | None = None
+    # One rank's slowness shows as a wait on all the others.
+    for parts in (OWN_WORK, *((part,) for part in WAITS)):
+        gains = {rank: gain_in(parts, *both, ratio) for rank, both in shares.items()}
+        least = policy.SLOWDOWNS_PART * (1 - 1 / ratio)
+        if ranks := tuple(rank for rank in sorted(gains) if gains[rank] >= least):
+            excess = excess_in(parts, *shares[max(ranks, key=gains.__getitem__)], ratio)
+            break
+    return Slowdown(_pace(now), _pace(best), since, excess, ranks=ranks)

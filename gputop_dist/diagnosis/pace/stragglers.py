@@ -1,0 +1,116 @@
+"""How long ranks wait for each other over the last collectives, and for whom."""
+
+import itertools
+from collections import Counter, deque
+from collections.abc import Iterable, Sequence
+
+from gputop_dist.diagnosis import policy
+from gputop_dist.diagnosis.pace.arrivals import TimedCall
+from gputop_dist.diagnosis.pace.excess import OWN_WORK, excess_in, shares_by_spot
+from gputop_dist.model.code import Frame
+from gputop_dist.model.findings import Excess, RotatingStraggler, Straggler
+from gputop_dist.model.state import JobState, RankState
+
+
+class WaitSums:
+    """The sums over a window of calls, less its longest waits."""
+
+    def __init__(self, calls: Iterable[TimedCall]) -> None:
+        ordered = sorted(calls, key=lambda call: max(call.waits.values(), default=0.0))
+        self.calls = ordered[: -policy.PAUSES_LEFT_OUT]
+        self.watched: dict[int, float] = {}
+        self.caused: dict[int, float] = {}
+        waited: dict[int, float] = {}
+        for call in self.calls:
+            for rank, span in call.spans.items():
+                self.watched[rank] = self.watched.get(rank, 0.0) + span
+            for rank, wait in call.waits.items():
+                waited[rank] = waited.get(rank, 0.0) + wait
+            self.caused[call.last] = self.caused.get(call.last, 0.0) + sum(call.waits.values())
+        self.shares = {
+            rank: min(1.0, waited.get(rank, 0.0) / span)
+            for rank, span in self.watched.items()
+            if span > 0
+        }
+
+    @property
+    def is_long_enough(self) -> bool:
+        times = [call.time for call in self.calls]
+        return (
+            len(times) >= policy.LEAST_TIMED_CALLS
+            and max(times) - min(times) >= policy.LEAST_TIMED_SECONDS
+            and bool(self.shares)
+        )
+
+    @property
+    def transfer_share(self) -> float:
+        """Where the backend times its collectives."""
+        seconds = sum(call.transfer * len(call.spans) for call in self.calls)
+        return seconds / sum(self.watched.values()) if self.shares else 0.0
+
+
+class Stragglers:
+    def __init__(self) -> None:
+        self._timed: deque[TimedCall] = deque()
+        self._sites: dict[int, deque[tuple[float, Frame]]] = {}
+        """For ranks that have no profile."""
+
+    def note(self, calls: Iterable[TimedCall], states: Sequence[RankState]) -> None:
+        self._timed.extend(calls)
+        for state in states:
+            stack = state.stack
+            if stack and stack.site and not stack.in_call and state.time_use is None:
+                seen = self._sites.setdefault(state.rank, deque(maxlen=policy.STACKS_KEPT))
+                if not seen or seen[-1][0] != stack.taken_at:
+                    seen.append((stack.taken_at, stack.site))
+
+    def sums(self, rank_count: int, since: float = 0.0) -> WaitSums:
+        self._forget_old(rank_count)
+        return WaitSums(call for call in self._timed if call.time > since)
+
+    def _forget_old(self, rank_count: int) -> None:
+        kept = self._timed
+        most = max(policy.LEAST_TIMED_KEPT, policy.MOST_TIMED_KEPT // rank_count)
+        while len(kept) > most * max(1, rank_count // len(kept[0].spans) if kept else 1) or (
+            len(kept) > policy.LEAST_TIMED_KEPT
+            and kept[-1].time - kept[0].time > policy.PACE_WINDOW_SECONDS
+        ):
+            # Thinning keeps the window long on a job with thousands of calls a second.
+            if kept[-1].time - kept[0].time <= policy.PACE_WINDOW_SECONDS:
+                kept = self._timed = deque(itertools.islice(kept, 0, None, 3))
+            else:
+                kept.popleft()
+
+    def finding(self, job: JobState, sums: WaitSums) -> Straggler | RotatingStraggler | None:
+        timed, caused, watched = sums.calls, sums.caused, sums.watched
+        rank = max(caused, key=caused.__getitem__)
+        others_time = sum(watched.values()) - watched.get(rank, 0.0)
+        total = sum(caused.values())
+        lags = [max(call.waits.values()) for call in timed if call.last == rank and call.waits]
+        if others_time <= 0 or not lags:
+            return None
+        if caused[rank] <= policy.STRAGGLERS_PART * total:
+            cost = total / sum(watched.values())
+            return RotatingStraggler(cost) if cost > policy.ROTATING_COST else None
+        cost = caused[rank] / others_time
+        if len(lags) < policy.LEAST_TIMES_LAST or cost <= policy.STRAGGLERS_COST:
+            return None
+        lag = sorted(lags)[len(lags) // 2]
+        if lag <= 2 * max((host.clock_error for host in job.hosts.values()), default=0.0):
+            return None
+        if 2 * sum(call.on_gpu for call in timed if call.last == rank) > len(lags):
+            return Straggler(lag, min(cost, 1.0), None, on_gpu=True, ranks=(rank,))
+        began = min(call.time for call in timed)
+        sites = Counter(site for taken_at, site in self._sites.get(rank, ()) if taken_at > began)
+        site = sites.most_common(1)[0][0] if sites.total() >= policy.LEAST_STACKS else None
+        return Straggler(lag, min(cost, 1.0), site, excess=_excess(job, rank), ranks=(rank,))
+
+
+def _excess(job: JobState, rank: int) -> Excess | None:
+    uses = {r: s.time_use for r, s in job.ranks.items() if s.time_use and s.time_use.shares}
+    own = uses.pop(rank, None)
+    if own is None or not uses:
+        return None
+    others = itertools.islice(uses.values(), policy.WITNESSES)
+    usual = shares_by_spot(profile for use in others for profile in use.profiles)
+    return excess_in(OWN_WORK, shares_by_spot(own.profiles), usual)

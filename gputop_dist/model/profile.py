@@ -1,0 +1,110 @@
+"""Where a rank's time goes, and how far its training has come."""
+
+from collections.abc import Iterable
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from gputop_dist.model.code import Frame
+
+Part = Literal[
+    "data", "forward", "backward", "optimizer", "communication", "gpu", "checkpoint", "compile",
+    "gc", "other",
+]  # fmt: skip
+"""In `gpu` the host waits for its GPU."""
+PARTS: tuple[Part, ...] = get_args(Part)
+Shares = dict[Part, float]
+StepBasis = Literal["optimizer", "backward", "pattern"]
+"""What is counted as a step. The last is one round of the repeating pattern of collectives."""
+
+
+class Spot(Struct, frozen=True, gc=False, cache_hash=True):
+    """What a thread is doing, and where."""
+
+    part: Part
+    inner: Frame | None = None
+    """The innermost frame of a framework or a package, if that is inside the user's own."""
+    path: tuple[Frame, ...] = ()
+    """The user's innermost frames, the innermost first."""
+    is_pause: bool = False
+    """In an evaluation or a checkpoint."""
+    frames: tuple[Frame, ...] = ()
+    """The whole stack. Recordings leave it out, so nothing is decided by it."""
+
+    @property
+    def site(self) -> Frame | None:
+        return self.path[0] if self.path else None
+
+    @property
+    def outline(self) -> tuple[Frame, ...]:
+        return (self.inner, *self.path) if self.inner else self.path
+
+    @property
+    def outlined(self) -> "Spot":
+        return Spot(self.part, self.inner, self.path, self.is_pause) if self.frames else self
+
+
+Counts = tuple[tuple[Spot, int], ...]
+
+
+class Steps(Struct, frozen=True, gc=False):
+    """A counter of steps, as it last changed."""
+
+    count: int
+    at: float
+    basis: StepBasis
+    series: int
+    """Counts compare only within one."""
+
+
+class Profile(Struct, frozen=True, gc=False):
+    """The samples of one rank over a few seconds. Its first has none."""
+
+    until: float
+    seconds: float = 0.0
+    counts: Counts = ()
+    steps: Steps | None = None
+    workers: int = 0
+    """Of its loaders."""
+    worker_counts: Counts = ()
+    """Those of a worker that has a batch to make are `data`. Taken while some rank waits."""
+    workers_running: int = 0
+    """Of those samples, how many found it computing."""
+
+    @property
+    def samples(self) -> int:
+        return sum(count for _, count in self.counts)
+
+    def is_after(self, other: "Profile | None") -> bool:
+        """The same one comes again with each look, and another host's clock is set now and then."""
+        return other is None or self.until > other.until + self.seconds / 2
+
+
+def seconds_by_spot(profiles: Iterable[Profile]) -> dict[Spot, float]:
+    found: dict[Spot, float] = {}
+    for profile in profiles:
+        each = profile.seconds / (profile.samples or 1)
+        for spot, count in profile.counts:
+            found[spot] = found.get(spot, 0.0) + count * each
+    return found
+
+
+class TimeUse(Struct, frozen=True, gc=False):
+    """A rank's recent profiles, oldest first."""
+
+    profiles: tuple[Profile, ...]
+    samples: int
+    seconds: float
+    shares: Shares | None
+    """None until there are samples enough."""
+
+
+class Progress(Struct, frozen=True, gc=False):
+    step: int | None = None
+    epoch: int | float | None = None
+    loss: float | None = None
+    total_steps: int | None = None
+    done: float | None = None
+    """The share of the whole run."""
+    source: str = ""
+    """Names the variable behind each figure."""

@@ -1,0 +1,76 @@
+"""How far the `for` loops of a frame have come."""
+
+import contextlib
+import itertools
+from typing import NamedTuple
+
+from gputop_dist.probes.cpython.frames import VARIABLES, LiveFrame
+from gputop_dist.probes.cpython.runtime import Runtime
+from gputop_dist.probes.memory.reading import BadRead, word, words
+from gputop_dist.probes.training.values import Values
+
+_DEEPEST_WRAPPING = 4
+
+
+class Loop(NamedTuple):
+    targets: set[str]
+    position: int | None = None
+    length: int | None = None
+    is_range: bool = False
+
+
+def loops_of(frame: LiveFrame, runtime: Runtime, values: Values) -> list[Loop]:
+    """The outermost first. Raises BadRead."""
+    program, found = frame.code.program, []
+    for loop in program.for_loops_around(frame.position) if program else ():
+        assert program is not None
+        head = itertools.takewhile(
+            lambda instruction: instruction.name.startswith(("UNPACK", "STORE")),
+            program.after(loop.body.start)[1:],
+        )
+        own = Loop(frame.code.accessed(head, "STORE", VARIABLES))
+        with contextlib.suppress(BadRead, IndexError):
+            own = _measured(own, frame.operands[loop.slot], runtime, values)
+        found.append(own)
+    return found
+
+
+def _measured(loop: Loop, iterator: int, runtime: Runtime, values: Values) -> Loop:
+    objects = runtime.objects
+    for _ in range(_DEEPEST_WRAPPING):
+        kind = objects.type_of(iterator)
+        if kind.name == "enumerate":
+            iterator = word(objects.memory, iterator + 24)
+        elif kind.name == "range_iterator":
+            # Objects/rangeobject.c. From 3.12 it moves its start, and has no index.
+            fields = words(objects.memory, iterator + 16, 3 if objects.layout.minor >= 12 else 4)
+            index, start, step, length = (0, *fields)[-4:]
+            if step != 1 or start >> 62:
+                return loop
+            return Loop(loop.targets, start + index - 1, start + length, is_range=True)
+        elif kind.name == "generator":
+            return _of_progress_bar(loop, runtime.generator_frame(iterator), values)
+        elif "_BaseDataLoaderIter" in kind.lineage:
+            return _of_loader(loop, iterator, values)
+    return loop
+
+
+def _of_progress_bar(loop: Loop, generator: LiveFrame | None, values: Values) -> Loop:
+    """tqdm/std.py, __iter__. One that is disabled, as on most ranks, counts nothing."""
+    names = generator.variables if generator else {}
+    total = values.count(values.at(names.get("self", 0), "total"))
+    index = values.count(names.get("n", 0)) if "last_print_n" in names else None
+    return loop if index is None or not total else Loop(loop.targets, index, total)
+
+
+def _of_loader(loop: Loop, iterator: int, values: Values) -> Loop:
+    """torch/utils/data/sampler.py and distributed.py"""
+    batches = values.at(iterator, "_index_sampler")
+    samples = values.count(values.at(batches, "sampler.num_samples"))
+    size, given = (
+        values.count(values.at(batches, "batch_size")),
+        values.count(values.at(iterator, "_num_yielded")),
+    )
+    if not (samples and size) or given is None:
+        return loop
+    return Loop(loop.targets, max(0, given - 1), -(-samples // size))

@@ -1,0 +1,54 @@
+"""Finds a weight that the job's optimizer updates."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from gputop_dist.interpret import counters
+from gputop_dist.interpret.owners import Owner, owner
+from gputop_dist.probes.cpython.frames import LiveFrame
+from gputop_dist.probes.memory.reading import BadRead
+from gputop_dist.probes.torch.tensors import Version, version_of
+from gputop_dist.probes.training.values import Values
+
+_MOST_FRAMES, _MOST_VARIABLES, _MOST_WEIGHTS = 8, 256, 8
+_DEEPEST_WRAPPING = 3
+
+
+def weights_in(frames: Sequence[LiveFrame], values: Values) -> list[Version]:
+    """The versions of some weights of the first optimizer that the frames lead to."""
+    objects, found = values.objects, list[Version | None]()
+    for optimizer in _optimizers(frames, values):
+        with contextlib.suppress(BadRead):
+            for group in objects.items(values.at(optimizer, "param_groups"), 2):
+                # Where some layers are frozen, the last are not.
+                weights = objects.last_items(objects.entries(group).get("params", 0), _MOST_WEIGHTS)
+                found += (version_of(objects.memory, weight) for weight in weights)
+        if any(found):
+            break
+    return list(filter(None, found))
+
+
+def _optimizers(frames: Sequence[LiveFrame], values: Values) -> Iterator[int]:
+    own = [frame for frame in frames if owner(frame.code.file) < Owner.STDLIB]
+    for frame in own[-_MOST_FRAMES:]:
+        held = [
+            *frame.variables.items(),
+            *values.attributes(frame.variables.get("self", 0)).items(),
+        ]
+        for name, address in held[:_MOST_VARIABLES]:
+            with contextlib.suppress(BadRead):
+                is_named_so = name.startswith("opt")
+                for each in (is_named_so and values.objects.items(address, 1)) or (address,):
+                    if (
+                        is_named_so
+                        or counters.OPTIMIZER_TYPE in values.objects.type_of(each).lineage
+                    ):
+                        yield from _unwrapped(each, values)
+
+
+def _unwrapped(address: int, values: Values) -> Iterator[int]:
+    for _ in range(_DEEPEST_WRAPPING):
+        yield address
+        inner = (values.at(address, name) for name in counters.WRAPPED_OPTIMIZER)
+        if not (address := next(filter(None, inner), 0)):
+            return

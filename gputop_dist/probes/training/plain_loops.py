@@ -1,0 +1,174 @@
+"""Progress from the variables of a training loop. One that may mean something else is left out."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gputop_dist.interpret import counters, parts
+from gputop_dist.interpret.frames import BACKWARD_NAME
+from gputop_dist.interpret.owners import Owner, owner
+from gputop_dist.model.profile import Progress
+from gputop_dist.probes.cpython.frames import LiveFrame
+from gputop_dist.probes.cpython.runtime import Runtime
+from gputop_dist.probes.training.loops import Loop, loops_of
+from gputop_dist.probes.training.values import Values
+
+_MOST_FRAMES = 6
+# A loss that is local to a step's function is there at some looks only.
+_LOSS_SECONDS = 30.0
+
+
+class _Figure(NamedTuple):
+    name: str
+    value: int | float
+    source: str
+
+
+class PlainLoop:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._first_values: dict[str, int | float] = {}
+        self._have_risen: set[str] = set()
+        self._loss: tuple[_Figure, float] | None = None
+
+    def progress(
+        self, frames: Sequence[LiveFrame], values: Values, trains: bool
+    ) -> Progress | None:
+        """`trains` if a backward pass has only just begun. Raises BadRead."""
+        own = _loop_frames(frames, trains)
+        loops = [loop for frame in own for loop in loops_of(frame, self._runtime, values)]
+        step = next((f for f in self._moving(own, counters.STEPS, values) if _is_count(f)), None)
+        epoch = next(self._moving(own, counters.EPOCHS, values), None)
+        epoch = epoch or _given_epoch(own, loops, values)
+        if found := next(_losses(own, values), None):
+            self._loss = found, time.monotonic()
+        is_recent = self._loss and time.monotonic() - self._loss[1] < _LOSS_SECONDS
+        loss = self._loss[0] if self._loss and is_recent else None
+        if not (step or epoch or found):
+            return None
+        total = _total_steps(step, epoch, own, loops, values) if step else None
+        return Progress(
+            int(step.value) if step else None,
+            epoch.value if epoch else None,
+            float(loss.value) if loss else None,
+            total,
+            step.value / total if step and total else _share_of_epochs(epoch, loops),
+            ", ".join(figure.source for figure in (step, epoch, loss) if figure),
+        )
+
+    def _moving(
+        self, frames: Sequence[LiveFrame], names: Sequence[str], values: Values
+    ) -> Iterator[_Figure]:
+        """Those that a loop assigns, and attributes that were seen to rise."""
+        for name in names:
+            for frame in frames:
+                if name in frame.assigned_in_loop and (found := _variable(frame, name, values)):
+                    yield found
+                for found in _attributes(frame, name, values):
+                    if found.value > self._first_values.setdefault(found.source, found.value):
+                        self._have_risen.add(found.source)
+                    if found.source in self._have_risen:
+                        yield found
+
+
+def _loop_frames(frames: Sequence[LiveFrame], trains: bool) -> list[LiveFrame]:
+    """The outermost first. An evaluation has steps and losses too, under the same names."""
+    places = [frame.place for frame in frames]
+    outer = list(reversed(frames))[: parts.outside_parts(places)]
+    own = [frame for frame in outer if owner(frame.code.file) < Owner.STDLIB]
+    part, in_evaluation = parts.part_of(places)
+    if in_evaluation or not (trains or part in ("backward", "optimizer")):
+        while own and not _loops_over_backward(own[-1]):
+            own.pop()
+    # What it calls for the pass, as accelerate's `backward`, may have scaled the loss.
+    callers = (at for at, frame in enumerate(own) if _loops_over_backward(frame))
+    return own[: next(callers, len(own)) + 1][-_MOST_FRAMES:]
+
+
+def _loops_over_backward(frame: LiveFrame) -> bool:
+    if BACKWARD_NAME not in frame.code.names:
+        return False
+    loop = frame.code.program.in_innermost_loop(frame.position) if frame.code.program else ()
+    return not loop or BACKWARD_NAME in frame.code.accessed(loop, "LOAD", ("ATTR", "METHOD"))
+
+
+def _is_count(figure: _Figure) -> bool:
+    return isinstance(figure.value, int) and figure.value >= 0
+
+
+def _figure(frame: LiveFrame, name: str, written: str, value: int | float) -> _Figure:
+    function = "" if frame.code.is_module else f" in {frame.code.function}()"
+    return _Figure(name, value, f"`{written}`{function}")
+
+
+def _variable(frame: LiveFrame, name: str, values: Values) -> _Figure | None:
+    address = frame.variables.get(name, 0)
+    if not address and name in frame.code.names:
+        address = frame.globals.get(name, 0)
+    value = values.number(address) if address else None
+    return None if value is None else _figure(frame, name, name, value)
+
+
+def _attributes(frame: LiveFrame, name: str, values: Values) -> Iterator[_Figure]:
+    for holder in counters.HOLDERS:
+        address = holder in frame.variables and values.at(frame.variables[holder], name)
+        if address and (value := values.number(address)) is not None:
+            yield _figure(frame, name, f"{holder}.{name}", value)
+
+
+def _given_epoch(
+    frames: Sequence[LiveFrame], loops: Sequence[Loop], values: Values
+) -> _Figure | None:
+    """A function's argument, unless it is the number of epochs to run."""
+    lengths = {loop.length for loop in loops}
+    own = ((f, name) for f in frames for name in counters.EPOCHS if name in f.code.local_names)
+    found = filter(None, (_variable(frame, name, values) for frame, name in own))
+    return next((f for f in found if _is_count(f) and f.value not in lengths), None)
+
+
+def _losses(frames: Sequence[LiveFrame], values: Values) -> Iterator[_Figure]:
+    """The innermost first: further out, one of that name is an epoch's."""
+    for frame in reversed(frames):
+        is_step = BACKWARD_NAME in frame.code.names and not frame.code.is_module
+        for name in counters.LOSSES:
+            # Terms are added to a step's own loss too, but any other is added up over steps.
+            is_own = name == counters.LOSSES[0] and BACKWARD_NAME in frame.code.names
+            is_assigned = name in frame.assigned_in_loop
+            if (is_own and (is_assigned or is_step)) or (is_assigned and not frame.adds_up(name)):
+                yield from filter(None, [_variable(frame, name, values)])
+        if frame.assigned_in_loop and is_step:
+            return
+
+
+def _total_steps(
+    step: _Figure,
+    epoch: _Figure | None,
+    frames: Sequence[LiveFrame],
+    loops: Sequence[Loop],
+    values: Values,
+) -> int | None:
+    """None for a step that begins again with each epoch."""
+    at = next((at for at, loop in enumerate(loops) if step.name in loop.targets), None)
+    if at is not None:
+        loop = loops[at]
+        is_whole_run = at == 0 and (epoch is None or step.name in counters.RUN_STEPS)
+        return (
+            loop.length if is_whole_run and (loop.is_range or loop.position == step.value) else None
+        )
+    if epoch and step.name not in counters.RUN_STEPS:
+        return None
+    for name in counters.TOTAL_STEPS:
+        for frame in frames:
+            for total in (_variable(frame, name, values), *_attributes(frame, name, values)):
+                if total and _is_count(total) and name not in frame.assigned_in_loop:
+                    return int(total.value) if total.value > step.value else None
+    return None
+
+
+def _share_of_epochs(epoch: _Figure | None, loops: Sequence[Loop]) -> float | None:
+    for at, loop in enumerate(loops):
+        if epoch and epoch.name in loop.targets and loop.position is not None and loop.length:
+            inner = loops[at + 1] if at + 1 < len(loops) else Loop(set())
+            within = (inner.position or 0) / inner.length if inner.length else 0.0
+            return (loop.position + within) / loop.length
+    return None

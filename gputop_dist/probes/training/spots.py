@@ -1,0 +1,113 @@
+"""What one thread of a process is doing at this moment."""
+
+import contextlib
+import time
+
+from msgspec.structs import replace
+
+from gputop_dist.interpret import parts
+from gputop_dist.interpret.frames import AUTOGRAD_THREAD
+from gputop_dist.model.code import Frame
+from gputop_dist.model.profile import Spot
+from gputop_dist.model.stacks import Callee
+from gputop_dist.probes.cpython.callee import native_call
+from gputop_dist.probes.cpython.runtime import Runtime, ThreadState
+from gputop_dist.probes.cpython.walker import Walker
+from gputop_dist.probes.linux import procfs, threads
+from gputop_dist.probes.memory.reading import BadRead
+
+_TRIES = 3
+_CACHE_SECONDS = 10.0
+_MOST_CALLEES = 8192
+# An instruction makes the same call each time and on each rank, and finding it costs many samples.
+_callees: dict[tuple[Frame, int], Callee | None] = {}
+
+
+class SpotReader:
+    def __init__(self, pid: int, runtime: Runtime) -> None:
+        self._pid = pid
+        self._runtime = runtime
+        self._walker = Walker(runtime)
+        self._cached_at = time.monotonic()
+        self._tids: dict[ThreadState, int | None] = {}
+        self._autograd: list[ThreadState] = []
+        self._outermost: tuple[Frame, ...] = ()
+        self.thread: ThreadState | None = None
+
+    def follow(self, tid: int) -> None:
+        """That thread, or else the main one. Raises BadRead."""
+        states = self._runtime.threads()
+        if time.monotonic() - self._cached_at > _CACHE_SECONDS:
+            self._walker.forget()
+            self._cached_at = time.monotonic()
+        if self._tids.keys() != set(states):
+            outer = threads.by_inner_id(self._pid)
+            self._tids = {s: next(filter(None, map(outer.get, s.inner_ids)), None) for s in states}
+            self._autograd = [state for state in states if self._is_autograds(state)]
+        by_tid = {own: state for state, own in self._tids.items()}
+        self.thread = by_tid.get(tid) or by_tid.get(self._pid)
+
+    def _is_autograds(self, state: ThreadState) -> bool:
+        stat = procfs.stat(self._pid, self._tids[state])
+        return stat is not None and stat.name.startswith(AUTOGRAD_THREAD)
+
+    def stack(self) -> tuple[tuple[Frame, ...], int]:
+        """To drop a torn one would count against busy phases, so it is read again at once."""
+        for tries_left in reversed(range(_TRIES if self.thread else 0)):
+            assert self.thread is not None
+            with contextlib.suppress(BadRead):
+                frames, position = self._walker.walk(self.thread)
+                # A generator that has just yielded leads to no caller.
+                if frames[-1:] == self._outermost or not tries_left:
+                    self._outermost = frames[-1:]
+                    return frames, position
+        return (), 0
+
+    def spot(self, uses_gpu: bool) -> Spot | None:
+        """Raises BadRead."""
+        is_collecting = self._runtime.is_collecting()
+        thread, (frames, position) = self.thread, self.stack()
+        if thread is None or not frames:
+            return None
+        spot = parts.spot_of(frames)
+        if is_collecting:
+            return replace(spot, part="gc")
+        if parts.is_in_engine(spot):
+            if not (uses_gpu or self._autograd):
+                return replace(spot, part="communication") if self._is_waiting(thread) else spot
+            if (hook := self._hook()) is None:
+                return spot
+            thread, inner, position = hook
+            spot = parts.spot_of(inner + frames)
+        if not parts.may_hide_a_wait(spot):
+            return spot
+        return parts.with_call(spot, self._callee(thread, spot.frames[0], position), uses_gpu)
+
+    def _is_waiting(self, thread: ThreadState) -> bool:
+        """On the CPU the engine runs on its caller's thread, which sleeps only for gradients."""
+        tid = self._tids[thread]
+        return tid is not None and threads.awaits_condition(
+            self._pid, tid, self._runtime.around_gil
+        )
+
+    def _hook(self) -> tuple[ThreadState, tuple[Frame, ...], int] | None:
+        """On a GPU, autograd's thread for that device runs backward's Python."""
+        for thread in self._autograd:
+            with contextlib.suppress(BadRead):
+                frames, position = self._walker.walk(thread)
+                if frames:
+                    return thread, frames, position
+        return None
+
+    def _callee(self, thread: ThreadState, frame: Frame, position: int) -> Callee | None:
+        """None also if the thread has moved on, and so was not waiting."""
+        if (frame, position) not in _callees:
+            with contextlib.suppress(BadRead, IndexError):
+                top = self._runtime.frames(thread, most=1)[0]
+                if (top.place, top.position) == (frame, position):
+                    call = native_call(top, self._runtime.objects)
+                    if self._runtime.frame_at(top.address).position == position:
+                        if len(_callees) >= _MOST_CALLEES:
+                            _callees.clear()
+                        _callees[frame, position] = call.callee if call else None
+        return _callees.get((frame, position))

@@ -1,0 +1,59 @@
+"""Progress from the state of a framework's trainer."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gputop_dist.interpret import counters
+from gputop_dist.model.profile import Progress
+from gputop_dist.probes.cpython.frames import LiveFrame
+from gputop_dist.probes.memory.reading import BadRead
+from gputop_dist.probes.training.values import Values
+
+# An evaluation adds a few entries that have no training loss.
+_LAST_LOGS = 8
+
+
+class LiveTrainer(NamedTuple):
+    known: counters.Trainer
+    address: int
+
+    def step(self, values: Values) -> int | None:
+        found = [values.count(values.at(self.address, path)) for path in self.known.steps]
+        return None if found[0] is None else sum(filter(None, found))
+
+    def progress(self, values: Values) -> Progress:
+        known = self.known
+
+        def count(path: str) -> int | None:
+            return values.count(values.at(self.address, path))
+
+        step, total = self.step(values), count(known.total_steps) or None
+        epoch = values.number(values.at(self.address, known.epoch))
+        # It stops at whichever limit comes first.
+        shares = [step / total] if step is not None and total else []
+        if epoch is not None and (epochs := count(known.total_epochs)):
+            batch, batches = count(known.batch) or 0, count(known.total_batches)
+            shares.append((epoch + (batch % batches / batches if batches else 0)) / epochs)
+        name, loss = next(self._losses(values), ("", None))
+        source = f"{known.name}'s global_step and epoch" + (f", its logged {name}" if name else "")
+        return Progress(step, epoch, loss, total, max(shares, default=None), source)
+
+    def _losses(self, values: Values) -> Iterator[tuple[str, float]]:
+        objects = values.objects
+        for path in self.known.metrics:
+            with contextlib.suppress(BadRead):
+                held = values.at(self.address, path)
+                for logged in reversed(objects.last_items(held, _LAST_LOGS) or (held,)):
+                    entries = objects.entries(logged)
+                    for name in counters.LOSS_METRICS:
+                        if (loss := values.number(entries.get(name, 0))) is not None:
+                            yield name, float(loss)
+
+
+def trainer_in(frames: Sequence[LiveFrame]) -> LiveTrainer | None:
+    for frame in reversed(frames):
+        for known in counters.TRAINERS:
+            if frame.code.function in known.frame.functions and known.frame.matches(frame.place):
+                return LiveTrainer(known, frame.variables.get("self", 0))
+    return None

@@ -1,0 +1,57 @@
+"""What a rank's loader workers are doing, one of them at each look."""
+
+import contextlib
+from collections.abc import Sequence
+
+from gputop_dist.errors import if_readable
+from gputop_dist.interpret.parts import worker_spot_of
+from gputop_dist.model.profile import Spot
+from gputop_dist.probes.cpython.runtime import find_runtime
+from gputop_dist.probes.linux import procfs
+from gputop_dist.probes.memory.reading import BadRead, ProcessMemory
+from gputop_dist.probes.training.spots import SpotReader
+
+# The workers of one loader are alike, and finding one's interpreter costs as much as 50 looks.
+_MOST_FOLLOWED = 4
+
+
+class _Worker:
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._memory = ProcessMemory(pid, is_open=False)
+        self._reader: SpotReader | None = None
+        self._was_tried = False
+
+    def spot(self) -> Spot | None:
+        with if_readable(), contextlib.suppress(BadRead), self._memory:
+            if not self._was_tried:
+                self._was_tried = True
+                runtime = find_runtime(self._memory, procfs.maps(self._pid))
+                self._reader = SpotReader(self._pid, runtime) if runtime else None
+            if self._reader:
+                self._reader.follow(self._pid)
+                return worker_spot_of(self._reader.stack()[0])
+        return None
+
+
+class WorkerReader:
+    def __init__(self) -> None:
+        self._workers: dict[int, _Worker] = {}
+        self._turn = 0
+        self.confirmed: set[int] = set()
+        """Those that were seen in a loader's loop."""
+
+    def look(self, pids: Sequence[int]) -> tuple[Spot, bool] | None:
+        """With whether it was computing."""
+        followed = pids[:: -(-len(pids) // _MOST_FOLLOWED)] if pids else ()
+        self._workers = {pid: self._workers.get(pid) or _Worker(pid) for pid in followed}
+        self.confirmed = self.confirmed.intersection(pids)
+        if not followed:
+            return None
+        self._turn += 1
+        pid = followed[self._turn % len(followed)]
+        spot, stat = self._workers[pid].spot(), procfs.stat(pid)
+        if spot is None or stat is None:
+            return None
+        self.confirmed = self.confirmed | {pid}
+        return spot, spot.part == "data" and stat.state == "R"

@@ -1,0 +1,143 @@
+"""Why a job is slow, in words."""
+
+from collections.abc import Sequence
+
+from gputop_dist.model import findings
+from gputop_dist.model.code import Frame
+from gputop_dist.model.profile import Part
+from gputop_dist.model.wording import clock, duration, named, sentence, size
+from gputop_dist.report.explain.phrases import TIMING_STEP
+
+_IN_PART: dict[Part, str] = {
+    "data": "loading data",
+    "forward": "in forward",
+    "backward": "in backward",
+    "optimizer": "in the optimizer",
+    "communication": "in collectives",
+    "gpu": "waiting for the GPU",
+    "checkpoint": "checkpointing",
+    "compile": "compiling",
+    "gc": "collecting garbage",
+    "other": "",
+}
+_MOST_FRAMES = 3
+# Below this, a call's time goes to its latency and not to its bytes.
+_SMALL_CALL = 64 << 10
+_LINKS = {
+    "nvlink": "The GPUs are linked by NVLink.",
+    "pcie": "The GPUs share no NVLink, only PCIe.",
+}
+
+
+def _brief_time(seconds: float) -> str:
+    return duration(seconds) if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
+
+
+def _in_frames(frames: Sequence[Frame]) -> str:
+    """Like `in upload (train.py:5), from log_images (train.py:9)`."""
+    names = [
+        f"at {frame.place}"
+        if frame.function == "<module>"
+        else f"in {frame.function} ({frame.place})"
+        for frame in frames[:_MOST_FRAMES]
+    ]
+    return ", from ".join([*names[:1], *(name[3:] for name in names[1:])])
+
+
+def _spent(excess: findings.Excess) -> str:
+    doing = _IN_PART[excess.part] if excess.part else ""
+    return ", ".join(filter(None, (doing, _in_frames(excess.frames)))) or "outside its step's parts"
+
+
+def straggler(found: findings.Straggler) -> str:
+    text = (
+        f"{'The GPU of rank' if found.on_gpu else 'Rank'} {found.ranks[0]} keeps arriving last, "
+        f"by {_brief_time(found.lag)}, which costs the others {found.cost:.0%} of their time."
+    )
+    if excess := found.excess:
+        return (
+            f"{text} It spends {excess.share:.0%} of its time {_spent(excess)}, "
+            f"and they {excess.usual_share:.0%}."
+        )
+    site = found.site
+    return text + (f" It is most often seen at {site.place} in {site.function}." if site else "")
+
+
+def busiest_gpu(found: findings.BusiestGpu) -> str:
+    return (
+        f"The GPU of rank {found.ranks[0]} seems to hold the others up: all are busy, but its "
+        f"memory is active {found.own:.0f}% of the time, and theirs at most {found.others:.0f}%. "
+        + TIMING_STEP
+    )
+
+
+def rotating_straggler(found: findings.RotatingStraggler) -> str:
+    return (
+        f"Ranks spend {found.cost:.0%} of their time waiting for whichever is last, and no one "
+        "rank is: look for uneven batches, data loading or garbage collection."
+    )
+
+
+def slowdown(found: findings.Slowdown) -> str:
+    text = (
+        f"Since {clock(found.since)} the job is {found.seconds_a_step / found.earlier:.1f} times "
+        f"slower: a step takes {_brief_time(found.seconds_a_step)}, and took "
+        f"{_brief_time(found.earlier)}."
+    )
+    if found.excess is None:
+        where = f" on {named(found.ranks)}" if found.ranks else ""
+        return (
+            f"{text} No one function's share has grown{where}: look for other load on the host, "
+            "throttling, or larger batches."
+        )
+    excess = found.excess
+    return f"{text} " + sentence(
+        f"{named(found.ranks, 'now spends', 'now spend')} {excess.share:.0%} of the time "
+        f"{_spent(excess)}, against {excess.usual_share:.0%} before"
+    )
+
+
+def input_bound(found: findings.InputBound) -> str:
+    some = "up to " * (len(found.ranks) > 1)
+    text = sentence(
+        f"{named(found.ranks, 'waits', 'wait')} for data {some}{found.share:.0%} of the time"
+    )
+    where = _in_frames(found.spot.outline[:2])
+    mostly = f", mostly {where}" if where else ""
+    if not found.workers:
+        return f"{text} The loader has no workers, so the rank loads{mostly}: set num_workers."
+    workers = "1 worker" if found.workers == 1 else f"{found.workers} workers"
+    text += f" {'Each' if some else 'It'} has {workers}"
+    if found.busy is None or found.computing is None:
+        return f"{text}, seldom seen at work: if they start anew often, set persistent_workers."
+    advice = (
+        "Workers mostly compute: add more if cores are free, or prepare the data beforehand."
+        if found.computing >= 0.5
+        else "Workers mostly sleep or wait for I/O: raise num_workers, or use faster storage."
+    )
+    return f"{text}, busy {found.busy:.0%} of the time{mostly}. {advice}"
+
+
+def communication_bound(found: findings.CommunicationBound) -> str:
+    parts = [f"All ranks spend about {found.share:.0%} of their time inside collectives."]
+    advice = "Use larger batches, gradient accumulation or a faster link"
+    if traffic := found.traffic:
+        amount, each = (traffic.a_step, "step") if traffic.a_step else (traffic.a_call, "call")
+        parts.append(
+            f"A rank passes them {_bytes(amount)} a {each}, at {_bytes(traffic.a_second)}/s."
+        )
+        if traffic.a_call < _SMALL_CALL:
+            advice = f"A call holds only {_bytes(traffic.a_call)}, so make fewer and larger ones"
+    if found.leaves_the_gpu:
+        parts.append("They run on the CPU, though the ranks use GPUs: use NCCL.")
+    elif found.hosts > 1:
+        parts.append(f"They may cross the network between {found.hosts} hosts.")
+    elif found.link:
+        parts.append(_LINKS[found.link])
+    for host, trap in found.traps:
+        parts.append(f"On {host}, {trap.problem}.")
+    return " ".join([*parts, f"{advice}, and run `gputop-dist doctor`."])
+
+
+def _bytes(count: float) -> str:
+    return size(count) if count >= 1000 else f"{count:.0f} bytes"

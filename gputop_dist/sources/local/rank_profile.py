@@ -1,0 +1,117 @@
+"""Gathers one rank's samples on the profiler's thread, and hands them over every few seconds."""
+
+import contextlib
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from gputop_dist.errors import if_readable
+from gputop_dist.model.profile import Profile, Progress, Spot
+from gputop_dist.probes.cpython.runtime import find_runtime
+from gputop_dist.probes.linux import procfs
+from gputop_dist.probes.memory.reading import BadRead, ProcessMemory
+from gputop_dist.probes.process import Process
+from gputop_dist.probes.training.rank import TrainingReader
+from gputop_dist.probes.training.workers import WorkerReader
+
+# Two looks at the usual interval. A shorter one would take more room in a recording.
+_PROFILE_SECONDS = 1.8
+_RETRY_SECONDS = 10.0
+_WAITS_FOR_DATA = 0.1
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self.counts: Counter[Spot] = Counter()
+        self.worker_counts: Counter[Spot] = Counter()
+        self.workers_running = 0
+
+
+class RankProfile:
+    def __init__(self, process: Process) -> None:
+        self._process = process
+        self._reader: TrainingReader | None = None
+        self._memory: ProcessMemory | None = None
+        self._workers = WorkerReader()
+        self._try_at = 0.0
+        # Never held during a read, which may not return.
+        self._counting = threading.Lock()
+        self._tally = _Tally()
+        self.profile: Profile | None = None
+        self.is_unreadable = False
+        self.trainer_tid = process.pid
+        self.loaders: Sequence[int] = ()
+        self.children: Sequence[int] = ()
+        """Old releases of torch do not name their workers, which are then among these."""
+
+    @property
+    def progress(self) -> Progress | None:
+        return self._reader.progress if self._reader else None
+
+    @property
+    def waits_for_data(self) -> bool:
+        counts = self.profile.counts if self.profile else ()
+        waiting = sum(count for spot, count in counts if spot.part == "data")
+        return waiting > _WAITS_FOR_DATA * sum(count for _, count in counts)
+
+    @property
+    def stays_put(self) -> bool:
+        profile = self.profile
+        if profile is None or len(profile.counts) != 1:
+            return profile is None
+        return profile.steps is None or profile.steps.at < profile.until - profile.seconds
+
+    def look(self, seconds: float, at_workers: bool) -> None:
+        """One sample, which stands for that much time."""
+        now, spot = time.time(), None
+        with contextlib.suppress(BadRead):
+            if reader := self._reader or self._open(now):
+                spot = reader.look(now, self.trainer_tid, self._process.gpu_maker is not None)
+        worker = self._workers.look(self.loaders or self.children) if at_workers else None
+        with self._counting:
+            if spot:
+                self._tally.seconds += seconds
+                self._tally.counts[spot] += 1
+            if worker:
+                self._tally.worker_counts[worker[0]] += 1
+                self._tally.workers_running += worker[1]
+
+    def _open(self, now: float) -> TrainingReader | None:
+        process = self._process
+        if now < self._try_at or process.denied or process.memory_denied:
+            return None
+        self._try_at = now + min(_RETRY_SECONDS, (now - process.started_at) / 4)
+        with if_readable():
+            self.close()
+            self._memory = ProcessMemory(process.pid)
+            runtime = find_runtime(self._memory, procfs.maps(process.pid))
+            self.is_unreadable = runtime is None
+            if runtime and process.is_alive():
+                self._reader = TrainingReader(process.pid, runtime, process.backward_passes)
+                self.profile = Profile(now)
+        return self._reader
+
+    def take(self, at_once: bool) -> Profile | None:
+        """The last one, until the next is due."""
+        now, last = time.time(), self.profile
+        if last is None or self._reader is None or not self._tally.counts:
+            return last
+        if at_once or not 0 <= now - last.until < _PROFILE_SECONDS:
+            with self._counting:
+                tally, self._tally = self._tally, _Tally()
+            self.profile = Profile(
+                now,
+                round(tally.seconds, 3),
+                tuple(tally.counts.items()),
+                self._reader.counter.steps,
+                len(self.loaders or self._workers.confirmed),
+                tuple(tally.worker_counts.items()),
+                tally.workers_running,
+            )
+        return self.profile
+
+    def close(self) -> None:
+        if self._memory:
+            self._memory.close()

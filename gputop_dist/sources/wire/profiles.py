@@ -1,0 +1,56 @@
+"""A rank's profile on the wire, in as much detail as there is room for."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec.structs import replace
+
+from gputop_dist.model.profile import Counts, Profile, Spot, Steps
+from gputop_dist.sources.wire import schema
+from gputop_dist.sources.wire.tables import IncomingTables, OutgoingTables, mirror
+from gputop_dist.sources.wire.times import microseconds, seconds_of
+
+SpotDetail = Literal["stacks", "outlines", "parts"]
+_REDUCTIONS: dict[SpotDetail, Callable[[Spot], Spot]] = {
+    "stacks": lambda spot: spot,
+    "outlines": lambda spot: spot.outlined,
+    "parts": lambda spot: Spot(spot.part, is_pause=spot.is_pause),
+}
+
+
+def sent_profile(
+    profile: Profile, detail: SpotDetail, tables: OutgoingTables, now: int
+) -> schema.Profile:
+    def indexed(counts: Counts) -> dict[int, int]:
+        found: Counter[int] = Counter()
+        for spot, count in counts:
+            found[tables.spot(_REDUCTIONS[detail](spot))] += count
+        return found
+
+    own, steps = indexed(profile.counts), profile.steps
+    return schema.Profile(
+        microseconds(profile.until) - now,
+        round(1e3 * profile.seconds),
+        tuple(own),
+        tuple(own.values()),
+        schema.Steps(steps.count, microseconds(steps.at) - now, steps.basis, steps.series)
+        if steps
+        else None,
+        profile.workers,
+        tuple(indexed(profile.worker_counts).items()),
+        profile.workers_running,
+    )
+
+
+def received_profile(profile: schema.Profile, tables: IncomingTables, now: int) -> Profile:
+    steps = profile.steps
+    return Profile(
+        seconds_of(now + profile.until),
+        profile.milliseconds / 1e3,
+        tuple((tables.spots[at], n) for at, n in zip(profile.spots, profile.counts, strict=True)),
+        replace(mirror(steps, Steps), at=seconds_of(now + steps.at)) if steps else None,
+        profile.workers,
+        tuple((tables.spots[at], count) for at, count in profile.worker_counts),
+        profile.workers_running,
+    )
