@@ -12,7 +12,7 @@ Value = bool | int | float | tuple[int, ...] | None
 """All that is kept of a variable. A tuple is a tensor's shape. A string is never read."""
 
 
-class Frame(Struct, frozen=True, gc=False):
+class Frame(Struct, frozen=True, gc=False, cache_hash=True):
     file: str
     line: int
     """0 in native code."""

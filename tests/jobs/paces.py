@@ -244,7 +244,9 @@ SCENARIOS = {
     **{f.__name__: f for f in (one_rank_does_more, uneven_gpus, epochs, compiles)},
     "buckets": trains(ddp),
     "accumulation": trains(ddp, torch.optim.SGD, passes=3),
-    "accumulation_no_sync": trains(ddp, None, passes=3, syncs_each=False),
+    "accumulation_no_sync": trains(
+        lambda: DistributedDataParallel(layers()), None, passes=3, syncs_each=False
+    ),
     "fused": trains(ddp, Unseen, passes=3),
     "recomputed": trains(lambda: DistributedDataParallel(Recomputed(*layers()))),
     "fsdp1": trains(fsdp1, passes=2),

@@ -1,7 +1,7 @@
 """Where more time goes in one profile than in another: another rank's, or an earlier one."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from gputop_dist.diagnosis import policy
 from gputop_dist.model.code import Frame
@@ -24,62 +24,55 @@ def shares_by_spot(profiles: Iterable[Profile], with_pauses: bool = True) -> Spo
 
 def gain_in(parts: Sequence[Part], own: SpotShares, usual: SpotShares, ratio: float) -> float:
     """As a share of its own time. Each step takes `ratio` times as long as usual."""
-    now, before = (
-        sum(s for spot, s in side.items() if spot.part in parts) for side in (own, usual)
-    )
+    now, before = (sum(v for s, v in side.items() if s.part in parts) for side in (own, usual))
     return now - before / ratio
 
 
-class _Comparison:
-    """Of all that one key stands for: a part, a function or a line."""
-
-    def __init__(
-        self,
-        own: SpotShares,
-        usual: SpotShares,
-        ratio: float,
-        keys: Callable[[Spot], Iterable[Hashable]],
-    ) -> None:
-        self._ratio = ratio
-        self.own: dict[Hashable, float] = defaultdict(float)
-        self.usual: dict[Hashable, float] = defaultdict(float)
-        for shares, sums in ((own, self.own), (usual, self.usual)):
-            for spot, share in shares.items():
-                for key in set(keys(spot)):
-                    sums[key] += share
-
-    def gain(self, key: Hashable) -> float:
-        return self.own[key] - self.usual[key] / self._ratio
+def _sums(parts: Sequence[Part], shares: SpotShares) -> dict[Hashable, float]:
+    """Of each spot and part, and of each line and function with all that it calls."""
+    sums: dict[Hashable, float] = defaultdict(float)
+    for spot, share in shares.items():
+        keys = {spot, spot.part, *spot.outline, *(frame.code for frame in spot.outline)}
+        for key in keys if spot.part in parts else ():
+            sums[key] += share
+    return sums
 
 
 def excess_in(
     parts: Sequence[Part], own: SpotShares, usual: SpotShares, ratio: float = 1.0
 ) -> Excess | None:
     """None if the time that was gained is spread over all that it does."""
-    least = policy.EXCESS_PART * gain_in(parts, own, usual, ratio)
-    if least < policy.EXCESS_PART * policy.LEAST_EXCESS:
+    gained = gain_in(parts, own, usual, ratio)
+    if gained < policy.LEAST_EXCESS:
         return None
-    own, usual = ({s: v for s, v in side.items() if s.part in parts} for side in (own, usual))
-    found = _Comparison(
-        own, usual, ratio, lambda s: (s, s.part, *s.outline, *(frame.code for frame in s.outline))
-    )
+    now, before, anywhere = _sums(parts, own), _sums(parts, usual), _sums(PARTS, usual)
+
+    def gain(key: Hashable) -> float:
+        return now[key] - before[key] / ratio
+
+    def has_most(key: Hashable) -> bool:
+        return gain(key) >= policy.EXCESS_PART * gained
 
     def stands_out(key: Hashable) -> bool:
         """What is under every stack gains as much, and takes no larger a share."""
-        has_grown = found.own[key] - found.usual[key] >= policy.LEAST_EXCESS
-        return found.gain(key) >= least and has_grown
+        return has_most(key) and now[key] - anywhere[key] >= policy.LEAST_EXCESS
 
     def telling(spot: Spot) -> tuple[Frame, ...]:
-        is_the_line = found.gain(spot) >= least
-        return tuple(f for f in spot.outline if is_the_line or stands_out(f) or stands_out(f.code))
+        outline = spot.outline
+        found = (at for at, f in enumerate(outline) if stands_out(f) or stands_out(f.code))
+        first = 0 if has_most(spot) else next(found, len(outline))
+        # A caller is named if it is there for little else, as is the user's line to a library.
+        return tuple(
+            frame
+            for at, frame in enumerate(outline[first:])
+            if not at or frame is spot.site or stands_out(frame.code)
+        )
 
-    spot = max(own, key=lambda spot: (len(telling(spot)), found.gain(spot)))
-    frames = telling(spot)
-    part = max(parts, key=found.gain)
+    candidates = (spot for spot in own if spot.part in parts)
+    spot = max(candidates, key=lambda spot: (len(telling(spot)), gain(spot)))
+    frames, part = telling(spot), max(parts, key=gain)
     if not frames and not stands_out(part):
         return None
     keys = (frames[0], frames[0].code) if frames else (part,)
-    key = next((key for key in keys if found.gain(key) >= least), keys[-1])
-    return Excess(
-        part if found.gain(part) >= least else None, frames, found.own[key], found.usual[key]
-    )
+    key = next(filter(has_most, keys), keys[-1])
+    return Excess(part if has_most(part) else None, frames, now[key], before[key])

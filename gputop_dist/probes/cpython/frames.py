@@ -34,6 +34,7 @@ class Code:
         self._places = CodeObjects(objects.memory, objects.layout.minor)
         self.file, self.function = self._places.file(address), self._places.function(address)
         self._frames: dict[int, Frame] = {}
+        self._assigned: dict[int, set[str]] = {}
 
     def is_still_there(self) -> bool:
         """A freed code object's address is soon reused."""
@@ -77,6 +78,12 @@ class Code:
                 if own_verb == verb and place in places:
                     found.update(self._names_in(place)[at : at + 1])
         return found
+
+    def assigned_in_loop(self, position: int) -> set[str]:
+        if position not in self._assigned:
+            loops = self.program.in_loops_around(position) if self.program else ()
+            self._assigned[position] = self.accessed(loops, "STORE", VARIABLES)
+        return self._assigned[position]
 
     def _names_in(self, place: str) -> tuple[str, ...]:
         if place == "DEREF":
@@ -173,12 +180,10 @@ class LiveFrame:
             names = sorted(self.code.accessed(self._ahead(), "LOAD", ("NAME",)))
         return [self.globals[name] for name in names if name in self.globals]
 
-    @cached_property
+    @property
     def assigned_in_loop(self) -> set[str]:
         """The variables that the loops around its instruction assign to."""
-        program = self.code.program
-        loops = program.in_loops_around(self.position) if program else ()
-        return self.code.accessed(loops, "STORE", VARIABLES)
+        return self.code.assigned_in_loop(self.position)
 
     def adds_up(self, name: str) -> bool:
         """Whether a loop around its instruction adds to the variable with `+=`."""

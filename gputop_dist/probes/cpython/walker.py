@@ -11,6 +11,9 @@ from gputop_dist.probes.memory.reading import BadRead
 _PAGE = 4096
 _DEEPEST_STACK = 2048
 
+_Link = tuple[Frame | None, int, int]
+"""A frame unless it is hidden, the position of its instruction, and its caller's address."""
+
 
 class Walker:
     def __init__(self, runtime: Runtime) -> None:
@@ -26,7 +29,7 @@ class Walker:
             form += f"{offset - struct.calcsize(form)}x{fields[offset]}"
         self._unpack = struct.Struct(form).unpack_from
         self._ordered = itemgetter(*map(offsets.index, fields))
-        self._known: dict[tuple[int, int], tuple[Frame | None, int]] = {}
+        self._known: dict[tuple[int, ...], _Link] = {}
 
     def forget(self) -> None:
         """A freed code object's address is soon reused, so this is due every few seconds."""
@@ -34,30 +37,31 @@ class Walker:
 
     def walk(self, thread: ThreadState) -> tuple[tuple[Frame, ...], int]:
         """The innermost first, and the position of its instruction. Raises BadRead if torn."""
-        read, unpack, ordered = self._runtime.objects.memory.read, self._unpack, self._ordered
-        known, frames, innermost = self._known, list[Frame](), 0
-        address, pages = self._runtime.innermost(thread), dict[int, bytes]()
+        read, unpack, known = self._runtime.objects.memory.read, self._unpack, self._known
+        frames, innermost = list[Frame](), 0
+        address, start, last, block = self._runtime.innermost(thread), 0, -1, b""
+        pages: dict[int, bytes] = {}
         for _ in range(_DEEPEST_STACK):
-            if not address:
-                return tuple(frames), innermost
-            # From 3.11 frames lie side by side, so one read gets many, all from one moment.
-            at = address % _PAGE
-            if at > _PAGE - FRAME_HEAD:
-                block, at = read(address, FRAME_HEAD), 0
-            elif (block := pages.get(address - at, b"")) == b"":
-                block = pages[address - at] = read(address - at, _PAGE)
-            code, instruction, address = ordered(unpack(block, at))
-            found = known.get((code, instruction))
-            if found is None:
-                found = known[code, instruction] = self._place(code, block[at : at + FRAME_HEAD])
-            if found[0] is not None:
-                innermost = innermost if frames else found[1]
-                frames.append(found[0])
+            if not start <= address <= last:
+                if not address:
+                    return tuple(frames), innermost
+                # From 3.11 frames lie side by side, so one read gets many, all from one moment.
+                start = address - address % _PAGE
+                size = max(_PAGE, address + FRAME_HEAD - start)
+                if len(block := pages.get(start, b"")) < size:
+                    block = pages[start] = read(start, size)
+                last = start + len(block) - FRAME_HEAD
+            fields = unpack(block, address - start)
+            link = known.get(fields) or self._link(fields, block, address - start)
+            frame, position, address = link
+            if frame is not None:
+                innermost = innermost if frames else position
+                frames.append(frame)
         raise BadRead("frames without end")
 
-    def _place(self, address: int, head: bytes) -> tuple[Frame | None, int]:
+    def _link(self, fields: tuple[int, ...], block: bytes, at: int) -> _Link:
+        (address, _, previous), head = self._ordered(fields), block[at : at + FRAME_HEAD]
         code = self._runtime.shown_code(address, head)
-        if code is None:
-            return None, 0
-        position = position_in(head, code.address, self._runtime.objects)
-        return code.frame_at(position), position
+        position = position_in(head, code.address, self._runtime.objects) if code else 0
+        link = self._known[fields] = code.frame_at(position) if code else None, position, previous
+        return link

@@ -14,6 +14,7 @@ from gputop_dist.probes.training.loops import Loop, loops_of
 from gputop_dist.probes.training.values import Values
 
 _MOST_FRAMES = 6
+_HOLDERS = frozenset(counters.HOLDERS)
 # A loss that is local to a step's function is there at some looks only.
 _LOSS_SECONDS = 30.0
 
@@ -36,10 +37,11 @@ class PlainLoop:
     ) -> Progress | None:
         """`trains` if a backward pass has only just begun. Raises BadRead."""
         own = _loop_frames(frames, trains)
-        loops = [loop for frame in own for loop in loops_of(frame, self._runtime, values)]
         step = next((f for f in self._moving(own, counters.STEPS, values) if _is_count(f)), None)
         epoch = next(self._moving(own, counters.EPOCHS, values), None)
-        epoch = epoch or _given_epoch(own, loops, values)
+        counts = own if step or epoch else ()
+        loops = [loop for frame in counts for loop in loops_of(frame, self._runtime, values)]
+        epoch = epoch or _given_epoch(counts, loops, values)
         if found := next(_losses(own, values), None):
             self._loss = found, time.monotonic()
         is_recent = self._loss and time.monotonic() - self._loss[1] < _LOSS_SECONDS
@@ -60,15 +62,16 @@ class PlainLoop:
         self, frames: Sequence[LiveFrame], names: Sequence[str], values: Values
     ) -> Iterator[_Figure]:
         """Those that a loop assigns, and attributes that were seen to rise."""
-        for name in names:
-            for frame in frames:
-                if name in frame.assigned_in_loop and (found := _variable(frame, name, values)):
-                    yield found
-                for found in _attributes(frame, name, values):
-                    if found.value > self._first_values.setdefault(found.source, found.value):
-                        self._have_risen.add(found.source)
-                    if found.source in self._have_risen:
-                        yield found
+        found = list[_Figure]()
+        for frame in frames:
+            assigned = frame.assigned_in_loop.intersection(names)
+            found += filter(None, (_variable(frame, name, values) for name in assigned))
+            for figure in _attributes(frame, names, values):
+                if figure.value > self._first_values.setdefault(figure.source, figure.value):
+                    self._have_risen.add(figure.source)
+                if figure.source in self._have_risen:
+                    found.append(figure)
+        return iter(sorted(found, key=lambda figure: names.index(figure.name)))
 
 
 def _loop_frames(frames: Sequence[LiveFrame], trains: bool) -> list[LiveFrame]:
@@ -109,11 +112,13 @@ def _variable(frame: LiveFrame, name: str, values: Values) -> _Figure | None:
     return None if value is None else _figure(frame, name, name, value)
 
 
-def _attributes(frame: LiveFrame, name: str, values: Values) -> Iterator[_Figure]:
-    for holder in counters.HOLDERS:
-        address = holder in frame.variables and values.at(frame.variables[holder], name)
-        if address and (value := values.number(address)) is not None:
-            yield _figure(frame, name, f"{holder}.{name}", value)
+def _attributes(frame: LiveFrame, names: Sequence[str], values: Values) -> Iterator[_Figure]:
+    code = frame.code
+    for holder in _HOLDERS.intersection(code.names if code.is_module else code.local_names):
+        attributes = values.attributes(frame.variables.get(holder, 0))
+        for name in attributes.keys() & names:
+            if (value := values.number(attributes[name])) is not None:
+                yield _figure(frame, name, f"{holder}.{name}", value)
 
 
 def _given_epoch(
@@ -159,7 +164,7 @@ def _total_steps(
         return None
     for name in counters.TOTAL_STEPS:
         for frame in frames:
-            for total in (_variable(frame, name, values), *_attributes(frame, name, values)):
+            for total in (_variable(frame, name, values), *_attributes(frame, [name], values)):
                 if total and _is_count(total) and name not in frame.assigned_in_loop:
                     return int(total.value) if total.value > step.value else None
     return None

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable
-from functools import partial
 
 from gputop_dist.interpret import parts
 from gputop_dist.model.profile import Progress, Spot
@@ -12,7 +11,7 @@ from gputop_dist.probes.training.optimizers import weights_in
 from gputop_dist.probes.training.plain_loops import PlainLoop
 from gputop_dist.probes.training.spots import SpotReader
 from gputop_dist.probes.training.steps import StepCounter
-from gputop_dist.probes.training.trainers import LiveTrainer, trainer_in
+from gputop_dist.probes.training.trainers import trainer_in
 from gputop_dist.probes.training.values import Values
 
 _REFRESH_SECONDS = 2.0
@@ -54,7 +53,7 @@ class TrainingReader:
         assert self._spots.thread is not None
         frames, values = self._runtime.frames(self._spots.thread), Values(self._runtime.objects)
         trainer = trainer_in(frames)
-        self.counter.trainer = trainer and partial(self._step_of, trainer)
+        self.counter.trainer = trainer.step_reader(values) if trainer else None
         if trainer:
             self.progress = trainer.progress(values)
         elif self._passes != 0 and self._passes != (self._passes_at_progress or -1):
@@ -63,6 +62,3 @@ class TrainingReader:
             if not 0 <= now - self._optimizer_at < _OPTIMIZER_SECONDS:
                 self._optimizer_at = now
                 self.counter.follow(weights_in(frames, values))
-
-    def _step_of(self, trainer: LiveTrainer) -> int | None:
-        return trainer.step(Values(self._runtime.objects))

@@ -1,7 +1,7 @@
 """Progress from the state of a framework's trainer."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from gputop_dist.interpret import counters
@@ -18,9 +18,17 @@ class LiveTrainer(NamedTuple):
     known: counters.Trainer
     address: int
 
-    def step(self, values: Values) -> int | None:
-        found = [values.count(values.at(self.address, path)) for path in self.known.steps]
-        return None if found[0] is None else sum(filter(None, found))
+    def step_reader(self, values: Values) -> Callable[[], int | None]:
+        """It skips the way to the counters, which is the costly part."""
+        paths = (path.rpartition(".") for path in self.known.steps)
+        places = [(values.at(self.address, holder), name) for holder, _, name in paths]
+
+        def read() -> int | None:
+            fresh = Values(values.objects)
+            found = [fresh.count(fresh.at(holder, name)) for holder, name in places]
+            return None if found[0] is None else sum(filter(None, found))
+
+        return read
 
     def progress(self, values: Values) -> Progress:
         known = self.known
@@ -28,7 +36,7 @@ class LiveTrainer(NamedTuple):
         def count(path: str) -> int | None:
             return values.count(values.at(self.address, path))
 
-        step, total = self.step(values), count(known.total_steps) or None
+        step, total = self.step_reader(values)(), count(known.total_steps) or None
         epoch = values.number(values.at(self.address, known.epoch))
         # It stops at whichever limit comes first.
         shares = [step / total] if step is not None and total else []

@@ -14,10 +14,14 @@ class _Allowance(NamedTuple):
     samples_a_second: float
     cpu_share: float
 
+    def slot(self, cost: float) -> float:
+        return max(1 / self.samples_a_second, cost / self.cpu_share)
 
-# 30 s of samples then give a share to within 3 points, 19 times in 20.
-_USUAL, _ON_REQUEST = _Allowance(40, 0.015), _Allowance(100, 0.08)
-_AT_A_STANDSTILL = _Allowance(8, 0.003)
+
+# The faster of each counts. At 20 a second, 30 s give a share to within 4 points, 19 times in 20.
+_USUAL = _Allowance(40, 0.015), _Allowance(20, 0.04)
+_ON_REQUEST = (_Allowance(100, 0.08),)
+_AT_A_STANDSTILL = (_Allowance(8, 0.003),)
 _LONGEST_SLOT = 0.5
 _WORKERS_EVERY = 8
 _STUCK_SECONDS = 3.0
@@ -32,7 +36,7 @@ class Profiler:
         self._reading: tuple[RankProfile, float] | None = None
         self._thread: threading.Thread | None = None
         self._error: Exception | None = None
-        self._allowance = _USUAL
+        self._allowances: Sequence[_Allowance] = _USUAL
         self._at_workers = False
         self.is_requested = False
         self.has_looked = threading.Event()
@@ -46,7 +50,7 @@ class Profiler:
         self._at_workers = any(rank.waits_for_data for rank in ranks)
         stays_put = self.has_looked.is_set() and all(rank.stays_put for rank in ranks)
         usual = _AT_A_STANDSTILL if stays_put else _USUAL
-        self._allowance = _ON_REQUEST if self.is_requested else usual
+        self._allowances = _ON_REQUEST if self.is_requested else usual
         reading = self._reading
         if reading and time.monotonic() - reading[1] > _STUCK_SECONDS:
             # That read may never return, so a new thread goes on with the other ranks.
@@ -64,8 +68,7 @@ class Profiler:
         own, cost, rounds = threading.current_thread(), 0.0, 0
         slot_ends, used = time.monotonic(), time.thread_time()
         while self._thread is own:
-            rate, share = self._allowance
-            slot = min(max(1 / rate, cost / share), _LONGEST_SLOT)
+            slot = min(_LONGEST_SLOT, *(allowance.slot(cost) for allowance in self._allowances))
             if rounds:
                 now = time.monotonic()
                 slot_ends = max(slot_ends, now - slot) + slot
