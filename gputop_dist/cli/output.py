@@ -26,7 +26,7 @@ _COLOURS = {
     "warn": 33,
     "bad": "1;31",
 }
-_PART_HUES = 33, 32, 34, 36, 31, 35, 93, 94, 91, 90
+_PART_HUES = 33, 32, 34, 36, 31, 35, 93, 94, 91, 2
 _COLOURS |= {part: f"7;{hue}" for part, hue in zip(PARTS, _PART_HUES, strict=True)}
 
 

@@ -115,6 +115,8 @@ STRAGGLERS_PART = 0.8
 """Of all the waiting. Jitter alone can give one rank 60%."""
 STRAGGLERS_COST = 0.2
 """Of the others' time. Less is not worth a restart."""
+SEEN_WAITING = 0.4
+"""Of that cost, the others' profiles have to show this much in some one place."""
 ROTATING_COST = 0.35
 """Every job waits somewhat for whichever rank is last."""
 COMMUNICATION_SHARE = 0.6

@@ -15,7 +15,7 @@ from gputop_dist.report.shares import bar_text, coloured
 from gputop_dist.report.spans import Line, Span, cell_width, fit, fit_line, sparkline
 
 _DASH: Span = ("-", "dim")
-_BAR = "bar"
+_BAR, _MOVING_BAR_IMPORTANCE = "bar", 12
 _STALE_SECONDS = 5.0
 _LEAST_WHERE, _FRAMEWORK_WHERE = 14, 48
 _SPARK_WIDTH, _BAR_WIDTH = 10, 12
@@ -47,7 +47,7 @@ _COLUMNS = (
     Column("COLLECTIVE", 10, 24, 11),
     Column("FOR", 5, 6, 7, right=True),
     Column("WAIT", 4, 4, 4, right=True),
-    Column("TIME", _BAR_WIDTH, _BAR_WIDTH, 9),
+    Column("TIME", _BAR_WIDTH, _BAR_WIDTH, 3),
     Column("GPU", 3, 4, 2, right=True),
     Column("GPU MEM", 7, 13, 9, right=True),
     Column("TENSORS", 7, 9, 5, right=True),
@@ -85,8 +85,13 @@ def table_lines(
     def where_width() -> int:
         return width - 2 - sum(widths[column.title] + gap for column in shown)
 
+    def importance(column: Column) -> int:
+        """While the job moves, where its time goes says more than its last collective."""
+        is_first = column.title == "TIME" and view.verdict.status == "healthy"
+        return _MOVING_BAR_IMPORTANCE if is_first else column.importance
+
     while len(shown) > 2 and where_width() < least_where:
-        shown.remove(min(shown, key=lambda column: column.importance))
+        shown.remove(min(shown, key=importance))
     room, suspects = max(0, where_width()), view.verdict.suspects
 
     def line(mark: Span, row: dict[str, Span], where: Line) -> Line:

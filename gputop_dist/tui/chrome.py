@@ -6,9 +6,12 @@ from gputop_dist.model.view import View
 from gputop_dist.model.wording import clock, duration
 from gputop_dist.report.explain.findings import finding_text
 from gputop_dist.report.explain.verdicts import difference_text
+from gputop_dist.report.progress import progress_facts
 from gputop_dist.report.spans import Line, Span, cell_width, fit_line, line_width, wrap
 from gputop_dist.report.verdict import headline, job_facts, memory_fact, status_style, timeout_text
 from gputop_dist.tui.lines import CHOSEN
+
+_FIRST_OF_PROGRESS = 4
 
 
 def _spread(left: Line, right: Line, width: int) -> Line:
@@ -27,10 +30,12 @@ def heading(view: View, width: int, age: float | None, mode: str) -> Line:
     if memory and width - line_width(right) - len(memory) > 44:
         right.insert(0, (f"{memory}  ", ""))
     left: Line = [("gputop-dist  ", "bold")] if width >= 100 else []
-    for fact in facts:
-        if line_width(left) + cell_width(fact) + 2 <= width - line_width(right):
-            left.append((f"{fact}  ", ""))
-    return _spread(left, right, width)
+    room, fitting = width - line_width(right) - line_width(left), set()
+    for fact in dict.fromkeys((*progress_facts(view)[:_FIRST_OF_PROGRESS], *facts)):
+        if cell_width(fact) + 2 <= room:
+            room -= cell_width(fact) + 2
+            fitting.add(fact)
+    return _spread([*left, *((f"{fact}  ", "") for fact in facts if fact in fitting)], right, width)
 
 
 def banner(view: View, width: int, most: int) -> list[Line]:

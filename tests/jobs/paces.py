@@ -110,7 +110,7 @@ def fsdp2(count=4):
 
 
 class Unseen(torch.optim.SGD):
-    """As a fused optimizer does, it leaves its weights' versions alone."""
+    """As one that works on `.data` does, it leaves all versions alone."""
 
     def step(self):
         time.sleep(0.05)
@@ -247,7 +247,8 @@ SCENARIOS = {
     "accumulation_no_sync": trains(
         lambda: DistributedDataParallel(layers()), None, passes=3, syncs_each=False
     ),
-    "fused": trains(ddp, Unseen, passes=3),
+    "uncounted": trains(ddp, Unseen, passes=3),
+    "fused": trains(ddp, partial(torch.optim.AdamW, fused=True), passes=3),
     "recomputed": trains(lambda: DistributedDataParallel(Recomputed(*layers()))),
     "fsdp1": trains(fsdp1, passes=2),
     "fsdp2": trains(fsdp2, passes=2),

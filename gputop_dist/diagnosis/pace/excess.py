@@ -38,6 +38,12 @@ def _sums(parts: Sequence[Part], shares: SpotShares) -> dict[Hashable, float]:
     return sums
 
 
+def largest_gain(own: SpotShares, usual: SpotShares) -> float:
+    """Of any one part, line or function."""
+    now, before = _sums(PARTS, own), _sums(PARTS, usual)
+    return max((share - before[key] for key, share in now.items()), default=0.0)
+
+
 def excess_in(
     parts: Sequence[Part], own: SpotShares, usual: SpotShares, ratio: float = 1.0
 ) -> Excess | None:

@@ -29,7 +29,7 @@ class Pace(Struct, frozen=True):
     is_timed: bool = False
     """That is then all of it."""
     awaits_profiles: bool = False
-    """A straggler is held back until they show whether all ranks wait for data."""
+    """A straggler is held back until they show whether all ranks are slow alike."""
 
     def time_shares(self, state: RankState) -> Shares | None:
         """A host that waits for its GPU cannot see whether that computes or waits for a peer."""
@@ -85,7 +85,8 @@ class Pacing:
         if all_wait_for_data(states):
             self._all_starved_at = job.now
         held_up = self._in_collectives(job, states, sums, rate)
-        awaits_profiles = isinstance(held_up, Straggler) and any(map(_may_be_starved, states))
+        is_late = isinstance(held_up, Straggler) and not held_up.on_gpu
+        awaits_profiles = is_late and any(map(_needs_its_profile, states))
         held_up = None if awaits_profiles else held_up
         is_timed = sums.transfer_share > 0
         peer_shares = sums.shares if is_timed or isinstance(held_up, Straggler) else {}
@@ -120,9 +121,10 @@ class Pacing:
         return fmean(self._inside) if len(self._inside) >= policy.LEAST_LOOKS else 0.0
 
 
-def _may_be_starved(state: RankState) -> bool:
+def _needs_its_profile(state: RankState) -> bool:
+    """With workers, or ahead of a GPU, a rank can be late without being slower."""
     use = state.time_use
-    if use is None or not state.workers_memory:
+    if use is None or not (state.workers_memory or state.uses_gpu):
         return False
     return state.seen_at - use.profiles[0].until < policy.LEAST_INPUT_SECONDS
 

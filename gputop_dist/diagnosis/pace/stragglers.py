@@ -6,9 +6,15 @@ from collections.abc import Iterable, Sequence
 
 from gputop_dist.diagnosis import policy
 from gputop_dist.diagnosis.pace.arrivals import TimedCall
-from gputop_dist.diagnosis.pace.excess import OWN_WORK, excess_in, shares_by_spot
+from gputop_dist.diagnosis.pace.excess import (
+    OWN_WORK,
+    SpotShares,
+    excess_in,
+    largest_gain,
+    shares_by_spot,
+)
 from gputop_dist.model.code import Frame
-from gputop_dist.model.findings import Excess, RotatingStraggler, Straggler
+from gputop_dist.model.findings import RotatingStraggler, Straggler
 from gputop_dist.model.state import JobState, RankState
 
 
@@ -100,17 +106,23 @@ class Stragglers:
             return None
         if 2 * sum(call.on_gpu for call in timed if call.last == rank) > len(lags):
             return Straggler(lag, min(cost, 1.0), None, on_gpu=True, ranks=(rank,))
+        if both := _beside_the_others(job, rank):
+            own, usual = both
+            # Hosts that run ahead of their GPUs keep their distance, and none of them waits.
+            if largest_gain(usual, own) < policy.SEEN_WAITING * min(cost, 1.0):
+                return None
+            excess = excess_in(OWN_WORK, own, usual)
+            return Straggler(lag, min(cost, 1.0), None, excess=excess, ranks=(rank,))
         began = min(call.time for call in timed)
         sites = Counter(site for taken_at, site in self._sites.get(rank, ()) if taken_at > began)
         site = sites.most_common(1)[0][0] if sites.total() >= policy.LEAST_STACKS else None
-        return Straggler(lag, min(cost, 1.0), site, excess=_excess(job, rank), ranks=(rank,))
+        return Straggler(lag, min(cost, 1.0), site, ranks=(rank,))
 
 
-def _excess(job: JobState, rank: int) -> Excess | None:
+def _beside_the_others(job: JobState, rank: int) -> tuple[SpotShares, SpotShares] | None:
     uses = {r: s.time_use for r, s in job.ranks.items() if s.time_use and s.time_use.shares}
     own = uses.pop(rank, None)
     if own is None or not uses:
         return None
-    others = itertools.islice(uses.values(), policy.WITNESSES)
-    usual = shares_by_spot(profile for use in others for profile in use.profiles)
-    return excess_in(OWN_WORK, shares_by_spot(own.profiles), usual)
+    others = itertools.islice(uses.values(), policy.MOST_CHECKED)
+    return shares_by_spot(own.profiles), shares_by_spot(p for use in others for p in use.profiles)

@@ -120,7 +120,7 @@ class Objects:
         return self.memory.read(address + 32, length)
 
     def entries(self, address: int) -> dict[str, int]:
-        """Those of a dict whose keys are strings."""
+        """Those of a dict whose keys are strings. The last of any others has an empty key."""
         if "dict" not in self.type_of(address).lineage:
             raise BadRead("not a dict")
         keys, values = words(self.memory, address + 32, 2)

@@ -1,4 +1,4 @@
-"""Finds a weight that the job's optimizer updates."""
+"""Finds a tensor that the job's optimizer changes at each step."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -14,18 +14,32 @@ _MOST_FRAMES, _MOST_VARIABLES, _MOST_WEIGHTS = 8, 256, 8
 _DEEPEST_WRAPPING = 3
 
 
-def weights_in(frames: Sequence[LiveFrame], values: Values) -> list[Version]:
-    """The versions of some weights of the first optimizer that the frames lead to."""
-    objects, found = values.objects, list[Version | None]()
+def updated_in(frames: Sequence[LiveFrame], values: Values) -> list[Version]:
+    """Some tensors of the first optimizer that the frames lead to."""
     for optimizer in _optimizers(frames, values):
-        with contextlib.suppress(BadRead):
-            for group in objects.items(values.at(optimizer, "param_groups"), 2):
-                # Where some layers are frozen, the last are not.
-                weights = objects.last_items(objects.entries(group).get("params", 0), _MOST_WEIGHTS)
-                found += (version_of(objects.memory, weight) for weight in weights)
-        if any(found):
-            break
-    return list(filter(None, found))
+        for find in (_own_step, _weights):
+            with contextlib.suppress(BadRead):
+                tensors = find(optimizer, values)
+                if found := list(
+                    filter(None, (version_of(values.objects.memory, t) for t in tensors))
+                ):
+                    return found
+    return []
+
+
+def _own_step(optimizer: int, values: Values) -> list[int]:
+    """Adam's. Its value may be on the GPU, but it rises even where the weights' versions do not."""
+    states = values.objects.entries(values.at(optimizer, "state")).values()
+    return [step for state in states if (step := values.objects.entries(state).get("step"))]
+
+
+def _weights(optimizer: int, values: Values) -> list[int]:
+    """Where some layers are frozen, the last are not."""
+    objects = values.objects
+    groups = map(objects.entries, objects.items(values.at(optimizer, "param_groups"), 2))
+    return [
+        w for group in groups for w in objects.last_items(group.get("params", 0), _MOST_WEIGHTS)
+    ]
 
 
 def _optimizers(frames: Sequence[LiveFrame], values: Values) -> Iterator[int]:

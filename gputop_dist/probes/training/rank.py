@@ -7,7 +7,7 @@ from gputop_dist.interpret import parts
 from gputop_dist.model.profile import Progress, Spot
 from gputop_dist.probes.cpython.runtime import Runtime
 from gputop_dist.probes.memory.reading import BadRead
-from gputop_dist.probes.training.optimizers import weights_in
+from gputop_dist.probes.training.optimizers import updated_in
 from gputop_dist.probes.training.plain_loops import PlainLoop
 from gputop_dist.probes.training.spots import SpotReader
 from gputop_dist.probes.training.steps import StepCounter
@@ -15,7 +15,7 @@ from gputop_dist.probes.training.trainers import trainer_in
 from gputop_dist.probes.training.values import Values
 
 _REFRESH_SECONDS = 2.0
-_OPTIMIZER_SECONDS = 20.0
+_LONGEST_SEARCH_PAUSE = 30.0
 
 
 class TrainingReader:
@@ -28,6 +28,7 @@ class TrainingReader:
         self._passes: int | None = None
         self._passes_at_progress: int | None = None
         self._followed_at = self._progress_at = self._optimizer_at = 0.0
+        self._search_pause = _REFRESH_SECONDS / 2
         self.counter = StepCounter()
         self.progress: Progress | None = None
 
@@ -59,6 +60,7 @@ class TrainingReader:
         elif self._passes != 0 and self._passes != (self._passes_at_progress or -1):
             self.progress = self._loop.progress(frames, values, trains) or self.progress
             self._passes_at_progress = self._passes
-            if not 0 <= now - self._optimizer_at < _OPTIMIZER_SECONDS:
+            if not 0 <= now - self._optimizer_at < self._search_pause:
                 self._optimizer_at = now
-                self.counter.follow(weights_in(frames, values))
+                self._search_pause = min(2 * self._search_pause, _LONGEST_SEARCH_PAUSE)
+                self.counter.follow(updated_in(frames, values))

@@ -1,8 +1,8 @@
 """Counts optimizer steps, of which torch keeps no count.
 
-A framework's trainer has one. Without it, each step raises a weight's version by the same amount,
-unless the optimizer is fused. Failing that, the optimizer is only ever seen after every n-th
-backward pass.
+A framework's trainer has one. Without it, each step raises the version of a tensor that the
+optimizer changes, always by the same amount. Failing that, the optimizer is only ever seen after
+every n-th backward pass.
 """
 
 import math
@@ -45,18 +45,18 @@ def _common_factor(rises: Sequence[int]) -> int:
 class StepCounter:
     def __init__(self) -> None:
         self.trainer: Callable[[], int | None] | None = None
-        self._weight: Version | None = None
-        self._by_weight, self._by_passes = _Stride(), _Stride()
+        self._tensor: Version | None = None
+        self._by_version, self._by_passes = _Stride(), _Stride()
         self._passes: int | None = None
         self._counted_at = 0.0
         self._last: tuple[Hashable, int] | None = None
         self._series = 0
         self.steps: Steps | None = None
 
-    def follow(self, weights: Sequence[Version]) -> None:
-        if weights and self._weight not in weights:
-            self._weight = max(weights, key=lambda weight: weight.read() or 0)
-            self._by_weight = _Stride()
+    def follow(self, tensors: Sequence[Version]) -> None:
+        if tensors and self._tensor not in tensors:
+            self._tensor = max(tensors, key=lambda tensor: tensor.read() or 0)
+            self._by_version = _Stride()
 
     def look(self, now: float, passes: int | None, in_optimizer: bool) -> None:
         """A step is dated by the first backward pass after it."""
@@ -77,10 +77,10 @@ class StepCounter:
         if self.trainer:
             count = self.trainer()
             return None if count is None else ("trainer", "optimizer", count)
-        if self._weight and (version := self._weight.read()) is not None:
-            self._by_weight.note(version, is_next)
-            if stride := self._by_weight.value:
-                return (self._weight.address, stride), "optimizer", version // stride
+        if self._tensor and (version := self._tensor.read()) is not None:
+            self._by_version.note(version, is_next)
+            if stride := self._by_version.value:
+                return (self._tensor.address, stride), "optimizer", version // stride
         if passes is None:
             return None
         stride = self._by_passes.value
