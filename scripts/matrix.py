@@ -31,13 +31,20 @@ ROWS = (
 )
 COLUMNS = {
     "Verdict and stacks (gloo)": (("test_launcher[",), "live"),
-    "Threads, against py-spy": (("test_python_reader",), "live"),
+    "Threads, against py-spy": (("test_it_agrees", "test_it_tells"), "live"),
+    "Time shares, steps and progress": (("test_it_samples", "live.test_pace"), "live"),
     "gloo counters": (("test_gloo_groups",), "live"),
     "gloo ring and call sites": (("test_gloo_ring", "test_no_wrong_entry"), "live"),
     "NCCL ring and counters": (("test_nccl_ring",), "stand-ins"),
     "Work in hand, and the allocator": (("test_work_in_hand",), "stand-ins"),
     "NCCL verdicts": (
-        ("gpu.test_verdicts", "gpu.test_simulator", "gpu.test_nvml", "gpu.test_allocator"),
+        (
+            "gpu.test_verdicts",
+            "gpu.test_simulator",
+            "gpu.test_nvml",
+            "gpu.test_pace",
+            "gpu.test_allocator",
+        ),
         "stand-ins",
     ),
 }
@@ -46,6 +53,9 @@ _READER_TESTS = (
         f"tests/live/test_python_reader.py::test_it_{name}[job]"
         for name in ("agrees_with_py_spy_and_sees_more", "tells_the_kinds_of_wait_apart")
     ),
+    "tests/live/test_python_reader.py::test_it_samples_frames_progress_and_the_collector[job]",
+    "tests/live/test_pace.py::test_the_true_rate_of_steps[accumulation-optimizer]",
+    "tests/live/test_pace.py::test_progress_is_that_of_the_training_loop_and_never_the_evaluations",
     "tests/live/test_recorder.py",
     "tests/live/test_launchers.py::test_launcher[torchrun]",
     "tests/gpu/test_recorder.py",

@@ -67,7 +67,8 @@ def banner(view: View, width: int, most: int) -> list[Line]:
 def tab_bar(names: Sequence[str], current: str, note: str, width: int) -> Line:
     line: Line = []
     for number, name in enumerate(names, 1):
-        label = f" {number} {name} " if name == current or width >= 80 else f" {number} "
+        label = f" {number} {name}" if name == current or width >= 78 else f" {number}"
+        label += " " * (name == current or not 78 <= width < 90)
         line += [(label, CHOSEN if name == current else ""), ("│", "dim")]
     line[-1] = (" ", "")
     if line_width(line) + len(note) > width:

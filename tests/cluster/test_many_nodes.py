@@ -114,3 +114,12 @@ def test_where_several_jobs_match_the_user_picks_one(nodes, login, shared_work):
     assert "2 jobs run there" in line and "10.77.0.1:29501" in line
     _, report = once("attach", *HOSTS, "--job=10.77.0.1:29501", **login)
     assert (gist(report), len(report["ranks"])) == (("healthy", None, []), 2)
+
+
+def test_profile_has_the_stacks_of_both_nodes(nodes, login):
+    lines = tool("profile", *HOSTS, "--job=10.77.0.1:29500", "--seconds=1", **login).stdout
+    stuck = f"blocked.py:{marked_line('blocked.py', 'stuck')})"
+    assert {(line[:6], stuck in line) for line in lines.splitlines()} == {
+        ("rank 0", False),
+        ("rank 1", True),
+    }

@@ -5,17 +5,20 @@ import json
 import zlib
 
 import msgspec
+import pytest
 
 from gputop_dist.errors import UserError
 from gputop_dist.monitor.history import History
 from gputop_dist.report.document import dump
 from gputop_dist.report.json_report import json_line
+from gputop_dist.report.profile import profile_lines
 from gputop_dist.sources.recording import records
 from gputop_dist.sources.recording.reader import Recording
 from gputop_dist.sources.remote import protocol
 from gputop_dist.sources.wire.decoder import BadMessage, Decoder
 from gputop_dist.sources.wire.encoder import Detail, Encoder
 from gputop_dist.sources.wire.tables import Pool
+from tests.support import paces
 from tests.support.damage import damaged, mangled, rounds
 from tests.support.recordings import record, snapshots
 
@@ -45,11 +48,14 @@ def test_damage_shows_no_wrong_sample_and_hides_no_whole_one(tmp_path, monkeypat
         assert found == right or recording.is_damaged or not recording.is_complete
 
 
-def test_damage_behind_the_checksum_never_raises():
+@pytest.mark.parametrize("with_profiles", [False, True])
+def test_damage_behind_the_checksum_never_raises(with_profiles):
+    taken = list(paces.snapshots(lambda *_: paces.usual(), 6, busy=0.5))[2::2]
+    taken = taken if with_profiles else snapshots()[-2:]
     encoder, unpacker, decoded = Encoder(), zlib.decompressobj(), 0
-    messages = [encoder.encode(snapshot, lambda _: Detail(6)) for snapshot in snapshots()[-2:]]
+    messages = [encoder.encode(snapshot, lambda _: Detail(6)) for snapshot in taken]
     plain = list(map(unpacker.decompress, messages))
-    for rng in rounds(800):
+    for rng in rounds(500):
         packer, decoder, history = zlib.compressobj(), Decoder(Pool()), History(None)
         chosen = rng.choice(plain)
         with contextlib.suppress(BadMessage):
@@ -57,8 +63,9 @@ def test_damage_behind_the_checksum_never_raises():
                 packed = packer.compress(damaged(message, rng) if message is chosen else message)
                 view = history.view_of(decoder.decode(packed + packer.flush(zlib.Z_SYNC_FLUSH)))
             decoded += 1
+            assert profile_lines(view, 80, [0], True, False)
             assert dump(view) and json.loads(json_line(view, whole=True))
-    assert decoded > 50
+    assert decoded > 30
 
 
 def test_a_damaged_line_from_a_node_is_a_reply_or_an_error_that_the_link_expects():

@@ -4,7 +4,6 @@ Rank 0 writes the time of each optimizer step to `step_times`.
 """
 
 import contextlib
-import gc
 import itertools
 import os
 import sys
@@ -70,14 +69,6 @@ def on_a_thread(rank):
     threading.Thread(target=parts, args=(rank,)).start()
     while True:
         time.sleep(0.01)
-
-
-def collects(rank):
-    model, kept = DistributedDataParallel(layers()), [[] for _ in range(200_000)]
-    while kept:
-        model(batch()).sum().backward()
-        gc.collect()
-        stepped()
 
 
 class Recomputed(torch.nn.Sequential):
@@ -240,7 +231,7 @@ def compiles(rank):
 
 
 SCENARIOS = {
-    **{f.__name__: f for f in (parts, on_a_thread, collects, pipeline, slowing_loader, leaks)},
+    **{f.__name__: f for f in (parts, on_a_thread, pipeline, slowing_loader, leaks)},
     **{f.__name__: f for f in (one_rank_does_more, uneven_gpus, epochs, compiles)},
     "buckets": trains(ddp),
     "accumulation": trains(ddp, torch.optim.SGD, passes=3),

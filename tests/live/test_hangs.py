@@ -156,6 +156,7 @@ def test_why_a_job_is_slow(start, scenario, ranks, kind, named):
         (kind, named)
     ]
     assert report["job"]["steps_per_second"] > 0
+    assert ("MiB a step, at" in str(report["findings"])) == (scenario == "heavy")
 
 
 def test_real_dumps_of_gloo(work):

@@ -1,5 +1,7 @@
 """Our reader of CPython's memory against py-spy, on each Python that can be found."""
 
+import contextlib
+import itertools
 import shutil
 import subprocess
 import time
@@ -7,9 +9,13 @@ import time
 import pytest
 
 from gputop_dist.model.code import Handled
+from gputop_dist.probes.cpython.runtime import find_runtime
 from gputop_dist.probes.cpython.spied import SpiedThreads
 from gputop_dist.probes.cpython.stacks import StackFollower
+from gputop_dist.probes.linux import procfs
+from gputop_dist.probes.memory.reading import ProcessMemory
 from gputop_dist.probes.process import Process
+from gputop_dist.probes.training.rank import TrainingReader
 from tests.support.jobs import PYTHON, marked_line
 
 
@@ -69,3 +75,21 @@ def test_it_agrees_with_py_spy_and_sees_more(work, python):
     values = {v.name: v.value for scope in main.facts.scopes for v in scope.variables}
     assert {"step": 41, "loss": 0.25, "len(shard)": 3, "LIMIT": 42}.items() <= values.items()
     assert "token" not in values
+
+
+def test_it_samples_frames_progress_and_the_collector(work, python):
+    pid = work.start([python, "counting.py"]).pid
+    work.hear()
+    with contextlib.closing(ProcessMemory(pid)) as memory:
+        runtime, passes = find_runtime(memory, procfs.maps(pid)), itertools.count(1)
+        reader = TrainingReader(pid, runtime, lambda: next(passes))
+        spots = (reader.look(10.0 * look, pid, False) for look in itertools.count(1))
+        spot = next(spot for spot in spots if spot.frames[0].function == "listen")
+        assert [frame.function for frame in spot.frames[1:]] == ["backward", "train", "<module>"]
+        assert (spot.part, spot.frames[1].line) == ("other", marked_line("counting.py", "wait"))
+        progress = reader.progress
+        assert (progress.step, progress.epoch, progress.loss) == (40, 3, 0.25)
+        assert (progress.total_steps, progress.done) == (None, pytest.approx(0.34))
+        work.tell()
+        work.hear()
+        assert next(spots).part == "gc"

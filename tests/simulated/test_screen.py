@@ -16,6 +16,7 @@ from gputop_dist.monitor.history import History
 from gputop_dist.report.document import dump
 from gputop_dist.report.spans import as_text
 from gputop_dist.tui.app import MonitorApp, Sampled
+from tests.support import paces
 from tests.support.programs import inject, parallel_job
 from tests.support.simulation import Simulation
 
@@ -99,7 +100,16 @@ def text_of(app, *names):
     return as_text(line for name in names or app.panes for line in app.panes[name].lines)
 
 
+def slow_views():
+    def step(rank, *_):
+        return paces.usual((paces.spot("augment"), 0.1 * (rank == 2)))
+
+    return paces.views(step, 20, ranks=4)
+
+
 SCREENS = {
+    "straggler-80x24-profile": (slow_views, "7"),
+    "straggler-120x35-against-the-others": (slow_views, "c"),
     "mismatch-80x24": (lambda: views("skip"), ""),
     "mismatch-120x35-compared": (lambda: views("skip", backend="gloo"), "s"),
     "mismatch-80x24-collectives": (lambda: views("extra"), "2"),
@@ -167,13 +177,23 @@ def test_filter_sort_pause_and_next_suspect():
     drive(before, (120, 35), script)
 
 
-def test_no_key_at_any_size_raises_and_ascii_is_ascii(tmp_path, monkeypatch):
+@pytest.mark.parametrize("make", [lambda: views("skip", (3, 4, 2)), slow_views])
+def test_no_key_at_any_size_raises_and_ascii_is_ascii(tmp_path, monkeypatch, make):
     monkeypatch.chdir(tmp_path)
-    rng, view = random.Random(7), views("skip", (3, 4, 2))[-1]
-    keys = [*"sSdfnjkz123456?/<> yg[x", "tab", "enter", "escape", "pagedown", "home", "end", "left"]
+    rng, view = random.Random(7), make()[-1]
+    keys = [
+        *"sScdfnjkz1234567?/<> yg[x",
+        "tab",
+        "enter",
+        "escape",
+        "pagedown",
+        "home",
+        "end",
+        "left",
+    ]
 
     async def script(app, pilot):
-        for _ in range(25):
+        for _ in range(14):
             await pilot.resize_terminal(
                 rng.choice((1, 20, 30, 47, 200)), rng.choice((1, 7, 8, 11, 60))
             )

@@ -21,6 +21,8 @@ from tests.support.tool import refusal
         "attach 1 --json --follow",
         "attach 1 --hosts a",
         "attach --job x",
+        "profile 1 --seconds 0",
+        "profile 1 --format svg",
         "run",
         "demo nonsense",
         "nonsense",
@@ -30,13 +32,19 @@ def test_usage_errors(arguments):
     assert "--help" in refusal(*arguments.split(), status=2)
 
 
-@pytest.mark.parametrize("command", ["attach", "dump", "doctor"])
+@pytest.mark.parametrize("command", ["attach", "dump", "doctor", "profile"])
 def test_no_such_pid(command):
     assert "there is no process 99999999" in refusal(command, 99999999)
 
 
 def test_not_a_torch_job(work):
     assert "(sleep) is not a torch job" in refusal("attach", work.start(["sleep", "1000"]).pid)
+
+
+def test_a_profile_that_fails_leaves_no_file(tmp_path):
+    assert "cannot be made" in refusal("profile", 1, "--output", tmp_path / "no/folder")
+    assert "no process" in refusal("profile", 99999999, "--output", tmp_path / "out")
+    assert not list(tmp_path.iterdir())
 
 
 def test_no_job_at_all(namespaces):

@@ -14,7 +14,7 @@ from gputop_dist.report.explain.findings import finding_text
 LIMIT = 100 << 30
 
 
-def findings(share_at, seconds, what="host_memory"):
+def findings(share_at, seconds, what="host_memory", of_ranks=False):
     """For each second, the findings of a job whose use is this share of the limit."""
     history, rng = History(None), random.Random(0)
     for second in range(seconds):
@@ -27,9 +27,8 @@ def findings(share_at, seconds, what="host_memory"):
             0, "a", now, memory=1 << 30, workers_memory=used["host_memory"], effort=Effort(1, 1),
             gpus=(GpuUse(0, None),), sight="stacks",
         )  # fmt: skip
-        yield history.view_of(
-            Snapshot(now, Job(1, "python", world_size=1), (rank,), (host,))
-        ).assessment.findings
+        view = history.view_of(Snapshot(now, Job(1, "python", world_size=1), (rank,), (host,)))
+        yield [f for f in view.assessment.findings if (f.kind == "rank_memory") == of_ranks]
 
 
 @pytest.mark.parametrize("what", ["host_memory", "shm", "gpu_memory"])
@@ -40,6 +39,18 @@ def test_steady_growth_is_warned_of_well_before_the_limit(what, seconds):
     assert all(found[-seconds // 4 :])
     if what == "host_memory":
         assert "The workers of rank 0 are growing" in finding_text(found[-1][0])
+
+
+def test_workers_that_keep_growing_are_named_far_from_the_limit_until_they_stop():
+    found = list(findings(lambda second: 0.02 + min(second, 100) / 1000, 400, of_ranks=True))
+    assert all(found[20:100]) and not any(found[-100:])
+    text = finding_text(*found[90])
+    assert re.search(r"the workers of rank 0 keeps growing: by (5\.\d|6\.\d) GiB a minute", text)
+
+
+def test_workers_that_start_anew_with_each_epoch_are_no_leak():
+    found = list(findings(lambda second: 0.05 + second % 40 / 1000, 400, of_ranks=True))
+    assert not any(found[40:])
 
 
 def test_a_leak_under_a_sawtooth_is_still_seen():

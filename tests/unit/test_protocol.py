@@ -7,11 +7,11 @@ import msgspec
 from gputop_dist.sources.remote import protocol
 
 FIELDS_BY_VERSION = {
-    2: {
+    3: {
         "Ping": ["sent_at"],
         "ListJobs": ["variables"],
         "Attach": ["pid", "interval"],
-        "Sample": ["afresh", "brief", "focus", "stacks"],
+        "Sample": ["afresh", "brief", "focus", "stacks", "profile"],
         "Pong": ["sent_at", "clock"],
         "Jobs": ["found"],
         "Candidate": ["key", "pid", "description"],

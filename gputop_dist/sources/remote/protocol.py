@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from gputop_dist.model.encoding import encoded
 
-VERSION = 2
+VERSION = 3
 GREETING = b"@gputop-dist protocol "
 _MARK = b"@@"
 

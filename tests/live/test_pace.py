@@ -1,0 +1,110 @@
+"""Where the time of real gloo jobs goes, how fast they step, and why they are slow."""
+
+import json
+
+import pytest
+
+from tests.support.jobs import marked_line
+from tests.support.rates import assert_true_rate, findings_of, with_shares
+from tests.support.tool import first, gist, refusal, tool, watching
+
+SCRIPT = "paces.py"
+
+
+@pytest.fixture
+def start(work, forker):
+    def start_scenario(scenario, ranks=2):
+        pid = work.fork(forker, [SCRIPT, scenario, str(ranks)])
+        work.hear()
+        return pid
+
+    return start_scenario
+
+
+def place(mark):
+    return f"{SCRIPT}:{marked_line(SCRIPT, mark)}"
+
+
+def test_the_shares_of_a_step_that_runs_in_a_closure_on_a_second_thread(start):
+    with watching(start("on_a_thread"), hang_after=None) as reports:
+        shares = with_shares(reports, 200)["ranks"][0]["time_shares"]
+    sleeps = {"data": 0.3, "forward": 0.2, "backward": 0.3, "optimizer": 0.2}
+    total = sum(shares[part] for part in sleeps)
+    assert {part: shares[part] / total for part in sleeps} == pytest.approx(sleeps, abs=0.08)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "basis"),
+    [
+        *((name, "optimizer") for name in ("accumulation", "fused", "uncounted", "recomputed")),
+        *((name, "optimizer") for name in ("fsdp1", "fsdp2", "pipeline")),
+        ("accumulation_no_sync", "pattern"),
+        ("fsdp2_no_optimizer", "backward"),
+    ],
+)
+def test_the_true_rate_of_steps(start, work, scenario, basis):
+    with watching(start(scenario), hang_after=None) as reports:
+        assert_true_rate(reports, work, basis)
+
+
+def test_progress_is_that_of_the_training_loop_and_never_the_evaluations(start):
+    with watching(start("epochs"), hang_after=None) as reports:
+        seen = []
+        while not (seen and seen[-1]["seconds_left"]):
+            seen += filter(None, (rank["progress"] for rank in next(reports)["ranks"]))
+    assert {progress["loss"] for progress in seen} <= {0.625, 0.5}
+    assert all(p["step"] < 40 and p["total_steps"] is None for p in seen)
+    assert seen[-1]["epoch"] > seen[0]["epoch"]
+    assert seen[-1]["source"] == "`step` in epochs(), `epoch` in epochs(), `loss` in epochs()"
+
+
+def test_a_loader_that_becomes_slow(start, work):
+    with watching(start("slowing_loader"), hang_after=None) as reports:
+        with_shares(reports)
+        began = next(reports)["time"]
+        first(reports, lambda report: report["time"] > began + 7)
+        work.tell()
+        for report in reports:
+            found = findings_of(report)
+            assert found.keys() <= {"slowdown", "input_bound"}
+            if len(found) == 2 and "busy" in found["input_bound"]["summary"]:
+                break
+    assert [finding["ranks"] for finding in found.values()] == [[0, 1]] * 2
+    assert "loading data" in found["slowdown"]["summary"]
+    assert "2 workers" in found["input_bound"]["summary"]
+    assert f"in load ({place('load')}). Workers mostly sleep" in found["input_bound"]["summary"]
+
+
+def test_a_rank_whose_memory_keeps_growing(start):
+    with watching(start("leaks"), hang_after=None) as reports:
+        report = first(reports, lambda report: "rank_memory" in findings_of(report))
+    assert findings_of(report)["rank_memory"]["ranks"] == [1]
+
+
+def test_compiling_is_not_taken_for_io(start):
+    with watching(start("compiles")) as reports:
+        report = first(reports, lambda report: report["verdict"]["kind"] == "busy")
+    assert gist(report) == ("waiting", "busy", [1])
+    assert f"is compiling ({place('compile')})" in report["verdict"]["summary"]
+    assert report["ranks"][1]["place"]["part"] == "compile"
+
+
+def test_profile_writes_each_ranks_stacks(start, tmp_path):
+    pid = start("one_rank_does_more")
+    lines = tool("profile", pid, "--seconds=1.5").stdout.splitlines()
+    stacks = [line.rpartition(" ")[0].split(";") for line in lines]
+    assert all(line.rpartition(" ")[2].isdigit() for line in lines)
+    augmenting = [stack[0] for stack in stacks if stack[-1].endswith(f"{place('augment')})")]
+    assert "rank 1" in augmenting
+    assert any((stack[0], stack[-1]) == ("rank 0", "[communication]") for stack in stacks)
+
+    path = tmp_path / "out.json"
+    assert not tool("profile", pid, "--seconds=1", "--format=speedscope", "-o", path).stdout
+    document = json.loads(written := path.read_text())
+    names = [frame["name"] for frame in document["shared"]["frames"]]
+    assert [profile["name"] for profile in document["profiles"]] == ["rank 0", "rank 1"]
+    second = document["profiles"][1]
+    assert "augment" in {names[stack[-1]] for stack in second["samples"]}
+    assert sum(second["weights"]) == pytest.approx(second["endValue"])
+    assert "exists already" in refusal("profile", pid, "--output", path)
+    assert path.read_text() == written

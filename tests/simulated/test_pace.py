@@ -1,0 +1,161 @@
+"""Why a generated job is slow, and what is no reason to say so."""
+
+import json
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from gputop_dist.model.hardware import Trap
+from gputop_dist.model.profile import PARTS
+from gputop_dist.monitor.history import History
+from gputop_dist.report.explain.findings import finding_text
+from gputop_dist.report.json_report import json_line
+from tests.support.paces import (
+    BACKWARD,
+    DATA,
+    FORWARD,
+    LOADER,
+    MODULE,
+    snapshots,
+    spot,
+    usual,
+    views,
+)
+from tests.support.recordings import record, replayed
+
+
+def found(view):
+    return {f.kind: (f.ranks, finding_text(f)) for f in view.assessment.findings}
+
+
+def kinds_in(seen):
+    return {kind for view in seen for kind in found(view)}
+
+
+def test_shares_come_once_there_are_samples_enough_and_sum_to_one():
+    rows = [json.loads(json_line(view)) for view in views(lambda *_: usual(), 30)]
+    assert [bool(row["ranks"][0]["time_shares"]) for row in rows[:6]] == [False] * 4 + [True] * 2
+    job, rank = rows[-1]["job"], rows[-1]["ranks"][0]
+    shares = rank["time_shares"]
+    assert tuple(shares) == PARTS and sum(shares.values()) == pytest.approx(1, abs=0.001)
+    assert (shares["forward"], shares["backward"]) == pytest.approx((0.3, 0.6), abs=0.04)
+    assert job["step_basis"] == "optimizer"
+    assert job["steps_per_second"] == pytest.approx(10, rel=0.05)
+    left = (5000 - rank["progress"]["step"]) / job["steps_per_second"]
+    assert rank["progress"]["seconds_left"] == pytest.approx(left, rel=0.05)
+
+
+@pytest.mark.parametrize("guilty", [(0, 1), (1,)])
+def test_a_slowdown_names_its_function_and_ranks_and_clears(guilty):
+    extra = spot("log_images", "PIL/Image.py:save")
+
+    def step(rank, _, time):
+        return usual((extra, 0.2 * (rank in guilty and 40 < time < 80)))
+
+    seen = views(step, 100)
+    assert "slowdown" not in kinds_in(seen[:50] + seen[-6:])
+    assert all("slowdown" in found(view) for view in seen[58:80])
+    ranks, text = found(seen[75])["slowdown"]
+    assert ranks == guilty
+    assert "3.0 times slower" in text or "2.9 times slower" in text
+    assert "in save (Image.py:14), from log_images (train.py:20)," in text
+
+
+def test_a_slowdown_of_everything_names_no_function():
+    seen = views(lambda _, __, time: [(s, t * (3 if time > 20 else 1)) for s, t in usual()], 40)
+    assert "No one function's share has grown" in found(seen[-1])["slowdown"][1]
+
+
+def test_a_slowdown_that_creeps_and_one_of_long_steps():
+    creeping = views(lambda _, __, time: usual((spot("lookup"), time / 2000)), 200)
+    assert "in lookup" in found(creeping[-1])["slowdown"][1]
+    long = views(lambda _, __, time: [(BACKWARD, 5), (spot("upload"), 6 * (time > 60))], 130)
+    assert "slowdown" not in kinds_in(long[:70]) and "in upload" in found(long[-1])["slowdown"][1]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_regular_evaluations_and_checkpoints_are_no_slowdown(seed):
+    rng = random.Random(seed)
+    every, length = rng.choice((3, 10, 25, 60, 200)), rng.choice((0.3, 1, 3, 9))
+    known = spot("evaluate", MODULE), spot("torch/serialization.py:save")
+    # One that no frame tells of is known only by its coming back, and by the pace between.
+    pause = rng.choice((*known, spot("sample_texts", MODULE)))
+    begins = rng.choice((0, 200)) if pause in known or every >= 60 else 0
+
+    def step(rank, number, _):
+        is_due = rank == 0 and number >= begins and number % every == every - 1
+        return usual((pause, length * is_due))
+
+    assert "slowdown" not in kinds_in(views(step, 120, seed=seed))
+
+
+def test_workers_that_give_their_batches_in_bursts_are_a_slowdown():
+    def step(_, number, time):
+        return usual((DATA, 2.5 * (time > 20 and number % 8 == 0)))
+
+    last = found(views(step, 50, busy=1.0)[-1])
+    assert last.keys() == {"slowdown", "input_bound"} and "loading data" in last["slowdown"][1]
+
+
+@pytest.mark.parametrize("lead", [0.03, 0.12, 0.29])
+def test_where_all_loaders_are_at_their_limit_the_last_rank_is_no_straggler(lead):
+    seen = views(lambda rank, *_: [(DATA, 0.3 - lead * (rank == 0))], 50, busy=1.0)
+    assert kinds_in(seen) == {"input_bound"}
+    ranks, text = found(seen[-1])["input_bound"]
+    assert ranks == (0, 1)
+    assert "4 workers, busy 100% of the time, mostly in decode (train.py:16)" in text
+
+
+def test_one_rank_that_loads_slowly_by_itself():
+    reading = spot(LOADER, "read")
+    last = found(views(lambda rank, *_: usual((reading, 0.2 * rank)), 30)[-1])
+    assert {kind: ranks for kind, (ranks, _) in last.items()} == dict.fromkeys(
+        ("input_bound", "straggler"), (1,)
+    )
+    assert "no workers, so the rank loads, mostly in read (train.py:14)" in last["input_bound"][1]
+    assert "loading data, in read (train.py:14), and they 0%" in last["straggler"][1]
+
+
+def test_neither_an_evaluations_loader_nor_a_new_epochs_is_input_bound():
+    def step(_, number, __):
+        waits = (DATA, 4 * (number == 150)), (spot("validate", LOADER), 9 * (number % 200 == 199))
+        return usual(*waits)
+
+    assert "input_bound" not in kinds_in(views(step, 90, busy=0.2))
+
+
+def test_hosts_that_keep_their_distance_and_do_the_same_have_no_straggler():
+    def alike(snapshot):
+        profile = snapshot.ranks[0].profile
+        ranks = (replace(s, profile=profile, uses_cuda=True) for s in snapshot.ranks)
+        return replace(snapshot, ranks=tuple(ranks))
+
+    taken = list(snapshots(lambda rank, *_: [(FORWARD, 0.05 + 0.05 * rank)], 30))
+    assert kinds_in(map(History(None).view_of, taken)) == {"straggler"}
+    assert not kinds_in(map(History(None).view_of, map(alike, taken)))
+
+
+def test_communication_is_told_with_its_bytes_its_rate_and_the_links():
+    trap = Trap("pcie", "a narrow PCIe link: GPU 1 has x4 of x16", "")
+    links = {"link": "pcie", "traps": (trap, Trap("shm", "is small", ""))}
+    seen = views(lambda *_: [(FORWARD, 0.02)], 20, transfer=0.1, size=25 << 20, **links)
+    (finding,) = seen[-1].assessment.findings
+    assert finding.traffic.a_step == pytest.approx(100 << 20, rel=0.05)
+    assert finding.traffic.a_second == pytest.approx(1000 << 20, rel=0.1)
+    text = finding_text(finding)
+    assert "only PCIe" in text and "x4 of x16" in text and "is small" not in text
+
+
+def test_a_recording_replays_to_the_same_shares_progress_and_findings(tmp_path):
+    def step(rank, _, time):
+        return usual((spot("log_images"), 0.2 * (time > 15) * rank))
+
+    def told(view):
+        report = json.loads(json_line(view))
+        fields = "time_shares", "progress", "place"
+        return found(view).get("slowdown"), [[rank[f] for f in fields] for rank in report["ranks"]]
+
+    live = record(tmp_path / "r", list(snapshots(step, 36)))
+    assert list(map(told, replayed(tmp_path / "r"))) == list(map(told, live))
+    assert "log_images" in told(live[-1])[0][1]
