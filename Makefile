@@ -78,6 +78,7 @@ lint: .venv/dev-ready
 bench: .venv/tools-ready
 	$(BIN)/python -m compileall -q gputop_dist  # as pip has done for the other tools
 	$(BIN)/python -m scripts.bench.local
+	$(BIN)/python -m scripts.bench.shares
 	$(BIN)/python -m scripts.bench.generated
 
 bench-against: .venv/launchers-ready

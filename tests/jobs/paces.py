@@ -226,7 +226,7 @@ def compiles(rank):
     for _ in range(12):
         model(batch()).sum().backward()
     if rank == 1:
-        torch.compile(lambda x: x + 1, backend=backend)(batch())  # compile
+        torch.compile(lambda x: x + 1, backend=backend)(batch())
     dist.barrier()
 
 

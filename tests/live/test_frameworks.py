@@ -44,9 +44,7 @@ def test_steps_progress_shares_and_places(work, forker, name, source):
 
 def test_a_notebooks_cell_shows_its_source(work):
     cell = "import threading, torch, signals\nsignals.say()\nthreading.Event().wait()  # in a cell"
-    shell = (
-        "from IPython import InteractiveShell; import sys; InteractiveShell().run_cell(sys.argv[1])"
-    )
+    shell = "import IPython, sys; IPython.InteractiveShell().run_cell(sys.argv[1])"
     job = work.start([PYTHON, "-c", shell, cell], {"IPYTHONDIR": str(work.folder)})
     work.hear()
     with watching(job.pid) as reports:

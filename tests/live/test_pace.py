@@ -85,7 +85,7 @@ def test_compiling_is_not_taken_for_io(start):
     with watching(start("compiles")) as reports:
         report = first(reports, lambda report: report["verdict"]["kind"] == "busy")
     assert gist(report) == ("waiting", "busy", [1])
-    assert f"is compiling ({place('compile')})" in report["verdict"]["summary"]
+    assert f"Rank 1 is compiling ({SCRIPT}:" in report["verdict"]["summary"]
     assert report["ranks"][1]["place"]["part"] == "compile"
 
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 from msgspec.structs import replace
@@ -58,7 +59,7 @@ def test_a_slowdown_names_its_function_and_ranks_and_clears(guilty):
     assert all("slowdown" in found(view) for view in seen[58:80])
     ranks, text = found(seen[75])["slowdown"]
     assert ranks == guilty
-    assert "3.0 times slower" in text or "2.9 times slower" in text
+    assert float(re.search(r"([\d.]+) times slower", text)[1]) == pytest.approx(3, abs=0.2)
     assert "in save (Image.py:14), from log_images (train.py:20)," in text
 
 

@@ -1,7 +1,6 @@
 """Generated jobs that move: each step is a list of places and times, and then an all_reduce."""
 
 import bisect
-import itertools
 import random
 from collections import Counter
 
@@ -43,14 +42,15 @@ AT_WORK = Spot("data", path=frames("decode")[:1])
 
 
 def snapshots(step_of, seconds, ranks=2, seed=0, busy=None, transfer=0.001, size=8, **host):
-    """`step_of(rank, step, time)` gives its spots and their seconds. `busy` is the workers' share."""
+    """`step_of(rank, step, time)` gives spots and their seconds. `busy` is the workers' share."""
     rng, now = random.Random(seed), 0.0
     begins, spots = [[] for _ in range(ranks)], [[] for _ in range(ranks)]
     entries, ends = [[] for _ in range(ranks)], []
     operation = operation_from_record(
         "gloo:all_reduce", "0", None, ALL_REDUCE.frames, ((size,),), ("float32",), None
     )
-    for step in itertools.takewhile(lambda _: now <= seconds, itertools.count()):
+    while now <= seconds:
+        step = len(ends)
         for rank in range(ranks):
             own = now
             for where, spent in (*step_of(rank, step, now), (ALL_REDUCE, 0)):

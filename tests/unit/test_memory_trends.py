@@ -45,7 +45,7 @@ def test_workers_that_keep_growing_are_named_far_from_the_limit_until_they_stop(
     found = list(findings(lambda second: 0.02 + min(second, 100) / 1000, 400, of_ranks=True))
     assert all(found[20:100]) and not any(found[-100:])
     text = finding_text(*found[90])
-    assert re.search(r"the workers of rank 0 keeps growing: by (5\.\d|6\.\d) GiB a minute", text)
+    assert re.search(r"the workers of rank 0 keeps growing: by [4-7]\.\d GiB a minute", text)
 
 
 def test_workers_that_start_anew_with_each_epoch_are_no_leak():

@@ -66,7 +66,8 @@ def excess_in(
     def telling(spot: Spot) -> tuple[Frame, ...]:
         outline = spot.outline
         found = (at for at, f in enumerate(outline) if stands_out(f) or stands_out(f.code))
-        first = 0 if has_most(spot) else next(found, len(outline))
+        is_all_there_is = now[spot] >= policy.SATURATED_SHARE
+        first = 0 if is_all_there_is or stands_out(spot) else next(found, len(outline))
         # A caller is named if it is there for little else, as is the user's line to a library.
         return tuple(
             frame
@@ -81,4 +82,6 @@ def excess_in(
         return None
     keys = (frames[0], frames[0].code) if frames else (part,)
     key = next(filter(has_most, keys), keys[-1])
-    return Excess(part if has_most(part) else None, frames, now[key], before[key])
+    if has_most(part):
+        return Excess(part, frames, _sums([part], own)[key], _sums([part], usual)[key])
+    return Excess(None, frames, now[key], before[key])
