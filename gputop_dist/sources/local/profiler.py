@@ -19,7 +19,9 @@ class _Allowance(NamedTuple):
 
 
 # The faster of each counts. At 20 a second, 30 s give a share to within 4 points, 19 times in 20.
-_USUAL = _Allowance(40, 0.015), _Allowance(20, 0.04)
+_USUAL, _WITH_SPARE_CPU = _Allowance(40, 0.015), _Allowance(20, 0.04)
+# Past this the monitor would look at the job less often, and finding a hang comes first.
+_MONITORS_SHARE, _ADJUSTING_SECONDS = 0.08, 10.0
 _ON_REQUEST = (_Allowance(100, 0.08),)
 _AT_A_STANDSTILL = (_Allowance(8, 0.003),)
 _LONGEST_SLOT = 0.5
@@ -36,7 +38,11 @@ class Profiler:
         self._reading: tuple[RankProfile, float] | None = None
         self._thread: threading.Thread | None = None
         self._error: Exception | None = None
-        self._allowances: Sequence[_Allowance] = _USUAL
+        self._allowances: Sequence[_Allowance] = (_USUAL,)
+        self._spare, self._measured = (
+            _WITH_SPARE_CPU.cpu_share,
+            (time.monotonic(), time.process_time()),
+        )
         self._at_workers = False
         self.is_requested = False
         self.has_looked = threading.Event()
@@ -49,7 +55,7 @@ class Profiler:
         self._ranks = ranks
         self._at_workers = any(rank.waits_for_data for rank in ranks)
         stays_put = self.has_looked.is_set() and all(rank.stays_put for rank in ranks)
-        usual = _AT_A_STANDSTILL if stays_put else _USUAL
+        usual = _AT_A_STANDSTILL if stays_put else (_USUAL, self._with_spare_cpu())
         self._allowances = _ON_REQUEST if self.is_requested else usual
         reading = self._reading
         if reading and time.monotonic() - reading[1] > _STUCK_SECONDS:
@@ -59,6 +65,13 @@ class Profiler:
         if ranks and self._thread is None:
             self._thread = threading.Thread(target=self._run, name="profiler", daemon=True)
             self._thread.start()
+
+    def _with_spare_cpu(self) -> _Allowance:
+        (then, used), self._measured = self._measured, (time.monotonic(), time.process_time())
+        unused = _MONITORS_SHARE * (self._measured[0] - then) - (self._measured[1] - used)
+        spare = self._spare + unused / _ADJUSTING_SECONDS
+        self._spare = min(max(spare, _USUAL.cpu_share), _WITH_SPARE_CPU.cpu_share)
+        return _WITH_SPARE_CPU._replace(cpu_share=self._spare)
 
     def close(self) -> None:
         self._thread, self._ranks = None, ()
