@@ -16,7 +16,8 @@ FOLDER = Path(__file__).resolve().parent.parent / "screenshots"
 SHOTS = (
     ("mismatch", 110, 30, r"HUNG \d\ds", "", "hang"),
     ("absent", 120, 24, "HUNG", "s", "stacks"),
-    ("straggler", 120, 22, "most often seen", "3", "straggler"),
+    ("straggler", 120, 22, "It spends", "c", "straggler"),
+    ("starved", 120, 26, "times slower", "7", "profile"),
     ("died", 80, 24, "FAILED", "6", "death"),
 )
 

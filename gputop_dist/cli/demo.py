@@ -71,7 +71,9 @@ class _Outcome(Printer):
     def observe(self, view: View) -> None:
         verdict, now, assessment = view.verdict, view.snapshot.time, view.assessment
         since = min(self._healthy_since, now) if assessment.rate else float("inf")
-        is_slow = any(finding.kind in ("straggler", "slowdown") for finding in assessment.findings)
+        is_slow = any(
+            finding.kind in ("straggler", "input_bound") for finding in assessment.findings
+        )
         timing_out = verdict.timeout_in is not None and verdict.timeout_in < 30
         alarm = verdict.status == "failed" or (verdict.status == "hung" and not timing_out)
         self.latest, self._healthy_since = view, since

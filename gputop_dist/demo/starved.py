@@ -9,7 +9,7 @@ STEPS = 20_000
 
 
 def read_shard(indices: list[int]) -> torch.Tensor:
-    time.sleep(0.25 if indices[0] > 250 else 0.0)
+    time.sleep(0.25 if indices[0] > 150 else 0.0)
     return torch.randn(256, 64)
 
 

@@ -30,14 +30,13 @@ from gputop_dist.model.findings import (
     FindingKind,
     HostMemoryGrows,
     InputBound,
-    Slowdown,
     Straggler,
 )
 from gputop_dist.model.state import JobState
 from gputop_dist.model.verdict import Verdict
 
 _FINAL = "hung", "failed", "finished"
-_PLACED = Straggler, HostMemoryGrows, InputBound, Slowdown
+_PLACED = Straggler, HostMemoryGrows, InputBound
 
 
 class Detector:
@@ -101,7 +100,8 @@ class Detector:
             rate=pace.rate if moving else None,
             attempts=self._attempts,
             settled=is_settled and not (moving and pace.awaits_profiles),
-            focus=_focus(faults, [*pace.findings, *findings]) | _compared_with(verdict, waiting),
+            focus=_focus(faults, [*pace.findings, *findings])
+            | _compared_with(verdict, pace.findings, waiting),
             urgent=urgent,
         )
 
@@ -144,8 +144,12 @@ def _focus(faults: Sequence[Fault], findings: Sequence[Finding]) -> frozenset[in
     return frozenset(r for part in parts[: policy.MOST_FOCUSED] for r in part[: policy.WITNESSES])
 
 
-def _compared_with(verdict: Verdict, waiting: Waiting) -> frozenset[int]:
-    """A culprit's variables mean something only beside those of a few other ranks."""
+def _compared_with(
+    verdict: Verdict, findings: Sequence[Finding], waiting: Waiting
+) -> frozenset[int]:
+    """A culprit's variables, or its profile, mean something only beside a few other ranks'."""
+    if not verdict.ranks and any(isinstance(finding, Straggler) for finding in findings):
+        return frozenset(islice(waiting.ranks, policy.WITNESSES))
     return frozenset(islice(waiting.waits, policy.WITNESSES) if verdict.ranks else ())
 
 

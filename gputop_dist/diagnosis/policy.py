@@ -147,6 +147,8 @@ PATTERN_AGREEMENT = 0.95
 INPUT_SHARE, SATURATED_SHARE = 0.35, 0.85
 """Of a rank's time, and of its workers' or its GPU's. Workers that are started anew for each short
 epoch take less."""
+LEAST_DATA_SHARE = 0.05
+"""Of the whole window. With less, not even its last seconds can have been starved."""
 LEAST_INPUT_SECONDS, LASTING_INPUT_SECONDS, INPUT_PROFILES = 7.0, 20.0, 7
 """Each is longer than a loader takes to start, and short enough to follow a change."""
 SLOWDOWN_RATIO, RECOVERED_RATIO = 1.5, 1.25

@@ -1,15 +1,20 @@
 """The verdict and the job in words."""
 
+import itertools
+
 from gputop_dist.model.code import Frame
+from gputop_dist.model.profile import Spot
 from gputop_dist.model.snapshot import Snapshot
 from gputop_dist.model.verdict import Verdict
 from gputop_dist.model.view import Event, View
-from gputop_dist.model.wording import clock, duration, size_of_limit
+from gputop_dist.model.wording import clock, duration, named, size_of_limit
 from gputop_dist.report.explain.findings import finding_text
 from gputop_dist.report.explain.verdicts import explain
+from gputop_dist.report.place import place_line
 from gputop_dist.report.progress import progress_facts
 from gputop_dist.report.spans import Line, bullet, wrap
 
+_MOST_PLACES = 3
 _STYLES = {
     "hung": "bad",
     "failed": "bad",
@@ -89,6 +94,18 @@ def site_line(site: Frame) -> Line:
     return [("  ", ""), (f"{site.file}:{site.line}", "user"), (f" {site.function}", ""), *text]
 
 
+def _inside_frameworks(view: View, width: int) -> list[Line]:
+    """The user's line may be no more than `trainer.train()`."""
+    statuses, by_place = view.assessment.statuses, dict[Spot, list[int]]()
+    for rank in view.verdict.ranks:
+        place = statuses[rank].place if rank in statuses else None
+        if place and place.inner and statuses[rank].state != "exited":
+            by_place.setdefault(place.outlined, []).append(rank)
+    starts = ((f"  {named(ranks)}: ", place) for place, ranks in by_place.items())
+    lines = ([(start, ""), *place_line(place, width - len(start))] for start, place in starts)
+    return list(itertools.islice(lines, _MOST_PLACES))
+
+
 def explanation_lines(view: View, width: int) -> list[Line]:
     verdict, assessment, words = view.verdict, view.assessment, view.explanation
     attempts = [
@@ -96,7 +113,7 @@ def explanation_lines(view: View, width: int) -> list[Line]:
     ]
     gaps = [f"{g.source}: {g.reason}; {g.remedy}." for g in view.snapshot.unavailable]
     sections = {
-        "Where": [site_line(site) for site in verdict.sites],
+        "Where": [*_inside_frameworks(view, width), *map(site_line, verdict.sites)],
         "Evidence": [line for text in words.evidence for line in bullet(text, width)],
         "Next steps": [line for text in words.next_steps for line in bullet(text, width)],
         "Warnings": [

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from gputop_dist.cli.main import COLLECTOR_THRESHOLDS
 from gputop_dist.model.hardware import Gpu, GpuUse
+from gputop_dist.model.profile import Profile, Progress, Steps
 from gputop_dist.model.snapshot import Snapshot
 from gputop_dist.model.view import View
 from gputop_dist.monitor.history import History
@@ -25,13 +26,14 @@ from gputop_dist.sources.wire.decoder import Decoder
 from gputop_dist.sources.wire.tables import Pool
 from gputop_dist.tui.app import MonitorApp, Sampled
 from tests.support.dumps import write_full_dumps
+from tests.support.paces import ALL_REDUCE, BACKWARD, DATA, FORWARD
 from tests.support.programs import inject, parallel_job
 from tests.support.simulation import START, Simulation
 from tests.support.tool import tool
 
 _RANKS_A_NODE = 8
 _MOVING_SAMPLES = 3
-_KEYS = ("down", "n", "s", "2", "3", "4", "6", "1", ">", "z", "end", "/", "w", "escape")
+_KEYS = ("down", "n", "s", "2", "3", "4", "6", "7", "c", "1", ">", "z", "end", "/", "w", "escape")
 _GPUS = tuple(
     Gpu(i, f"GPU-{i:036}", "Test GPU", "", 18 << 30, 24 << 30, 97, 281.0, 350.0) for i in range(8)
 )
@@ -68,10 +70,15 @@ def streams(size: int) -> list[tuple[float, list[bytes]]]:
     ]
     found = []
     for moment in times:
-        lines = []
+        lines, counts = [], ((DATA, 2), (FORWARD, 3), (BACKWARD, 4), (ALL_REDUCE, 1))
+        profile = Profile(moment, 0.25, counts, Steps(len(found), moment, "optimizer", 1))
+        progress = Progress(len(found), 0, 0.625, 5000, len(found) / 5000, "`step` in train()")
         for node, sampler in enumerate(samplers):
             snapshot = simulation.snapshot(moment, range(8 * node, 8 * node + 8))
-            ranks = tuple(replace(s, gpus=(GpuUse(s.rank % 8, 17 << 30),)) for s in snapshot.ranks)
+            ranks = tuple(
+                replace(s, gpus=(GpuUse(s.rank % 8, 17 << 30),), profile=profile, progress=progress)
+                for s in snapshot.ranks
+            )
             host = replace(snapshot.hosts[0], gpus=_GPUS, memory_used=1 << 38, memory_limit=1 << 40)
             stand.snapshot = replace(snapshot, ranks=ranks, hosts=(host,))
             lines.append(protocol.line_of(sampler.answer(protocol.Sample(brief=True))))

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from gputop_dist.model.hardware import Trap
-from gputop_dist.model.profile import PARTS
+from gputop_dist.model.profile import PARTS, Spot
 from gputop_dist.monitor.history import History
 from gputop_dist.report.explain.findings import finding_text
 from gputop_dist.report.json_report import json_line
@@ -160,3 +160,16 @@ def test_a_recording_replays_to_the_same_shares_progress_and_findings(tmp_path):
     live = record(tmp_path / "r", list(snapshots(step, 36)))
     assert list(map(told, replayed(tmp_path / "r"))) == list(map(told, live))
     assert "log_images" in told(live[-1])[0][1]
+
+
+def test_a_rank_in_focus_is_not_held_against_ranks_that_sent_no_places():
+    def brief(snapshot):
+        other, slow = snapshot.ranks
+        counts = tuple((Spot(where.part), count) for where, count in other.profile.counts)
+        other = replace(other, profile=replace(other.profile, counts=counts))
+        return replace(snapshot, ranks=(other, slow))
+
+    taken = snapshots(lambda rank, *_: usual((FORWARD, 0.1 * rank)), 20)
+    *_, view = map(History(None).view_of, map(brief, taken))
+    assert re.search(r"of its time in forward, and they 1\d%", found(view)["straggler"][1])
+    assert view.assessment.focus == {0, 1}

@@ -225,3 +225,16 @@ def test_a_numbered_thread_and_a_stack_without_frames():
 
     text = as_text(dump(views("lock", edit=edit)[-1]))
     assert re.search(r"^no Python frame.* 0\nThread \(load\)  taken", text, re.MULTILINE), text
+
+
+def test_a_culprit_under_a_framework_is_placed_inside_it():
+    def edit(snapshot):
+        sample = snapshot.ranks[-1]
+        if sample.stack is None:
+            return snapshot
+        threads = (replace(sample.stack.main, frames=paces.FORWARD.frames),)
+        sample = replace(sample, stacks=(replace(sample.stack, threads=threads),))
+        return replace(snapshot, ranks=(*snapshot.ranks[:-1], sample))
+
+    text = as_text(dump(views("lock", edit=edit)[-1]))
+    assert "Where\n  rank 3: forward · modeling_llama.py:17 forward  train.py:15\n" in text

@@ -1,7 +1,7 @@
 """Where more time goes in one profile than in another: another rank's, or an earlier one."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 
 from gputop_dist.diagnosis import policy
 from gputop_dist.model.code import Frame
@@ -13,11 +13,21 @@ WAITS: tuple[Part, ...] = "gpu", "communication"
 OWN_WORK = tuple(part for part in PARTS if part not in WAITS)
 
 
-def shares_by_spot(profiles: Iterable[Profile], with_pauses: bool = True) -> SpotShares:
+def side_by_side(
+    own: Sequence[Profile], usual: Sequence[Profile], with_pauses: bool = True
+) -> tuple[SpotShares, SpotShares]:
+    """The nodes of a large job send places only for the ranks in focus, and only from then on."""
+    placed = [[p for p in side if any(s.outline for s, _ in p.counts)] for side in (own, usual)]
+    if all(placed):
+        return _shares(placed[0], with_pauses, True), _shares(placed[1], with_pauses, True)
+    return _shares(own, with_pauses, False), _shares(usual, with_pauses, False)
+
+
+def _shares(profiles: Sequence[Profile], with_pauses: bool, with_places: bool) -> SpotShares:
     found: SpotShares = defaultdict(float)
     for spot, seconds in seconds_by_spot(profiles).items():
         if with_pauses or not spot.is_pause:
-            found[spot.outlined] += seconds
+            found[spot.outlined if with_places else Spot(spot.part)] += seconds
     total = sum(found.values())
     return {spot: seconds / total for spot, seconds in found.items() if total > 0}
 

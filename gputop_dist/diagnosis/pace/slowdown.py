@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gputop_dist.diagnosis import policy
-from gputop_dist.diagnosis.pace.excess import OWN_WORK, WAITS, excess_in, gain_in, shares_by_spot
+from gputop_dist.diagnosis.pace.excess import OWN_WORK, WAITS, excess_in, gain_in, side_by_side
 from gputop_dist.model.findings import Excess, Slowdown
 from gputop_dist.model.profile import Profile, Steps, seconds_by_spot
 from gputop_dist.model.state import RankState
@@ -121,7 +121,7 @@ def _slowdown(now: Sequence[_Stretch], best: Sequence[_Stretch], since: float) -
             for rank, profiles in stretch.profiles.items():
                 sides[rank][at].extend(profiles)
     shares = {
-        rank: (shares_by_spot(own, with_pauses=False), shares_by_spot(usual, with_pauses=False))
+        rank: side_by_side(own, usual, with_pauses=False)
         for rank, (own, usual) in sides.items()
         if own and usual
     }

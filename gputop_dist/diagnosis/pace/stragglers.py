@@ -11,7 +11,7 @@ from gputop_dist.diagnosis.pace.excess import (
     SpotShares,
     excess_in,
     largest_gain,
-    shares_by_spot,
+    side_by_side,
 )
 from gputop_dist.model.code import Frame
 from gputop_dist.model.findings import RotatingStraggler, Straggler
@@ -125,4 +125,4 @@ def _beside_the_others(job: JobState, rank: int) -> tuple[SpotShares, SpotShares
     if own is None or not uses:
         return None
     others = itertools.islice(uses.values(), policy.MOST_CHECKED)
-    return shares_by_spot(own.profiles), shares_by_spot(p for use in others for p in use.profiles)
+    return side_by_side(own.profiles, [profile for use in others for profile in use.profiles])

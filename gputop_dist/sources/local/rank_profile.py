@@ -35,7 +35,7 @@ class RankProfile:
         self._reader: TrainingReader | None = None
         self._memory: ProcessMemory | None = None
         self._workers = WorkerReader()
-        self._try_at = 0.0
+        self._try_at = self._read_at = 0.0
         # Never held during a read, which may not return.
         self._counting = threading.Lock()
         self._tally = _Tally()
@@ -48,7 +48,8 @@ class RankProfile:
 
     @property
     def progress(self) -> Progress | None:
-        return self._reader.progress if self._reader else None
+        reader = self._reader
+        return reader.progress if reader else None
 
     @property
     def waits_for_data(self) -> bool:
@@ -69,6 +70,10 @@ class RankProfile:
         with contextlib.suppress(BadRead):
             if reader := self._reader or self._open(now):
                 spot = reader.look(now, self.trainer_tid, self._process.gpu_maker is not None)
+        if spot:
+            self._read_at = now
+        elif now - max(self._read_at, self._try_at) > _RETRY_SECONDS:
+            self._reader = None  # After an exec there is another interpreter.
         worker = self._workers.look(self.loaders or self.children) if at_workers else None
         with self._counting:
             if spot:
@@ -95,8 +100,8 @@ class RankProfile:
 
     def take(self, at_once: bool) -> Profile | None:
         """The last one, until the next is due."""
-        now, last = time.time(), self.profile
-        if last is None or self._reader is None or not self._tally.counts:
+        now, last, reader = time.time(), self.profile, self._reader
+        if last is None or reader is None or not self._tally.counts:
             return last
         if at_once or not 0 <= now - last.until < _PROFILE_SECONDS:
             with self._counting:
@@ -105,7 +110,7 @@ class RankProfile:
                 now,
                 round(tally.seconds, 3),
                 tuple(tally.counts.items()),
-                self._reader.counter.steps,
+                reader.counter.steps,
                 len(self.loaders or self._workers.confirmed),
                 tuple(tally.worker_counts.items()),
                 tally.workers_running,
