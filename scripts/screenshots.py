@@ -17,7 +17,7 @@ SHOTS = (
     ("mismatch", 110, 30, r"HUNG \d\ds", "", "hang"),
     ("absent", 120, 24, "HUNG", "s", "stacks"),
     ("straggler", 120, 22, "It spends", "c", "straggler"),
-    ("starved", 120, 26, "times slower", "7", "profile"),
+    ("starved", 120, 30, "times slower", "7", "profile"),
     ("died", 80, 24, "FAILED", "6", "death"),
 )
 

@@ -78,6 +78,8 @@ _WORKER_LOOP = Known(files=("/utils/data/_utils/worker.py",), functions=("_worke
 def _meaning(file: str, function: str) -> tuple[Part | None, bool]:
     """The part that such a frame begins, and whether it begins an evaluation."""
     frame = Frame(file, 0, function)
+    if known.PROGRAM_START.matches(frame):
+        return None, False  # To import the compiler is not to compile.
     is_named_so = _EVALUATES.search(function) and not _ALSO_TRAINS.search(function)
     evaluates = owner(file) < Owner.STDLIB and bool(is_named_so or _EVALUATION.matches(frame))
     return next((part for part, row in _ROWS if row.matches(frame)), None), evaluates

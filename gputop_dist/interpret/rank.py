@@ -33,7 +33,7 @@ class RankInterpreter:
 
     __slots__ = (
         *("_activity", "_frames", "_oldest", "_reading", "_site", "_training", "_usual"),
-        *("_forecast", "_ooms", "_spot", "_time", "pid"),
+        *("_forecast", "_ooms", "_passes", "_spot", "_time", "pid"),
     )
 
     def __init__(self, pid: int | None) -> None:
@@ -47,6 +47,7 @@ class RankInterpreter:
         self._frames: tuple[Frame, ...] = ()
         self._site: Frame | None = None
         self._spot: Spot | None = None
+        self._passes: int | None = None
         self._time, self._forecast = RecentTime(), Forecast()
 
     def state_of(
@@ -76,6 +77,9 @@ class RankInterpreter:
         wait = waits.sure
         is_held_up = wait is not None and wait.certainty > Certainty.DOUBTFUL and not is_stopped
         whole_log = log if whole is sample else LogReading(whole, from_dumps).log
+        if self._passes == 0 and sample.backward_passes:
+            self._time = RecentTime()  # Its start-up says nothing of how it trains.
+        self._passes = sample.backward_passes
         if sample.profile:
             self._time.note(sample.profile)
         if sample.progress:

@@ -11,6 +11,8 @@ from gputop_dist.report.spans import Line, cell_width, fit
 # Two profiles of the same code differ by less.
 _NOTABLE = 0.05
 _DEEPEST = 80
+# Below a box of fewer cells, no name could be read.
+_LEAST_PARENT = 5
 
 
 class _Node:
@@ -66,7 +68,8 @@ def flame_graph(
             line += [(" " * (left - column), ""), *_box(node, right - left, bool(others))]
             column = right
         lines.append(line)
-        level = [found for start, node in level for found in _placed(node, start, width)]
+        wide = ((start, node) for start, node in level if width * node.share >= _LEAST_PARENT)
+        level = [found for start, node in wide for found in _placed(node, start, width)]
     return lines
 
 

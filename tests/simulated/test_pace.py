@@ -173,3 +173,14 @@ def test_a_rank_in_focus_is_not_held_against_ranks_that_sent_no_places():
     *_, view = map(History(None).view_of, map(brief, taken))
     assert re.search(r"of its time in forward, and they 1\d%", found(view)["straggler"][1])
     assert view.assessment.focus == {0, 1}
+
+
+def test_the_time_before_the_first_backward_pass_is_forgotten():
+    def started(snapshot):
+        has_begun = snapshot.ranks[0].history
+        ranks = (s if has_begun else replace(s, backward_passes=0) for s in snapshot.ranks)
+        return replace(snapshot, ranks=tuple(ranks))
+
+    taken = snapshots(lambda _, number, __: usual((spot("set_up"), 8 * (number == 0))), 24)
+    *_, view = map(History(None).view_of, map(started, taken))
+    assert view.assessment.statuses[0].time_shares["other"] < 0.15

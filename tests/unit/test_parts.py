@@ -35,6 +35,7 @@ CLOSURE = "lightning/pytorch/loops/optimization/automatic.py:closure"
         (("transformers/trainer.py:_save_checkpoint", GATHER), "checkpoint", True),
         ((MODULE, "torch/_dynamo/eval_frame.py:compile_wrapper"), "forward", False),
         ((MODULE, "torch/_dynamo/convert_frame.py:_compile", MODULE, SAVE), "compile", False),
+        (("torch/_dynamo/convert_frame.py:<module>", "sympy/core.py:<module>"), "other", False),
         (("run_validation", MODULE), "forward", True),
         (("train_and_evaluate", MODULE), "forward", False),
         (("main_eval_loop", BACKWARD), "backward", False),
