@@ -97,3 +97,12 @@ def test_optimizer_steps_are_told_from_backward_passes(sign, passes_a_step):
     (began, first), (ended, last) = seen[-100], seen[-1]
     assert (last.basis, last.series) == ("optimizer", first.series)
     assert last.count - first.count == pytest.approx((ended - began) / passes_a_step, rel=0.1)
+
+
+def test_to_learn_that_each_pass_is_a_step_does_not_start_the_count_anew():
+    counter, seen = StepCounter(), set()
+    for passes in range(1, 20):
+        counter.look(passes, passes, in_optimizer=False)
+        counter.look(passes + 0.5, passes, in_optimizer=True)
+        seen |= {(counter.steps.basis, counter.steps.series)} if counter.steps else set()
+    assert seen == {("backward", 1), ("optimizer", 1)}

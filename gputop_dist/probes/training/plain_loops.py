@@ -37,8 +37,8 @@ class PlainLoop:
     ) -> Progress | None:
         """`trains` if a backward pass has only just begun. Raises BadRead."""
         own = _loop_frames(frames, trains)
-        step = next((f for f in self._moving(own, counters.STEPS, values) if _is_count(f)), None)
-        epoch = next(self._moving(own, counters.EPOCHS, values), None)
+        step = next(filter(_is_count, self._moving(own, counters.STEPS, values)), None)
+        epoch = next(iter(self._moving(own, counters.EPOCHS, values)), None)
         counts = own if step or epoch else ()
         loops = [loop for frame in counts for loop in loops_of(frame, self._runtime, values)]
         epoch = epoch or _given_epoch(counts, loops, values)
@@ -60,8 +60,8 @@ class PlainLoop:
 
     def _moving(
         self, frames: Sequence[LiveFrame], names: Sequence[str], values: Values
-    ) -> Iterator[_Figure]:
-        """Those that a loop assigns, and attributes that were seen to rise."""
+    ) -> list[_Figure]:
+        """Those that a loop assigns, and attributes that were seen to rise. The surest first."""
         found = list[_Figure]()
         for frame in frames:
             assigned = frame.assigned_in_loop.intersection(names)
@@ -71,7 +71,7 @@ class PlainLoop:
                     self._have_risen.add(figure.source)
                 if figure.source in self._have_risen:
                     found.append(figure)
-        return iter(sorted(found, key=lambda figure: names.index(figure.name)))
+        return sorted(found, key=lambda figure: names.index(figure.name))
 
 
 def _loop_frames(frames: Sequence[LiveFrame], trains: bool) -> list[LiveFrame]:

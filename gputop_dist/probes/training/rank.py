@@ -51,8 +51,7 @@ class TrainingReader:
         return spot
 
     def _read_progress(self, now: float, trains: bool) -> None:
-        assert self._spots.thread is not None
-        frames, values = self._runtime.frames(self._spots.thread), Values(self._runtime.objects)
+        frames, values = self._spots.live_frames(), Values(self._runtime.objects)
         trainer = trainer_in(frames)
         self.counter.trainer = trainer.step_reader(values) if trainer else None
         if trainer:

@@ -11,6 +11,7 @@ from gputop_dist.model.code import Frame
 from gputop_dist.model.profile import Spot
 from gputop_dist.model.stacks import Callee
 from gputop_dist.probes.cpython.callee import native_call
+from gputop_dist.probes.cpython.frames import LiveFrame
 from gputop_dist.probes.cpython.runtime import Runtime, ThreadState
 from gputop_dist.probes.cpython.walker import Walker
 from gputop_dist.probes.linux import procfs, threads
@@ -31,8 +32,8 @@ class SpotReader:
         self._cached_at = time.monotonic()
         self._tids: dict[ThreadState, int | None] = {}
         self._autograd: list[ThreadState] = []
-        self._outermost: tuple[Frame, ...] = ()
-        self.thread: ThreadState | None = None
+        self._outermost: tuple[str, str] | None = None
+        self._thread: ThreadState | None = None
 
     def follow(self, tid: int) -> None:
         """That thread, or else the main one. Raises BadRead."""
@@ -45,7 +46,7 @@ class SpotReader:
             self._tids = {s: next(filter(None, map(outer.get, s.inner_ids)), None) for s in states}
             self._autograd = [state for state in states if self._is_autograds(state)]
         by_tid = {own: state for state, own in self._tids.items()}
-        self.thread = by_tid.get(tid) or by_tid.get(self._pid)
+        self._thread = by_tid.get(tid) or by_tid.get(self._pid)
 
     def _is_autograds(self, state: ThreadState) -> bool:
         stat = procfs.stat(self._pid, self._tids[state])
@@ -53,20 +54,28 @@ class SpotReader:
 
     def stack(self) -> tuple[tuple[Frame, ...], int]:
         """To drop a torn one would count against busy phases, so it is read again at once."""
-        for tries_left in reversed(range(_TRIES if self.thread else 0)):
-            assert self.thread is not None
+        for tries_left in reversed(range(_TRIES if self._thread else 0)):
+            assert self._thread is not None
             with contextlib.suppress(BadRead):
-                frames, position = self._walker.walk(self.thread)
+                frames, position = self._walker.walk(self._thread)
                 # A generator that has just yielded leads to no caller.
-                if frames[-1:] == self._outermost or not tries_left:
-                    self._outermost = frames[-1:]
+                outermost = frames[-1].code if frames else None
+                if outermost == self._outermost or not tries_left:
+                    self._outermost = outermost
                     return frames, position
         return (), 0
+
+    def live_frames(self) -> list[LiveFrame]:
+        """With their variables. Raises BadRead unless they reach as far out as its stack did."""
+        frames = self._runtime.frames(self._thread) if self._thread else []
+        if not frames or frames[-1].place.code != self._outermost:
+            raise BadRead("a stack that is cut short")
+        return frames
 
     def spot(self, uses_gpu: bool) -> Spot | None:
         """Raises BadRead."""
         is_collecting = self._runtime.is_collecting()
-        thread, (frames, position) = self.thread, self.stack()
+        thread, (frames, position) = self._thread, self.stack()
         if thread is None or not frames:
             return None
         spot = parts.spot_of(frames)

@@ -83,8 +83,9 @@ class StepCounter:
                 return (self._tensor.address, stride), "optimizer", version // stride
         if passes is None:
             return None
-        stride = self._by_passes.value
-        return stride, "optimizer" if stride else "backward", passes // (stride or 1)
+        basis: StepBasis = "optimizer" if self._by_passes.value else "backward"
+        stride = self._by_passes.value or 1
+        return stride, basis, passes // stride
 
     def _note(self, now: float, counter: Hashable, basis: StepBasis, count: int) -> None:
         last, self._last = self._last, (counter, count)
