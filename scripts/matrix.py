@@ -53,12 +53,14 @@ _READER_TESTS = (
         f"tests/live/test_python_reader.py::test_it_{name}[job]"
         for name in ("agrees_with_py_spy_and_sees_more", "tells_the_kinds_of_wait_apart")
     ),
-    "tests/live/test_python_reader.py::test_it_samples_frames_progress_and_the_collector[job]",
-    "tests/live/test_pace.py::test_the_true_rate_of_steps[accumulation-optimizer]",
-    "tests/live/test_pace.py::test_progress_is_that_of_the_training_loop_and_never_the_evaluations",
     "tests/live/test_recorder.py",
     "tests/live/test_launchers.py::test_launcher[torchrun]",
     "tests/gpu/test_recorder.py",
+)
+_PACE_TESTS = (
+    "tests/live/test_python_reader.py::test_it_samples_frames_progress_and_the_collector[job]",
+    "tests/live/test_pace.py::test_the_true_rate_of_steps[accumulation-optimizer]",
+    "tests/live/test_pace.py::test_progress_is_that_of_the_training_loop_and_never_the_evaluations",
 )
 _MARK = "<!-- make matrix -->\n"
 
@@ -74,10 +76,12 @@ def environment(release: str, python: str) -> Path:
     return folder / "bin/python"
 
 
-def _tests_of(release: str) -> list[str]:
+def _tests_of(release: str, python: str) -> list[str]:
     """From torch 2.14 a release gets all that `make test-nccl` runs."""
-    is_recent = tuple(map(int, release.split(".")[:2])) >= (2, 14)
-    return [*_READER_TESTS[:-1], "tests/gpu"] if is_recent else list(_READER_TESTS)
+    version = tuple(map(int, release.split(".")[:2]))
+    tests = [*_READER_TESTS[:-1], "tests/gpu"] if version >= (2, 14) else list(_READER_TESTS)
+    # Their jobs need torch 2.4, and a profile needs Python 3.10.
+    return [*_PACE_TESTS, *tests] if version >= (2, 4) and python != "3.9" else tests
 
 
 def _cell(cases: list[ElementTree.Element], names: tuple[str, ...], passed: str) -> str:
@@ -94,7 +98,7 @@ def run_row(release: str, python: str, capture: bool) -> list[str]:
             "GPUTOP_DIST_TEST_CAPTURE": folder,
         }
         command = [sys.executable, "-m", "pytest", "-q", "-rf", "--tb=short", "--timeout=90"]
-        command += [f"--junitxml={folder}/results", *_tests_of(release)]
+        command += [f"--junitxml={folder}/results", *_tests_of(release, python)]
         status = subprocess.call(command, cwd=ROOT, env=os.environ | variables)
         if status not in (0, 1):
             sys.exit(f"The tests could not be run on torch {release}.")
