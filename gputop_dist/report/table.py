@@ -78,7 +78,8 @@ def table_lines(
     gap = 2 if width >= 110 else 1
     statuses = view.assessment.statuses
     places = (statuses[row.samples[0].rank].place for row in rows)
-    if any(place and place.inner for place in places):
+    # The imports of any script go through packages, and the width is kept once it is taken.
+    if any(place and place.inner and place.part != "other" for place in places):
         widths["WHERE"] = _FRAMEWORK_WHERE
     least_where = max(_LEAST_WHERE, width // 6, min(widths.get("WHERE", 0), width * 2 // 5))
 
