@@ -33,11 +33,16 @@ def forker(shared_work):
 
 
 @pytest.fixture
-def start(work, forker):
-    """Starts a scenario of faults.py, and returns its pid once it has given its signal."""
+def script():
+    return "faults.py"
 
-    def start_scenario(scenario, ranks, variables=None):
-        pid = work.fork(forker, ["faults.py", scenario, str(ranks)], variables)
+
+@pytest.fixture
+def start(work, forker, script):
+    """Starts a scenario of `script`, and returns its pid once it has given its signal."""
+
+    def start_scenario(scenario, ranks=2, variables=None):
+        pid = work.fork(forker, [script, scenario, str(ranks)], variables)
         work.hear()
         return pid
 

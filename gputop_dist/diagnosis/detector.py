@@ -35,7 +35,6 @@ from gputop_dist.model.findings import (
 from gputop_dist.model.state import JobState
 from gputop_dist.model.verdict import Verdict
 
-_FINAL = "hung", "failed", "finished"
 _PLACED = Straggler, HostMemoryGrows, InputBound
 
 
@@ -86,7 +85,10 @@ class Detector:
             findings = [*self._trends.findings(job), *findings]
         moving = verdict.status == "healthy"
         urgent = verdict.status != "hung" and any(map(self._is_about_to_ripen, faults))
-        if verdict.status not in _FINAL and job.now - self._came_at < policy.FIRST_LOOKS_SECONDS:
+        if (
+            verdict.status not in policy.FINAL_STATUSES
+            and job.now - self._came_at < policy.FIRST_LOOKS_SECONDS
+        ):
             urgent |= _is_any_held(job, faults)
         statuses = statuses_of(waiting, verdict, pace)
         is_settled = not urgent and _is_settled(verdict, faults, waiting)
@@ -120,7 +122,7 @@ def _is_any_held(job: JobState, faults: Sequence[Fault]) -> bool:
 
 def _is_settled(verdict: Verdict, faults: Sequence[Fault], waiting: Waiting) -> bool:
     """Without timestamps, only more watching tells a pause from a hang."""
-    if verdict.status in _FINAL or waiting.job.from_dumps:
+    if verdict.status in policy.FINAL_STATUSES or waiting.job.from_dumps:
         return True
     if any(fault.alarm_after is AlarmAfter.DEADLOCK for fault in faults):
         return False

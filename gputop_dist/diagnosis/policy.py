@@ -16,6 +16,8 @@ ALARM_SECONDS = {
     AlarmAfter.SLOW_STALL: 300.0,
     AlarmAfter.NEVER: float("inf"),
 }
+FINAL_STATUSES = "hung", "failed", "finished"
+"""The job gets no further, so there is nothing to confirm or to forecast."""
 POINT_SECONDS = 10.0
 """A rank is pointed at well before the alarm, as someone who is looking wants a first answer."""
 URGENT_SHARE = 0.25

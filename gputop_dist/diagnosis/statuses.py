@@ -19,7 +19,6 @@ _OF_CULPRITS: dict[FaultKind | None, Condition] = {
     "busy": "running",
     "idle": "waiting",
 }
-_STOPPED = "hung", "failed", "finished"
 
 
 def statuses_of(waiting: Waiting, verdict: Verdict, pace: Pace) -> dict[int, RankStatus]:
@@ -49,7 +48,7 @@ def statuses_of(waiting: Waiting, verdict: Verdict, pace: Pace) -> dict[int, Ran
             condition, phase, call, state.calls, site, pace.wait_shares.get(rank), state.exception,
             state.place, state.time_use, pace.time_shares(state),
             state.uses_gpu and job.world_size > 1 and not pace.is_timed,
-            state.progress, None if verdict.status in _STOPPED else state.ends_at,
+            state.progress, None if verdict.status in policy.FINAL_STATUSES else state.ends_at,
         )  # fmt: skip
     return statuses
 

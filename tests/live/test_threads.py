@@ -16,13 +16,8 @@ SCRIPT = "threaded.py"
 
 
 @pytest.fixture
-def start(work, forker):
-    def start_scenario(scenario, ranks=2):
-        pid = work.fork(forker, [SCRIPT, scenario, str(ranks)])
-        work.hear()
-        return pid
-
-    return start_scenario
+def script():
+    return SCRIPT
 
 
 def finding(report, kind):

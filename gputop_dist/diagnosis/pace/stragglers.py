@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from gputop_dist.diagnosis import policy
 from gputop_dist.diagnosis.pace.arrivals import TimedCall
@@ -48,7 +49,7 @@ class WaitSums:
             and bool(self.shares)
         )
 
-    @property
+    @cached_property
     def transfer_share(self) -> float:
         """Where the backend times its collectives."""
         seconds = sum(call.transfer * len(call.spans) for call in self.calls)

@@ -112,7 +112,7 @@ def _growth(climb: Climb, used: int, limit: int, is_exact: bool) -> Growth | Non
     left, watched = max(0, limit - max(used, climb.high)) / climb.rate, climb.seconds
     is_imminent = left < policy.IMMINENT_SECONDS
     # One tooth makes no sawtooth, so it is not trusted to the last moment.
-    if climb.teeth > is_imminent:
+    if climb.teeth > 1 or (climb.teeth and not is_imminent):
         return None
     is_serious = used >= policy.SERIOUS_SHARE * limit or is_imminent
     is_believed = left < policy.TREND_HORIZON * watched and (

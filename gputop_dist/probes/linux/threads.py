@@ -58,6 +58,14 @@ def registers(pid: int, tid: int) -> tuple[int, int] | None:
     return (int(fields[-2], 16), int(fields[-1], 16)) if len(fields) >= 3 else None
 
 
+def _system_call(pid: int, tid: int) -> tuple[int, list[int]]:
+    """Its number, which is -1 for a thread that is in none, and its arguments."""
+    fields = procfs.read(f"/proc/{pid}/task/{tid}/syscall").split()
+    if len(fields) < 7 or not fields[0].isdigit():
+        return -1, []
+    return int(fields[0]), [int(field, 16) for field in fields[1:]]
+
+
 def kernel_wait(
     pid: int, tid: int, stat: procfs.Stat | None, around_gil: Iterable[range] = ()
 ) -> KernelWait:
@@ -66,10 +74,7 @@ def kernel_wait(
         return ""
     if stat.state == "D":
         return "disk"
-    fields = procfs.read(f"/proc/{pid}/task/{tid}/syscall").split()
-    if len(fields) < 7 or not fields[0].isdigit():
-        return ""
-    number, arguments = int(fields[0]), [int(field, 16) for field in fields[1:]]
+    number, arguments = _system_call(pid, tid)
     kind = _SYSCALLS.get(number, "")
     if kind == "lock" and any(arguments[0] in addresses for addresses in around_gil):
         return "gil"
@@ -82,10 +87,10 @@ def kernel_wait(
 
 
 def awaits_condition(pid: int, tid: int, around_gil: Iterable[range]) -> bool:
-    fields = procfs.read(f"/proc/{pid}/task/{tid}/syscall").split()
-    if len(fields) < 7 or not fields[0].isdigit() or _SYSCALLS.get(int(fields[0])) != "lock":
+    number, arguments = _system_call(pid, tid)
+    if _SYSCALLS.get(number) != "lock":
         return False
-    address, command = int(fields[1], 16), int(fields[2], 16) & _FUTEX_COMMAND
+    address, command = arguments[0], arguments[1] & _FUTEX_COMMAND
     return command == _WAIT_BITSET and not any(address in near for near in around_gil)
 
 
