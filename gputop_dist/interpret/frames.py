@@ -78,6 +78,8 @@ SYNCHRONIZE = Known(functions=("synchronize",))
 LOADER_WAIT = Known(files=("/utils/data/dataloader.py",), functions=("_get_data",))
 # In torch/utils/data/_utils/fetch.py, and in loaders that copy it.
 LOADER_FETCH = Known(functions=("fetch",))
+# In nanoGPT's train.py, llm.c's train_gpt2.py and Megatron's pretrain_gpt.py, and all their copies.
+MAKES_BATCH = Known(functions=("get_batch", "next_batch"))
 SPAWNED = Known(files=("/torch/multiprocessing/spawn.py",), functions=("_wrap",))
 # torch/distributed/elastic/rendezvous
 RENDEZVOUS = Known(folder="/rendezvous/")
@@ -140,6 +142,7 @@ THREAD_START = Known(files=("/threading.py",), functions=("_bootstrap",))
 THREAD_JOIN = Known(files=("/threading.py",), functions=("join",))
 THREADS_AT_EXIT = Known(files=("/threading.py",), functions=("_shutdown",))
 QUEUE = Known(files=("/queue.py", "/multiprocessing/queues.py"))
+GET = Known(files=QUEUE.files, functions=("get",))
 PUT = Known(files=QUEUE.files, functions=("put", "join"))
 # Of Event, Condition and Barrier.
 EVENT = Known(

@@ -143,6 +143,11 @@ def with_call(spot: Spot, callee: Callee | None, uses_gpu: bool) -> Spot:
     return replace(spot, part="gpu") if awaits_gpu else spot
 
 
+def as_fetching(spot: Spot) -> Spot:
+    """For a loop's own way of getting a batch, in which torch.load is no checkpoint."""
+    return replace(spot, part="data", is_pause=part_of(spot.frames)[1])
+
+
 def is_in_engine(spot: Spot) -> bool:
     """Autograd's native engine has the thread, and runs no hook in Python on it."""
     return spot.part == "backward" and known.BACKWARD.matches(spot.frames[0])
@@ -157,6 +162,6 @@ def worker_spot_of(frames: tuple[Frame, ...]) -> Spot | None:
     at = next((at for at, frame in enumerate(frames) if _WORKER_LOOP.matches(frame)), None)
     if at is None:
         return None
-    if at and known.QUEUE.matches(frames[at - 1]) and frames[at - 1].function == "get":
+    if at and known.GET.matches(frames[at - 1]):
         return Spot("other")
     return replace(spot_of(frames[: at + 1]), part="data").outlined

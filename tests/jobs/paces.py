@@ -6,6 +6,7 @@ Rank 0 writes the time of each optimizer step to `step_times`.
 import contextlib
 import itertools
 import os
+import queue
 import sys
 import threading
 import time
@@ -159,6 +160,37 @@ def slowing_loader(rank):
         stepped()
 
 
+def prefetched(rank):
+    def read(_):
+        time.sleep(0.2)  # read
+        return torch.ones(4, 8)
+
+    def fetch_ahead():
+        for features in DataLoader(range(10**6), collate_fn=read, num_workers=1):
+            ready.put(features)
+
+    model, ready = DistributedDataParallel(layers()), queue.Queue(2)
+    threading.Thread(target=fetch_ahead).start()
+    while True:
+        model(ready.get().to(DEVICE)).sum().backward()
+        stepped()
+
+
+def data_behind_the_gpu(rank):
+    def load(_):
+        time.sleep(0.12)
+        return torch.ones(4, 8)
+
+    model, loss = DistributedDataParallel(layers()), batch().sum()
+    for features in DataLoader(range(10**6), collate_fn=load):
+        loss.item()
+        features = features.to(DEVICE)
+        gpu.kernel(0.2)
+        loss = model(features).sum()
+        loss.backward()
+        stepped()
+
+
 def augment(seconds):
     time.sleep(seconds)  # augment
 
@@ -233,6 +265,7 @@ def compiles(rank):
 SCENARIOS = {
     **{f.__name__: f for f in (parts, on_a_thread, pipeline, slowing_loader, leaks)},
     **{f.__name__: f for f in (one_rank_does_more, uneven_gpus, epochs, compiles)},
+    **{f.__name__: f for f in (prefetched, data_behind_the_gpu)},
     "buckets": trains(ddp),
     "accumulation": trains(ddp, torch.optim.SGD, passes=3),
     "accumulation_no_sync": trains(

@@ -70,6 +70,13 @@ def test_a_loader_that_becomes_slow(start, work):
     assert f"in load ({place('load')}). Workers mostly sleep" in found["input_bound"]["summary"]
 
 
+def test_a_loader_behind_a_thread_that_fetches_ahead(start):
+    with watching(start("prefetched"), hang_after=None) as reports:
+        report = first(reports, lambda report: "busy" in str(report["findings"]))
+    assert findings_of(report).keys() == {"input_bound"}
+    assert f"1 worker, busy 100% of the time, mostly in read ({place('read')})" in str(report)
+
+
 def test_a_rank_whose_memory_keeps_growing(start):
     with watching(start("leaks"), hang_after=None) as reports:
         report = first(reports, lambda report: "rank_memory" in findings_of(report))

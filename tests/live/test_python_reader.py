@@ -93,3 +93,18 @@ def test_it_samples_frames_progress_and_the_collector(work, python):
         work.tell()
         work.hear()
         assert next(spots).part == "gc"
+
+
+def test_it_tells_a_loop_that_fetches_its_batch_from_other_iterating(work, python):
+    pid, seen = work.start([python, "feeding.py"]).pid, []
+    stop = work.hear()
+    with contextlib.closing(ProcessMemory(pid)) as memory:
+        reader = TrainingReader(pid, find_runtime(memory, procfs.maps(pid)), lambda: None)
+        spots = (reader.look(10.0 * look, pid, False) for look in itertools.count(1))
+        while stop != "done":
+            spot = next(spot for spot in spots if spot and spot.frames[0].function == "listen")
+            seen.append((stop, spot.part))
+            work.tell()
+            stop = work.hear()
+    assert len(seen) == 14
+    assert seen == [(stop, stop.partition(":")[0]) for stop, _ in seen]

@@ -114,7 +114,7 @@ def test_one_rank_that_loads_slowly_by_itself():
     assert {kind: ranks for kind, (ranks, _) in last.items()} == dict.fromkeys(
         ("input_bound", "straggler"), (1,)
     )
-    assert "no workers, so the rank loads, mostly in read (train.py:14)" in last["input_bound"][1]
+    assert "spends that time itself, mostly in read (train.py:14)" in last["input_bound"][1]
     assert "loading data, in read (train.py:14), and they 0%" in last["straggler"][1]
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gputop_dist.model.stacks import Callee
 from gputop_dist.probes.cpython.bytecode import Instruction
-from gputop_dist.probes.cpython.frames import LiveFrame
+from gputop_dist.probes.cpython.frames import VARIABLES, Code, LiveFrame
 from gputop_dist.probes.cpython.objects import Objects
 from gputop_dist.probes.memory.reading import c_string, word, words
 
@@ -36,10 +36,7 @@ def native_call(frame: LiveFrame, objects: Objects) -> NativeCall | None:
     if program is None or not frame.operands:
         return None
     instruction, operands = program.at(frame.position), frame.operands
-    if instruction.name in (*_CALLS, "PRECALL"):
-        count = (
-            instruction.argument + 2 if instruction.name == "PRECALL" else 1 - instruction.effect
-        )
+    if count := _call_operands(instruction):
         function, first = [*filter(None, operands[-count:][:3]), 0, 0][:2]
         found = _called(objects, function, first) or (_method_name(frame, count), function)
     elif operator := _operator(instruction):
@@ -51,6 +48,25 @@ def native_call(frame: LiveFrame, objects: Objects) -> NativeCall | None:
         return None
     name, receiver = found
     return NativeCall(Callee(name, basic_type(objects, receiver) if receiver else ""), receiver)
+
+
+def called_name(code: Code, position: int) -> str:
+    """The variable with which a call's expression begins, as `next` in `next(batches)`."""
+    program = code.program
+    call = program.at(position) if program else None
+    if not (program and call and call.depth and (count := _call_operands(call))):
+        return ""
+    depth = call.depth - count
+    first = next((i for i in program.before(position) if i.depth == depth), call)
+    loads = [i for i in program.after(first.start)[:2] if i.name != "PUSH_NULL"]
+    return "".join(code.accessed(loads[:1], "LOAD", VARIABLES))
+
+
+def _call_operands(instruction: Instruction) -> int:
+    """With the function itself. 0 for an instruction that is no call."""
+    if instruction.name == "PRECALL":
+        return instruction.argument + 2
+    return 1 - instruction.effect if instruction.name in _CALLS else 0
 
 
 def _operator(instruction: Instruction) -> tuple[str, int] | None:

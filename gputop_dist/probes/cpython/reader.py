@@ -42,13 +42,9 @@ class ThreadReader:
     def _follow(self, states: Sequence[ThreadState]) -> None:
         if self._followers.keys() == set(states):
             return
-        outer_ids, known, self._followers = (
-            threads.by_inner_id(self._process.pid),
-            self._followers,
-            {},
-        )
-        for state in states:
-            tid = next(filter(None, map(outer_ids.get, state.inner_ids)), None)
+        tids = threads.outer_ids(self._process.pid, (state.inner_ids for state in states))
+        known, self._followers = self._followers, {}
+        for state, tid in zip(states, tids, strict=True):
             follower = known.get(state)
             if follower is None and tid is not None:
                 follower = ThreadFollower(self._process, state, tid)

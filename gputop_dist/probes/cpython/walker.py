@@ -2,17 +2,31 @@
 
 import struct
 from operator import itemgetter
+from typing import NamedTuple
 
 from gputop_dist.model.code import Frame
-from gputop_dist.probes.cpython.frames import position_in
+from gputop_dist.probes.cpython.frames import Code, position_in
 from gputop_dist.probes.cpython.runtime import FRAME_HEAD, Runtime, ThreadState
 from gputop_dist.probes.memory.reading import BadRead
 
 _PAGE = 4096
 _DEEPEST_STACK = 2048
 
-_Link = tuple[Frame | None, int, int]
-"""A frame unless it is hidden, the position of its instruction, and its caller's address."""
+
+class Point(NamedTuple):
+    code: Code
+    position: int
+
+
+class Walk(NamedTuple):
+    """The innermost frame first, and the instruction that each is at."""
+
+    frames: tuple[Frame, ...] = ()
+    points: tuple[Point, ...] = ()
+
+
+_Link = tuple[tuple[Frame, Point] | None, int]
+"""A frame unless it is hidden, and its caller's address."""
 
 
 class Walker:
@@ -35,16 +49,16 @@ class Walker:
         """A freed code object's address is soon reused, so this is due every few seconds."""
         self._known = {}
 
-    def walk(self, thread: ThreadState) -> tuple[tuple[Frame, ...], int]:
-        """The innermost first, and the position of its instruction. Raises BadRead if torn."""
+    def walk(self, thread: ThreadState) -> Walk:
+        """Raises BadRead if the stack is torn."""
         read, unpack, known = self._runtime.objects.memory.read, self._unpack, self._known
-        frames, innermost = list[Frame](), 0
+        found = list[tuple[Frame, Point]]()
         address, start, last, block = self._runtime.innermost(thread), 0, -1, b""
         pages: dict[int, bytes] = {}
         for _ in range(_DEEPEST_STACK):
             if not start <= address <= last:
                 if not address:
-                    return tuple(frames), innermost
+                    return Walk(*zip(*found, strict=True))
                 # From 3.11 frames lie side by side, so one read gets many, all from one moment.
                 start = address - address % _PAGE
                 size = max(_PAGE, address + FRAME_HEAD - start)
@@ -52,16 +66,15 @@ class Walker:
                     block = pages[start] = read(start, size)
                 last = start + len(block) - FRAME_HEAD
             fields = unpack(block, address - start)
-            link = known.get(fields) or self._link(fields, block, address - start)
-            frame, position, address = link
-            if frame is not None:
-                innermost = innermost if frames else position
-                frames.append(frame)
+            shown, address = known.get(fields) or self._link(fields, block, address - start)
+            if shown:
+                found.append(shown)
         raise BadRead("frames without end")
 
     def _link(self, fields: tuple[int, ...], block: bytes, at: int) -> _Link:
         (address, _, previous), head = self._ordered(fields), block[at : at + FRAME_HEAD]
         code = self._runtime.shown_code(address, head)
         position = position_in(head, code.address, self._runtime.objects) if code else 0
-        link = self._known[fields] = code.frame_at(position) if code else None, position, previous
+        shown = (code.frame_at(position), Point(code, position)) if code else None
+        link = self._known[fields] = shown, previous
         return link

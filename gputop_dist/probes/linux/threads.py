@@ -112,6 +112,12 @@ def _descriptor_kind(pid: int, descriptor: int) -> KernelWait:
     return "socket" if target.startswith("socket:") else "file"
 
 
+def outer_ids(pid: int, candidates: Iterable[Iterable[int]]) -> list[int | None]:
+    """For each thread, its id in our pid namespace, from those that it may have in its own."""
+    outer = by_inner_id(pid)
+    return [next(filter(None, map(outer.get, inner_ids)), None) for inner_ids in candidates]
+
+
 def by_inner_id(pid: int) -> dict[int, int]:
     """From a thread's id in its own pid namespace to its id in ours."""
     tids = procfs.thread_ids(pid)

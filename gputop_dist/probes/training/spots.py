@@ -13,9 +13,10 @@ from gputop_dist.model.stacks import Callee
 from gputop_dist.probes.cpython.callee import native_call
 from gputop_dist.probes.cpython.frames import LiveFrame
 from gputop_dist.probes.cpython.runtime import Runtime, ThreadState
-from gputop_dist.probes.cpython.walker import Walker
+from gputop_dist.probes.cpython.walker import Walk, Walker
 from gputop_dist.probes.linux import procfs, threads
 from gputop_dist.probes.memory.reading import BadRead
+from gputop_dist.probes.training.feeding import Feeding
 
 _TRIES = 3
 _CACHE_SECONDS = 10.0
@@ -29,6 +30,7 @@ class SpotReader:
         self._pid = pid
         self._runtime = runtime
         self._walker = Walker(runtime)
+        self._feeding = Feeding()
         self._cached_at = time.monotonic()
         self._tids: dict[ThreadState, int | None] = {}
         self._autograd: list[ThreadState] = []
@@ -42,8 +44,8 @@ class SpotReader:
             self._walker.forget()
             self._cached_at = time.monotonic()
         if self._tids.keys() != set(states):
-            outer = threads.by_inner_id(self._pid)
-            self._tids = {s: next(filter(None, map(outer.get, s.inner_ids)), None) for s in states}
+            tids = threads.outer_ids(self._pid, (state.inner_ids for state in states))
+            self._tids = dict(zip(states, tids, strict=True))
             self._autograd = [state for state in states if self._is_autograds(state)]
         by_tid = {own: state for state, own in self._tids.items()}
         self._thread = by_tid.get(tid) or by_tid.get(self._pid)
@@ -52,18 +54,18 @@ class SpotReader:
         stat = procfs.stat(self._pid, self._tids[state])
         return stat is not None and stat.name.startswith(AUTOGRAD_THREAD)
 
-    def stack(self) -> tuple[tuple[Frame, ...], int]:
+    def stack(self) -> Walk:
         """To drop a torn one would count against busy phases, so it is read again at once."""
         for tries_left in reversed(range(_TRIES if self._thread else 0)):
             assert self._thread is not None
             with contextlib.suppress(BadRead):
-                frames, position = self._walker.walk(self._thread)
+                walk = self._walker.walk(self._thread)
                 # A generator that has just yielded leads to no caller.
-                outermost = frames[-1].code if frames else None
+                outermost = walk.frames[-1].code if walk.frames else None
                 if outermost == self._outermost or not tries_left:
                     self._outermost = outermost
-                    return frames, position
-        return (), 0
+                    return walk
+        return Walk()
 
     def live_frames(self) -> list[LiveFrame]:
         """With their variables. Raises BadRead unless they reach as far out as its stack did."""
@@ -75,22 +77,30 @@ class SpotReader:
     def spot(self, uses_gpu: bool) -> Spot | None:
         """Raises BadRead."""
         is_collecting = self._runtime.is_collecting()
-        thread, (frames, position) = self._thread, self.stack()
-        if thread is None or not frames:
+        thread, walk = self._thread, self.stack()
+        if thread is None or not walk.frames:
             return None
-        spot = parts.spot_of(frames)
+        spot = parts.spot_of(walk.frames)
         if is_collecting:
             return replace(spot, part="gc")
+        if spot.part in ("backward", "optimizer"):
+            self._feeding.note_training(walk)
+        spot = self._with_wait(spot, thread, walk, uses_gpu)
+        is_fetching = spot.part in ("other", "checkpoint") and self._feeding.is_fetching(walk)
+        return parts.as_fetching(spot) if is_fetching else spot
+
+    def _with_wait(self, spot: Spot, thread: ThreadState, walk: Walk, uses_gpu: bool) -> Spot:
         if parts.is_in_engine(spot):
             if not (uses_gpu or self._autograd):
                 return replace(spot, part="communication") if self._is_waiting(thread) else spot
             if (hook := self._hook()) is None:
                 return spot
-            thread, inner, position = hook
-            spot = parts.spot_of(inner + frames)
+            outer, (thread, walk) = walk.frames, hook
+            spot = parts.spot_of(walk.frames + outer)
         if not parts.may_hide_a_wait(spot):
             return spot
-        return parts.with_call(spot, self._callee(thread, spot.frames[0], position), uses_gpu)
+        callee = self._callee(thread, walk.frames[0], walk.points[0].position)
+        return parts.with_call(spot, callee, uses_gpu)
 
     def _is_waiting(self, thread: ThreadState) -> bool:
         """On the CPU the engine runs on its caller's thread, which sleeps only for gradients."""
@@ -99,13 +109,12 @@ class SpotReader:
             self._pid, tid, self._runtime.around_gil
         )
 
-    def _hook(self) -> tuple[ThreadState, tuple[Frame, ...], int] | None:
+    def _hook(self) -> tuple[ThreadState, Walk] | None:
         """On a GPU, autograd's thread for that device runs backward's Python."""
         for thread in self._autograd:
             with contextlib.suppress(BadRead):
-                frames, position = self._walker.walk(thread)
-                if frames:
-                    return thread, frames, position
+                if (walk := self._walker.walk(thread)).frames:
+                    return thread, walk
         return None
 
     def _callee(self, thread: ThreadState, frame: Frame, position: int) -> Callee | None:

@@ -30,7 +30,7 @@ class _Worker:
                 self._reader = SpotReader(self._pid, runtime) if runtime else None
             if self._reader:
                 self._reader.follow(self._pid)
-                return worker_spot_of(self._reader.stack()[0])
+                return worker_spot_of(self._reader.stack().frames)
         return None
 
 

@@ -105,7 +105,8 @@ def input_bound(found: findings.InputBound) -> str:
     where = _in_frames(found.spot.outline[:2])
     mostly = f", mostly {where}" if where else ""
     if not found.workers:
-        return f"{text} The loader has no workers, so the rank loads{mostly}: set num_workers."
+        advice = "Load in a DataLoader, with num_workers set."
+        return f"{text} No workers load it, so the rank spends that time itself{mostly}. {advice}"
     workers = "1 worker" if found.workers == 1 else f"{found.workers} workers"
     text += f" {'Each' if some else 'It'} has {workers}"
     if found.busy is None or found.computing is None:

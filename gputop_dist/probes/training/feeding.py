@@ -1,0 +1,63 @@
+"""Whether a training loop is fetching its next batch, where no loader of torch's shows that."""
+
+from functools import lru_cache
+
+from gputop_dist.interpret import frames as known
+from gputop_dist.interpret.parts import is_meaningful, outside_parts
+from gputop_dist.model.code import Frame
+from gputop_dist.probes.cpython.callee import called_name
+from gputop_dist.probes.cpython.walker import Point, Walk
+
+
+class Feeding:
+    def __init__(self) -> None:
+        self._calls: dict[tuple[str, str], set[int]] = {}
+        """For each function that was seen to train, the instructions by which it does."""
+        self._last: tuple[Frame, ...] = ()
+
+    def note_training(self, walk: Walk) -> None:
+        """Of a thread in backward or in the optimizer."""
+        if walk.frames != self._last:
+            self._last = walk.frames
+            for at in _outside_parts(walk):
+                self._calls.setdefault(walk.frames[at].code, set()).add(walk.points[at].position)
+
+    def is_fetching(self, walk: Walk) -> bool:
+        """Only the innermost frame that trains counts: a generator may run the steps itself."""
+        asks = False
+        for at in _outside_parts(walk):
+            frame, point = walk.frames[at], walk.points[at]
+            calls = self._calls.get(frame.code)
+            asks |= known.MAKES_BATCH.matches(frame) or (at > 0 and _calls_next(point))
+            if calls or known.BACKWARD_NAME in point.code.names:
+                inner = walk.frames[:at]
+                if asks or any(map(known.GET.matches, inner[-1:])):
+                    return True
+                body, names_backward = _advanced_loop(point)
+                trains = names_backward or any(position in body for position in calls or ())
+                # A progress bar around a range fetches nothing.
+                return trains and any(is_meaningful(f) or known.GET.matches(f) for f in inner)
+        return False
+
+
+def _outside_parts(walk: Walk) -> list[int]:
+    """The indices of the loop's own frames, the innermost first."""
+    frames = walk.frames
+    outer = range(len(frames) - outside_parts(frames), len(frames))
+    return [at for at in outer if is_meaningful(frames[at])]
+
+
+@lru_cache(maxsize=1024)
+def _calls_next(point: Point) -> bool:
+    return "next" in point.code.names and called_name(*point) == "next"
+
+
+@lru_cache(maxsize=1024)
+def _advanced_loop(point: Point) -> tuple[range, bool]:
+    """The body of the loop whose iterator runs, if one does, and whether it names backward."""
+    code, position = point
+    if code.program is None or code.program.at(position).name != "FOR_ITER":
+        return range(0), False
+    body = code.program.for_loops_around(position)[-1].body
+    inside = (instruction for instruction in code.program.instructions if instruction.start in body)
+    return body, known.BACKWARD_NAME in code.accessed(inside, "LOAD", ("ATTR", "METHOD"))
