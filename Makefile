@@ -57,7 +57,7 @@ test-nccl: .venv/dev-ready $(NCCL_VENV)/ready
 	GPUTOP_DIST_TEST_PYTHON=$(NCCL_VENV)/bin/python $(BIN)/pytest tests/gpu
 
 test-gpu:
-	$(PYTHON) -m scripts.gpu_run $(CAPTURES)
+	$(PYTHON) -m scripts.gpu_run $(CAPTURES) $(TESTS)
 
 # For a GPU machine that has no network.
 GPU_PYTHON ?= 3.12

@@ -1,6 +1,6 @@
 """Runs tests/gpu on a real GPU, with the torch that this Python has.
 
-    python3 -m scripts.gpu_run CAPTURES
+    python3 -m scripts.gpu_run CAPTURES [TEST_FILE...]
 
 It needs only the standard library and pip. Where there is no network, bring the folder `wheels`,
 which `make gpu-wheels` fills. Recordings, memory images and the results are left in CAPTURES.
@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parent.parent
 # No test begins after the first of these, so with the set-up a run ends within eight minutes.
 _SESSION_SECONDS, _TEST_SECONDS = 380, 60
 # What only hardware can tell comes first.
-_TESTS = ("test_recorder.py", "test_nvml.py", "test_verdicts.py", "test_simulator.py")
+_FIRST = "test_recorder.py", "test_nvml.py", "test_allocator.py", "test_verdicts.py"
 _HAS_NCCL = (
     "import torch; assert torch.cuda.is_available() and torch.distributed.is_nccl_available()"
 )
@@ -49,7 +49,7 @@ def _install_monitor(folder: Path) -> None:
 
 
 def main() -> int:
-    if len(sys.argv) != 2:
+    if len(sys.argv) < 2:
         sys.exit(__doc__)
     names = _gpu_names()
     if not names:
@@ -64,11 +64,13 @@ def main() -> int:
         "GPUTOP_DIST_TEST_REAL_GPU": "1",
         "GPUTOP_DIST_TEST_CAPTURE": str(captures),
     }
+    every = sorted(path.name for path in (ROOT / "tests/gpu").glob("test_*.py"))
+    files = sys.argv[2:] or dict.fromkeys((*_FIRST, *every))
     with tempfile.TemporaryDirectory() as folder:
         _install_monitor(Path(folder))
         command = [f"{folder}/bin/pytest", "-v", "--tb=short", "--show-capture=no"]
         command += [f"--timeout={_TEST_SECONDS}", f"--session-timeout={_SESSION_SECONDS}"]
-        command += [f"--junitxml={captures}/results.xml", *(f"tests/gpu/{name}" for name in _TESTS)]
+        command += [f"--junitxml={captures}/results.xml", *(f"tests/gpu/{name}" for name in files)]
         return subprocess.call(command, cwd=ROOT, env=os.environ | variables)
 
 
