@@ -54,7 +54,10 @@ class Steps(Struct, frozen=True, gc=False):
     at: float
     basis: StepBasis
     series: int
-    """Counts compare only within one."""
+
+    def goes_on_from(self, earlier: "Steps") -> bool:
+        """Counts compare only within one series."""
+        return self.series == earlier.series and self.count >= earlier.count
 
 
 class Profile(Struct, frozen=True, gc=False):

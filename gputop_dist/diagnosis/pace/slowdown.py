@@ -65,7 +65,7 @@ class Slowdowns:
         last = self._steps
         if steps is None:
             return
-        if last is None or last.series != steps.series or steps.count < last.count:
+        if last is None or not steps.goes_on_from(last):
             self._begin()
         elif steps.count == last.count or steps.at - last.at < policy.SHORTEST_STRETCH_SECONDS:
             return

@@ -20,11 +20,7 @@ class StepRates:
 
     def note(self, steps: Steps | None) -> None:
         counts = self._counts
-        if (
-            steps
-            and counts
-            and (steps.series != counts[-1].series or steps.count < counts[-1].count)
-        ):
+        if steps and counts and not steps.goes_on_from(counts[-1]):
             counts.clear()
         if steps and not (counts and steps.count == counts[-1].count):
             counts.append(steps)
