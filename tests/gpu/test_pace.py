@@ -1,9 +1,17 @@
 """Where the time of NCCL jobs goes, and how fast they step."""
 
+import re
+
 import pytest
 
 from tests.support.jobs import marked_line
-from tests.support.rates import assert_true_rate, findings_of, with_shares
+from tests.support.rates import (
+    assert_told_of_communication,
+    assert_told_of_slowing_loader,
+    assert_true_rate,
+    findings_of,
+    with_shares,
+)
 from tests.support.tool import first
 
 SCRIPT = "paces.py"
@@ -49,3 +57,23 @@ def test_a_straggler_is_told_with_what_it_does_more_of(machine):
         finding = findings_of(first(reports, lambda report: report["findings"]))["straggler"]
     assert finding["ranks"] == [1]
     assert f"in augment ({SCRIPT}:{marked_line(SCRIPT, 'augment')})" in finding["summary"]
+
+
+def test_a_loader_that_becomes_slow(machine):
+    with watch(machine, "slowing_loader") as reports:
+        assert_told_of_slowing_loader(reports, machine.work)
+
+
+def test_a_wait_for_data_is_no_warning_while_the_gpu_works(machine):
+    with watch(machine, "data_behind_the_gpu") as reports:
+        began = with_shares(reports)["time"]
+        while (report := next(reports))["time"] < began + 10:
+            assert "input_bound" not in findings_of(report)
+    assert all(rank["time_shares"]["data"] > 0.4 for rank in report["ranks"])
+
+
+@pytest.mark.stand_ins_only
+def test_communication_is_told_with_the_bytes_of_a_step_and_the_links_rate(machine):
+    with watch(machine, "sends_much", {"TORCH_NCCL_ENABLE_TIMING": "1"}) as reports:
+        told = assert_told_of_communication(reports)
+    assert float(re.search(r"at ([\d.]+) MiB/s", told)[1]) == pytest.approx(400, rel=0.15)

@@ -65,8 +65,12 @@ def kernel(seconds):
 
 
 def cut_links():
-    """Only on the stand-ins, as is the next."""
+    """Only on the stand-ins, as are the next two."""
     ctypes.CDLL(None).standInCutLinks()
+
+
+def slow_links(bytes_a_second):
+    ctypes.CDLL(None).standInSlowLinks(ctypes.c_long(bytes_a_second))
 
 
 def stick_collectives():

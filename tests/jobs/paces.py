@@ -191,6 +191,20 @@ def data_behind_the_gpu(rank):
         stepped()
 
 
+def sends_much(rank):
+    model, large = DistributedDataParallel(layers()), torch.zeros(8 << 20, device=DEVICE)
+    optimizer = torch.optim.SGD(model.parameters())
+    if DEVICE == "cuda":
+        gpu.slow_links(400 << 20)
+    while True:
+        model(batch()).sum().backward()
+        for _ in range(2):
+            dist.all_reduce(large)
+        optimizer.step()
+        large[0].item()
+        stepped()
+
+
 def augment(seconds):
     time.sleep(seconds)  # augment
 
@@ -265,7 +279,7 @@ def compiles(rank):
 SCENARIOS = {
     **{f.__name__: f for f in (parts, on_a_thread, pipeline, slowing_loader, leaks)},
     **{f.__name__: f for f in (one_rank_does_more, uneven_gpus, epochs, compiles)},
-    **{f.__name__: f for f in (prefetched, data_behind_the_gpu)},
+    **{f.__name__: f for f in (prefetched, data_behind_the_gpu, sends_much)},
     "buckets": trains(ddp),
     "accumulation": trains(ddp, torch.optim.SGD, passes=3),
     "accumulation_no_sync": trains(

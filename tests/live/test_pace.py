@@ -5,7 +5,13 @@ import json
 import pytest
 
 from tests.support.jobs import marked_line
-from tests.support.rates import assert_true_rate, findings_of, with_shares
+from tests.support.rates import (
+    assert_told_of_communication,
+    assert_told_of_slowing_loader,
+    assert_true_rate,
+    findings_of,
+    with_shares,
+)
 from tests.support.tool import first, gist, refusal, tool, watching
 
 SCRIPT = "paces.py"
@@ -55,19 +61,12 @@ def test_progress_is_that_of_the_training_loop_and_never_the_evaluations(start):
 
 def test_a_loader_that_becomes_slow(start, work):
     with watching(start("slowing_loader"), hang_after=None) as reports:
-        with_shares(reports)
-        began = next(reports)["time"]
-        first(reports, lambda report: report["time"] > began + 7)
-        work.tell()
-        for report in reports:
-            found = findings_of(report)
-            assert found.keys() <= {"slowdown", "input_bound"}
-            if len(found) == 2 and "busy" in found["input_bound"]["summary"]:
-                break
-    assert [finding["ranks"] for finding in found.values()] == [[0, 1]] * 2
-    assert "loading data" in found["slowdown"]["summary"]
-    assert "2 workers" in found["input_bound"]["summary"]
-    assert f"in load ({place('load')}). Workers mostly sleep" in found["input_bound"]["summary"]
+        assert_told_of_slowing_loader(reports, work)
+
+
+def test_communication_is_told_with_the_bytes_of_a_step(start):
+    with watching(start("sends_much"), hang_after=None) as reports:
+        assert_told_of_communication(reports)
 
 
 def test_a_loader_behind_a_thread_that_fetches_ahead(start):

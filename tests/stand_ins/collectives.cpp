@@ -1,5 +1,6 @@
 // Collectives, sends and recvs. As in NCCL they pair up by their order alone. What NCCL leaves
 // undefined, such as calls of different kinds or sizes, hangs on every member.
+#include <chrono>
 #include <cstring>
 #include <map>
 #include <utility>
@@ -10,6 +11,7 @@ namespace {
 
 // Faults that a job asks for, through the functions at the end of this file.
 std::atomic<bool> links_are_cut, kernels_stick;
+std::atomic<double> seconds_a_byte;
 
 struct Call {
     Kind kind;
@@ -23,6 +25,7 @@ struct Call {
     ncclRedOp_t reduction = ncclSum;
     bool is_cut = links_are_cut;
     long number = 0;  // Taken when it runs, so that a graph's replays pair up too.
+    std::chrono::steady_clock::time_point all_came_at{};
 
     bool is_transfer() const { return kind == Kind::Send || kind == Kind::Recv; }
 
@@ -107,6 +110,10 @@ bool advance_collective(Call &call) {
         return other.collectives_begun >= call.number && other.signature == self.signature;
     };
     if (!it.all(has_made_the_same_call)) return false;
+    auto now = std::chrono::steady_clock::now();
+    if (call.all_came_at == decltype(now){}) call.all_came_at = now;
+    if (std::chrono::duration<double>(now - call.all_came_at).count() < call.bytes() * seconds_a_byte)
+        return false;
     if (moves_data) take_result(call);
     self.collectives_ended = call.number;
     return true;
@@ -254,6 +261,9 @@ ncclResult_t ncclRecv(void *output, size_t count, ncclDataType_t type, int peer,
 
 // No later call of this process gets through.
 void standInCutLinks() { links_are_cut = true; }
+
+// Collectives take no time otherwise.
+void standInSlowLinks(long bytes_a_second) { seconds_a_byte = 1.0 / bytes_a_second; }
 
 // Its next call does its part, so that the peers finish, and then never ends.
 void standInStickKernels() { kernels_stick = true; }
