@@ -1,6 +1,7 @@
 """Which of a rank's entries are worth keeping."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from operator import attrgetter
 
@@ -54,3 +55,18 @@ def recent(entries: Iterable[Collective], depth: int) -> tuple[Collective, ...]:
         ]
     # The oldest pending entry is the stuck one, however far the CPU has run ahead of it.
     return (*older[:HISTORY_DEPTH], *ordered[-depth:])
+
+
+def thinned(entries: Sequence[Collective], history: Sequence[Collective]) -> list[Collective]:
+    """A group's collectives finish in order, so three of its history say how far it has come.
+
+    They are the newest that has finished, the one after it, and the newest of all. Sends and recvs
+    finish in any order, so those among `entries` stay.
+    """
+    edges: dict[str, list[Collective]] = {}
+    for entry in history:
+        if entry.operation.traits.is_numbered:
+            before = [] if entry.retired else edges.get(entry.operation.group, [])
+            edges[entry.operation.group] = [*before[:2], entry]
+    transfers = (entry for entry in entries if not entry.operation.traits.is_numbered)
+    return [*transfers, *itertools.chain(*edges.values())]

@@ -48,5 +48,6 @@ class Interpreter:
             ended=job.ended,
             exit_code=job.exit_code,
             from_dumps=snapshot.from_dumps,
+            is_thinned=snapshot.is_thinned,
             unavailable=snapshot.unavailable,
         )

@@ -157,3 +157,5 @@ class Snapshot(Struct, frozen=True, gc=False):
     unavailable: tuple[Unavailable, ...] = ()
     from_dumps: bool = False
     """PyTorch's own dumps: one final look, in which every threshold has passed."""
+    is_thinned: bool = False
+    """Of the new entries, a recording kept only those that say how far each group has come."""

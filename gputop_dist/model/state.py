@@ -150,6 +150,7 @@ class JobState(Struct, frozen=True, gc=False, kw_only=True):
     exit_code: int | None
     from_dumps: bool
     """One final look, in which every threshold has passed."""
+    is_thinned: bool
     unavailable: tuple[Unavailable, ...]
 
     def gpus_of(self, state: RankState) -> list[Gpu]:

@@ -7,6 +7,7 @@ import pytest
 
 from gputop_dist.monitor.history import History
 from tests.support.programs import inject, parallel_job
+from tests.support.recordings import record, replayed, spend_the_allowance
 from tests.support.simulation import START, Simulation
 
 SEEDS = int(os.environ.get("GPUTOP_DIST_TEST_SEEDS", "30"))
@@ -42,14 +43,18 @@ def generate(rng, fault, shapes, modes):
             return Simulation(program, rng.random())
 
 
-def verdicts(simulation, rng):
+def looks(simulation, rng, earliest=0.1):
     """From a random moment in the run, at uneven intervals, until every threshold has passed."""
-    history, end = History(None), simulation.last_move
-    time = rng.uniform(START + 0.1, min(end, START + 2) + 1)
+    end = simulation.last_move
+    time = rng.uniform(START + earliest, min(end, START + 2) + 1)
     while time < end + 70:
-        yield history.view_of(simulation.snapshot(time)).verdict
+        yield simulation.snapshot(time)
         quiet = START + 6 < time < end - 1 or time > end + 4
         time += rng.uniform(4, 9) if quiet else rng.uniform(0.2, 1.2)
+
+
+def verdicts(simulation, rng):
+    return (view.verdict for view in map(History(None).view_of, looks(simulation, rng)))
 
 
 def check_blame(simulation, found):
@@ -83,6 +88,26 @@ def test_no_healthy_job_alarms(fault, modes):
         alarms = [v for v in found if v.status in ("hung", "failed") or v.kind == "stalled"]
         assert not alarms, alarms
         check_blame(simulation, found)
+
+
+@pytest.mark.parametrize("fault", [None, "busy", *FAULTS])
+def test_a_thinned_recording_replays_to_the_same_verdicts(tmp_path, monkeypatch, fault):
+    def told(view):
+        # Under blocking wait no entry retires, so none marks how far the GPU has come.
+        is_lost = simulation.program.blocking_wait and view.verdict.status == "healthy"
+        calls = () if is_lost else (status.call for status in view.assessment.statuses.values())
+        return view.verdict.identity, [c and (c.group, c.seq, c.op, c.pending) for c in calls]
+
+    spend_the_allowance(monkeypatch)
+    thinned = 0
+    for seed in range(SEEDS // 6):
+        rng, path = random.Random(f"thinned {fault} {seed}"), tmp_path / str(seed)
+        simulation = generate(rng, fault, SMALL, MODES)
+        moving = [simulation.snapshot(START + 0.1 * look) for look in range(1, 9)]
+        live, again = record(path, [*moving, *looks(simulation, rng, 0.9)]), replayed(path)
+        assert list(map(told, again)) == list(map(told, live)), seed
+        thinned += sum(view.snapshot.is_thinned for view in again)
+    assert thinned
 
 
 def as_the_job_resumes(modes):

@@ -23,7 +23,7 @@ from tests.support.paces import (
     usual,
     views,
 )
-from tests.support.recordings import record, replayed
+from tests.support.recordings import record, replayed, spend_the_allowance
 
 
 def found(view):
@@ -137,6 +137,21 @@ def test_hosts_that_keep_their_distance_and_do_the_same_have_no_straggler():
     assert not kinds_in(map(History(None).view_of, map(alike, taken)))
 
 
+def test_ranks_that_take_turns_to_be_last_need_a_wait_in_their_profiles():
+    def never_waiting(snapshot):
+        def own(sample):
+            counts = ((FORWARD, sample.profile.samples),) if sample.profile.counts else ()
+            return replace(sample, profile=replace(sample.profile, counts=counts), uses_cuda=True)
+
+        return replace(snapshot, ranks=tuple(map(own, snapshot.ranks)))
+
+    taken = list(
+        snapshots(lambda rank, step, _: [(FORWARD, 0.01 + 0.1 * (step % 3 == rank))], 20, 3)
+    )
+    assert kinds_in(map(History(None).view_of, taken)) == {"rotating_straggler"}
+    assert not kinds_in(map(History(None).view_of, map(never_waiting, taken)))
+
+
 def test_communication_is_told_with_its_bytes_its_rate_and_the_links():
     trap = Trap("pcie", "a narrow PCIe link: GPU 1 has x4 of x16", "")
     links = {"link": "pcie", "traps": (trap, Trap("shm", "is small", ""))}
@@ -160,6 +175,18 @@ def test_a_recording_replays_to_the_same_shares_progress_and_findings(tmp_path):
     live = record(tmp_path / "r", list(snapshots(step, 36)))
     assert list(map(told, replayed(tmp_path / "r"))) == list(map(told, live))
     assert "log_images" in told(live[-1])[0][1]
+
+
+def test_a_recording_that_is_short_of_room_keeps_a_stragglers_calls(tmp_path, monkeypatch):
+    def step(rank, _, time):
+        return [(FORWARD, 0.01 + 0.02 * (time > 25 and rank == 5))]
+
+    spend_the_allowance(monkeypatch)
+    live, again = record(tmp_path / "r", list(snapshots(step, 60, 8))), replayed(tmp_path / "r")
+    thinned = [view for view in again[5:] if view.snapshot.is_thinned]
+    assert {view.assessment.statuses[0].wait_share for view in thinned} == {None}
+    assert found(again[-1])["straggler"][0] == found(live[-1])["straggler"][0] == (5,)
+    assert kinds_in(again) == kinds_in(live)
 
 
 def test_a_rank_in_focus_is_not_held_against_ranks_that_sent_no_places():

@@ -18,7 +18,7 @@ from gputop_dist.sources.recording.reader import Recording
 from gputop_dist.sources.wire.decoder import Decoder
 from gputop_dist.sources.wire.encoder import Detail, Encoder
 from gputop_dist.sources.wire.tables import Pool
-from tests.support.programs import parallel_job
+from tests.support.programs import Program, Step, parallel_job
 from tests.support.recordings import record, replayed, snapshots
 from tests.support.simulation import START, Simulation
 from tests.support.tool import cited, gist, once, refusal, tool
@@ -44,6 +44,17 @@ def test_a_replay_has_the_warning_that_rested_on_the_past_of_a_ring(tmp_path, un
     live = record(tmp_path / "r", [*[blind] * unread, seen])
     for views in (live, replayed(tmp_path / "r")):
         assert [(f.kind, f.ranks) for f in views[-1].assessment.findings] == [("straggler", (1,))]
+
+
+def test_hosts_that_run_far_ahead_of_their_gpus_take_under_5_mb_an_hour(tmp_path):
+    one = [Step("all_gather", "0", 20)] * 79 + [Step("all_reduce", "0", 21, then_sync=True)]
+    program = Program("nccl", {"0": tuple(range(8))}, dict.fromkeys(range(8), one * 80))
+    simulation = Simulation(program)
+    record(tmp_path / "r", [simulation.snapshot(START + second) for second in range(1, 61)])
+    again = replayed(tmp_path / "r")
+    assert {(v.verdict.status, v.assessment.findings) for v in again[2:]} == {("healthy", ())}
+    saved = 5e6 * 30 / 3600
+    assert (tmp_path / "r").stat().st_size < 5e6 * 60 / 3600 + saved
 
 
 def test_the_wire_keeps_every_field():

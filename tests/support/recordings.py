@@ -1,9 +1,12 @@
 """Recordings of generated jobs."""
 
+from types import SimpleNamespace
+
 from gputop_dist.monitor.history import History
 from gputop_dist.monitor.outputs import broadcast
 from gputop_dist.monitor.recording import RecordingOutput
 from gputop_dist.monitor.replay import Replay
+from gputop_dist.sources.recording import writer
 from gputop_dist.sources.recording.reader import Recording
 from gputop_dist.sources.recording.writer import Recorder
 from tests.support.programs import inject, parallel_job
@@ -32,3 +35,9 @@ def replayed(path):
         return [view for _, view in Replay(recording, None).all_views()]
     finally:
         recording.close()
+
+
+def spend_the_allowance(monkeypatch):
+    """Every sample that may be thinned then is."""
+    spent = SimpleNamespace(is_spent=True, spend=lambda *_: None)
+    monkeypatch.setattr(writer, "Allowance", lambda: spent)

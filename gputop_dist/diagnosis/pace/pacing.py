@@ -63,6 +63,8 @@ class Pacing:
         self._note_steps(states)
         if len(job.ranks) <= policy.MOST_RANKS_TIMED:
             self._stragglers.note(self._arrivals.timed_calls(job), states)
+            if job.is_thinned:
+                self._stragglers = Stragglers()  # What is left of the calls is no fair sample.
             self._gpu_work.note(job)
             if not any(state.stands_still for state in states):
                 self._inside.append(fmean(state.idles_in_call for state in states))

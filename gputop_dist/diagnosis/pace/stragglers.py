@@ -4,11 +4,13 @@ import itertools
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from statistics import fmean
 
 from gputop_dist.diagnosis import policy
 from gputop_dist.diagnosis.pace.arrivals import TimedCall
 from gputop_dist.diagnosis.pace.excess import (
     OWN_WORK,
+    WAITS,
     SpotShares,
     excess_in,
     largest_gain,
@@ -98,7 +100,8 @@ class Stragglers:
             return None
         if caused[rank] <= policy.STRAGGLERS_PART * total:
             cost = total / sum(watched.values())
-            return RotatingStraggler(cost) if cost > policy.ROTATING_COST else None
+            is_costly = cost > policy.ROTATING_COST and _may_all_wait(job, cost)
+            return RotatingStraggler(cost) if is_costly else None
         cost = caused[rank] / others_time
         if len(lags) < policy.LEAST_TIMES_LAST or cost <= policy.STRAGGLERS_COST:
             return None
@@ -118,6 +121,15 @@ class Stragglers:
         sites = Counter(site for taken_at, site in self._sites.get(rank, ()) if taken_at > began)
         site = sites.most_common(1)[0][0] if sites.total() >= policy.LEAST_STACKS else None
         return Straggler(lag, min(cost, 1.0), site, ranks=(rank,))
+
+
+def _may_all_wait(job: JobState, cost: float) -> bool:
+    """Hosts that run ahead of their GPUs drift past each other, and none of them waits."""
+    shares = [state.time_use and state.time_use.shares for state in job.ranks.values()]
+    if not all(shares) or not any(state.uses_gpu for state in job.ranks.values()):
+        return True
+    waiting = fmean(sum(own[part] for part in WAITS) for own in shares if own)
+    return waiting >= policy.SEEN_WAITING * cost
 
 
 def _beside_the_others(job: JobState, rank: int) -> tuple[SpotShares, SpotShares] | None:

@@ -6,8 +6,10 @@ import queue
 import threading
 import time
 from pathlib import Path
+from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from gputop_dist import __version__
 from gputop_dist.errors import UserError
@@ -16,6 +18,7 @@ from gputop_dist.model.snapshot import RankSample, Snapshot
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.sources.local.host import boot_id
 from gputop_dist.sources.recording import records
+from gputop_dist.sources.recording.allowance import Allowance
 from gputop_dist.sources.wire.encoder import Detail, Encoder
 from gputop_dist.sources.wire.schema import FORMAT
 
@@ -24,8 +27,12 @@ _SAMPLES_A_KEY = 300
 _LONGEST_QUEUE = 120
 _CLOSING_SECONDS = 5.0
 _SYNC_SECONDS = 0.5
-# While all is well the newest entries are enough, which bounds the size at any rate of calls.
+# While all is well the newest entries are enough.
 _BRIEF, _WHOLE = Detail(newest=24, spots="outlines"), Detail(spots="outlines")
+
+Need = Literal["history", "calls", "progress"]
+"""What a replay needs of the collectives: all to explain a fault, runs of them to time their waits,
+or only how far they have come."""
 
 
 class Recorder:
@@ -46,16 +53,15 @@ class Recorder:
             raise UserError(problem, "record to another place") from None
         self._size = 0
         self._keys: list[int] = []
-        self._queue: queue.SimpleQueue[tuple[Snapshot, bool] | None] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[tuple[Snapshot, Need] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
         self._thread.start()
 
-    def add(self, snapshot: Snapshot, whole: bool) -> None:
-        """`whole` keeps every rank's full history, as is needed to explain a fault."""
+    def add(self, snapshot: Snapshot, need: Need) -> None:
         if self._queue.qsize() > _LONGEST_QUEUE:
             self._stop("the disk does not keep up")
         if self.problem is None:
-            self._queue.put((snapshot, whole))
+            self._queue.put((snapshot, need))
 
     def close(self) -> None:
         self._queue.put(None)
@@ -84,9 +90,12 @@ class Recorder:
             os.close(self._fd)
 
     def _write_samples(self) -> None:
-        encoder, count, synced_at = Encoder(), 0, 0.0
+        encoder, count, synced_at, allowance = Encoder(), 0, 0.0, Allowance()
         while item := self._queue.get():
-            snapshot, whole = item
+            snapshot, need = item
+            whole = need == "history"
+            if need == "progress" and allowance.is_spent:
+                snapshot = replace(snapshot, is_thinned=True)
             largest = self._largest_now()
             if count == _SAMPLES_A_KEY or (count and self._size - self._keys[-1] > largest / 8):
                 encoder, count = Encoder(), 0
@@ -99,9 +108,10 @@ class Recorder:
                 return _WHOLE if whole or sample.exit else _BRIEF
 
             payload = encoder.encode(snapshot, detail)
-            self._append(
-                records.pack(records.DELTA if count else records.KEY, snapshot.time, payload)
-            )
+            packed = records.pack(records.DELTA if count else records.KEY, snapshot.time, payload)
+            self._append(packed)
+            if not whole:
+                allowance.spend(len(packed), snapshot.time, len(snapshot.ranks))
             count += 1
             if time.monotonic() - synced_at > _SYNC_SECONDS or whole:
                 os.fdatasync(self._fd)

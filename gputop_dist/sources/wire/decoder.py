@@ -61,7 +61,8 @@ class Decoder:
         now = microseconds(message.time) + microseconds(offset)
         self._ranks = {rank.rank: self._rank(rank, now) for rank in message.ranks}
         hosts = tuple(self._shifted(mirror(host, Host)) for host in message.hosts)
-        return Snapshot(message.time + offset, job, tuple(self._ranks.values()), hosts, unavailable)
+        time, ranks = message.time + offset, tuple(self._ranks.values())
+        return Snapshot(time, job, ranks, hosts, unavailable, is_thinned=message.is_thinned)
 
     def _shifted(self, host: Host) -> Host:
         offset = self._offset

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from gputop_dist.interpret.history import recent
+from gputop_dist.interpret.history import recent, thinned
 from gputop_dist.model.collectives import HISTORY_DEPTH, Collective
 from gputop_dist.model.encoding import encoded
 from gputop_dist.model.hardware import Allocator
@@ -22,7 +22,7 @@ from gputop_dist.sources.wire.times import microseconds
 
 
 class Detail(NamedTuple):
-    """How much of a rank to send. Pending entries are always sent."""
+    """How much of a rank to send. Pending entries are sent too, unless its snapshot is thinned."""
 
     newest: int = HISTORY_DEPTH
     """Of its history, how many entries to bring up to date."""
@@ -85,7 +85,7 @@ class Encoder:
         tables.begin_message()
         self._sent = {s.rank: self._sent.get(s.rank) or _Sent() for s in snapshot.ranks}
         now = microseconds(snapshot.time)
-        ranks = [self._rank(sample, detail(sample), now) for sample in snapshot.ranks]
+        ranks = [self._rank(s, detail(s), snapshot.is_thinned, now) for s in snapshot.ranks]
         job = None if previous and previous.job == snapshot.job else self._job(snapshot.job)
         unavailable = None
         if previous is None or previous.unavailable != snapshot.unavailable:
@@ -93,7 +93,7 @@ class Encoder:
         hosts = tuple(mirror(host, schema.Host) for host in snapshot.hosts)
         message = schema.Message(
             tables.new_frames, tables.new_paths, tables.new_operations, tables.new_members,
-            snapshot.time, job, hosts, unavailable, ranks, tables.new_spots,
+            snapshot.time, job, hosts, unavailable, ranks, tables.new_spots, snapshot.is_thinned,
         )  # fmt: skip
         self._previous = snapshot
         packed = self._compressor.compress(encoded(msgspec.msgpack.encode, message))
@@ -104,7 +104,7 @@ class Encoder:
         plain = mirror(replace(job, launcher_stack=None), schema.Job)
         return replace(plain, launcher_stack=stack)
 
-    def _rank(self, sample: RankSample, detail: Detail, now: int) -> schema.Rank:
+    def _rank(self, sample: RankSample, detail: Detail, is_thinned: bool, now: int) -> schema.Rank:
         sent, tables = self._sent[sample.rank], self._tables
         standing = mirror(sample, schema.Standing)
         groups = tuple(
@@ -114,7 +114,7 @@ class Encoder:
             for g in sample.groups
         )
         stacks, retaken_at = self._stacks(sample, sent, detail, now)
-        restart, dropped, entries = self._history(sample, sent, detail)
+        restart, dropped, entries = self._history(sample, sent, detail, is_thinned)
         profile = None if sample.profile is sent.profile else sample.profile
         progress = None if sample.progress == sent.progress else sample.progress
         message = schema.Rank(
@@ -166,7 +166,7 @@ class Encoder:
         return tuple(map(self._tables.stack, stacks)), None
 
     def _history(
-        self, sample: RankSample, sent: _Sent, detail: Detail
+        self, sample: RankSample, sent: _Sent, detail: Detail, is_thinned: bool
     ) -> tuple[bool, tuple[int, ...], list[Collective]]:
         if sample.history is sent.history and detail == sent.detail:
             return False, (), []
@@ -184,7 +184,8 @@ class Encoder:
             for id_, entry in sent.entries.items()
             if id_ not in current and (not entry.retired or entry.created > oldest)
         )
-        wanted = {entry.id for entry in recent(sample.history, detail.newest)}
+        newest = recent(sample.history, detail.newest)
+        wanted = {e.id for e in (thinned(newest, sample.history) if is_thinned else newest)}
         changed = [
             entry
             for entry in sample.history

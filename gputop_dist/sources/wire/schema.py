@@ -370,3 +370,4 @@ class Message(_Array, frozen=True):
     unavailable: tuple[Unavailable, ...] | None
     ranks: list[Rank]
     spots: list[Spot] = []
+    is_thinned: bool = False
