@@ -1,6 +1,7 @@
 """Loops with no torch, for any Python. At each stop it says which part that is, and waits."""
 
 import contextlib
+import os
 
 from signals import listen, say
 
@@ -10,14 +11,18 @@ def stop(text):
     listen()
 
 
-def as_if_in(file, source):
-    names = {"stop": stop}
-    exec(compile(source, f"/env/site-packages/{file}", "exec"), names)
+def as_if_in(file, source, folder="/env/site-packages"):
+    """It waits in frames of that file, so that none of the job's own is further in."""
+    names = {"say": say, "told": f"{os.environ['TEST_WORKPLACE']}/told"}
+    waiting = "def listen(): open(told, 'rb', 0).read(1)\ndef stop(text): say(text); listen()\n"
+    exec(compile(waiting + source, f"{folder}/{file}", "exec"), names)
     return names
 
 
 autograd = as_if_in("torch/autograd/__init__.py", "def backward(text): stop(text)")
 serialization = as_if_in("torch/serialization.py", "def load(text): stop(text)")
+pool = as_if_in("multiprocessing/pool.py", "def next(text): stop(text)", "/env/lib/python3.11")
+bar = as_if_in("tqdm/std.py", "def __iter__(text): yield stop(text)")
 
 
 class Loss:
@@ -60,6 +65,11 @@ def plain():
             Loss().backward()
 
 
+def over(batches):
+    for _ in batches:
+        Loss().backward()
+
+
 def step():
     autograd["backward"]("backward: in a function of its own")
 
@@ -79,6 +89,8 @@ def with_a_step_function():
 
 
 plain()
+over(map(pool["next"], ["data: a pool's results"]))
+over(bar["__iter__"]("other: a progress bar"))
 with_a_step_function()
 for _ in steps():
     pass

@@ -106,5 +106,5 @@ def test_it_tells_a_loop_that_fetches_its_batch_from_other_iterating(work, pytho
             seen.append((stop, spot.part))
             work.tell()
             stop = work.hear()
-    assert len(seen) == 14
+    assert len(seen) == 16
     assert seen == [(stop, stop.partition(":")[0]) for stop, _ in seen]

@@ -35,8 +35,7 @@ class Feeding:
                     return True
                 body, names_backward = _advanced_loop(point)
                 trains = names_backward or any(position in body for position in calls or ())
-                # A progress bar around a range fetches nothing.
-                return trains and any(is_meaningful(f) or known.GET.matches(f) for f in inner)
+                return trains and any(map(_may_bring_a_batch, inner))
         return False
 
 
@@ -45,6 +44,11 @@ def _outside_parts(walk: Walk) -> list[int]:
     frames = walk.frames
     outer = range(len(frames) - outside_parts(frames), len(frames))
     return [at for at in outer if is_meaningful(frames[at])]
+
+
+def _may_bring_a_batch(frame: Frame) -> bool:
+    """A progress bar around a range brings none."""
+    return is_meaningful(frame) or any(row.matches(frame) for row in (known.GET, *known.FUTURES))
 
 
 @lru_cache(maxsize=1024)
