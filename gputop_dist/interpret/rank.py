@@ -11,7 +11,7 @@ from gputop_dist.interpret.evidence import Evidence
 from gputop_dist.interpret.gpu_load import UsualLoad, is_full
 from gputop_dist.interpret.oldest_pending import OldestPending
 from gputop_dist.interpret.owners import site_of
-from gputop_dist.interpret.parts import spot_of, with_call
+from gputop_dist.interpret.parts import as_fetching, spot_of, with_call
 from gputop_dist.interpret.phases import phase_of
 from gputop_dist.interpret.time_use import Forecast, RecentTime
 from gputop_dist.interpret.training import TrainingPart, awaited_by
@@ -140,7 +140,10 @@ class RankInterpreter:
         if trainer is None or not trainer.frames:
             return self._time.commonest
         self._spot = self._spot or spot_of(trainer.frames)
-        return with_call(self._spot, trainer.callee, uses_gpu)
+        spot, sampled = with_call(self._spot, trainer.callee, uses_gpu), self._time.commonest
+        # Frames alone do not show that a loop is fetching its own batch.
+        is_fetching = sampled and sampled.part == "data" and sampled.places == spot.places
+        return as_fetching(spot) if is_fetching else spot
 
     def _last_oom(self, sample: RankSample) -> float | None:
         if sample.allocators:

@@ -40,6 +40,11 @@ class Spot(Struct, frozen=True, gc=False, cache_hash=True):
         return (self.inner, *self.path) if self.inner else self.path
 
     @property
+    def places(self) -> list[str]:
+        """The same whether or not its frames have their source text."""
+        return [frame.place for frame in self.outline]
+
+    @property
     def outlined(self) -> "Spot":
         return Spot(self.part, self.inner, self.path, self.is_pause) if self.frames else self
 

@@ -162,7 +162,7 @@ def slowing_loader(rank):
 
 def prefetched(rank):
     def read(_):
-        time.sleep(0.2)  # read
+        time.sleep(1000 if os.path.exists("stuck") else 0.2)  # read
         return torch.ones(4, 8)
 
     def fetch_ahead():

@@ -12,7 +12,7 @@ from tests.support.rates import (
     findings_of,
     with_shares,
 )
-from tests.support.tool import first, gist, refusal, tool, watching
+from tests.support.tool import first, first_alarm, gist, refusal, tool, watching
 
 SCRIPT = "paces.py"
 
@@ -69,9 +69,12 @@ def test_communication_is_told_with_the_bytes_of_a_step(start):
         assert_told_of_communication(reports)
 
 
-def test_a_loader_behind_a_thread_that_fetches_ahead(start):
-    with watching(start("prefetched"), hang_after=None) as reports:
+def test_a_loader_behind_a_thread_that_fetches_ahead(start, work):
+    with watching(start("prefetched"), hang_after=5) as reports:
         report = first(reports, lambda report: "busy" in str(report["findings"]))
+        (work.folder / "stuck").touch()
+        stuck = first_alarm(reports)
+    assert "data" in [rank["place"]["part"] for rank in stuck["ranks"]]
     assert findings_of(report).keys() == {"input_bound"}
     assert f"1 worker, busy 100% of the time, mostly in read ({place('read')})" in str(report)
 
