@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gputop_dist.errors import shortage_in
+from gputop_dist.probes.linux.scheduling import wake_on_time
 from gputop_dist.sources.local.rank_profile import RankProfile
 
 
@@ -78,6 +79,8 @@ class Profiler:
 
     def _run(self) -> None:
         """One sample falls at a random moment of each slot, so no period of the job's can hide."""
+        # With no core free, a late thread would get one just as a rank begins to wait.
+        wake_on_time()
         own, cost, rounds = threading.current_thread(), 0.0, 0
         slot_ends, used = time.monotonic(), time.thread_time()
         while self._thread is own:

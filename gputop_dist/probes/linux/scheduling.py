@@ -1,0 +1,21 @@
+"""How the kernel schedules our own threads."""
+
+import ctypes
+import os
+import struct
+
+# Python has no binding for sched_setattr, and nor has glibc before 2.41.
+_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}.get(os.uname().machine)
+_KEEP_POLICY = 0x08
+_SHORTEST_SLICE_NANOSECONDS = 100_000
+
+
+def wake_on_time() -> None:
+    """From Linux 6.12 a thread with a short slice runs as it wakes, and gets no more CPU for that.
+
+    Older kernels ignore the request, and a sandbox may refuse it.
+    """
+    if _SCHED_SETATTR is not None:
+        nice = os.getpriority(os.PRIO_PROCESS, 0)
+        fields = 48, os.SCHED_OTHER, _KEEP_POLICY, nice, 0, _SHORTEST_SLICE_NANOSECONDS, 0, 0
+        ctypes.CDLL(None).syscall(_SCHED_SETATTR, 0, struct.pack("IIQiIQQQ", *fields), 0)
