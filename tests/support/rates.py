@@ -30,13 +30,12 @@ def findings_of(report):
     return {finding["kind"]: finding for finding in report["findings"]}
 
 
-def assert_told_of_slowing_loader(reports, work):
+def assert_told_of_slowing_loader(reports, work, excused=()):
     began = with_shares(reports)["time"]
     first(reports, lambda report: report["time"] > began + 7)
     work.tell()
     for report in reports:
-        found = findings_of(report)
-        found.pop("gpu_shared", None)
+        found = {kind: own for kind, own in findings_of(report).items() if kind not in excused}
         assert found.keys() <= {"slowdown", "input_bound"}
         if len(found) == 2 and "busy" in found["input_bound"]["summary"]:
             break
