@@ -1,5 +1,6 @@
 """Jobs on torch's real NCCL backends: on the stand-ins, or on a real GPU under `make test-gpu`."""
 
+import contextlib
 import subprocess
 
 import pytest
@@ -29,8 +30,15 @@ class Machine:
         self.heard = self.work.hear()
         return job.pid
 
+    @contextlib.contextmanager
     def watching(self, pid, **options):
-        return watching(pid, variables=self.monitor_variables, **options)
+        with watching(pid, variables=self.monitor_variables, **options) as reports:
+            yield map(_without_sharing, reports) if ON_REAL_GPU else reports
+
+
+def _without_sharing(report):
+    """A real machine may have one GPU for all ranks, and is rightly warned of that."""
+    return report | {"findings": [f for f in report["findings"] if f["kind"] != "gpu_shared"]}
 
 
 def _variables(work):

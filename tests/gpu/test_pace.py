@@ -61,8 +61,7 @@ def test_a_straggler_is_told_with_what_it_does_more_of(machine):
 
 def test_a_loader_that_becomes_slow(machine):
     with watch(machine, "slowing_loader") as reports:
-        # A machine may have one GPU for both ranks.
-        assert_told_of_slowing_loader(reports, machine.work, excused={"gpu_shared"})
+        assert_told_of_slowing_loader(reports, machine.work)
 
 
 def test_a_wait_for_data_is_no_warning_while_the_gpu_works(machine):

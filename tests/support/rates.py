@@ -30,12 +30,12 @@ def findings_of(report):
     return {finding["kind"]: finding for finding in report["findings"]}
 
 
-def assert_told_of_slowing_loader(reports, work, excused=()):
+def assert_told_of_slowing_loader(reports, work):
     began = with_shares(reports)["time"]
     first(reports, lambda report: report["time"] > began + 7)
     work.tell()
     for report in reports:
-        found = {kind: own for kind, own in findings_of(report).items() if kind not in excused}
+        found = findings_of(report)
         assert found.keys() <= {"slowdown", "input_bound"}
         if len(found) == 2 and "busy" in found["input_bound"]["summary"]:
             break
