@@ -7,7 +7,7 @@ CUDA_TORCH := 2.14.1
 NCCL_VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gputop-dist/torch-$(CUDA_TORCH)
 CAPTURES ?= captures
 
-.PHONY: demo test-quick test fuzz test-nccl test-gpu gpu-wheels rehearse-gpu lint bench \
+.PHONY: kube demo test-quick test fuzz test-nccl test-gpu gpu-wheels rehearse-gpu lint bench \
 	bench-against matrix screenshots
 
 .venv/pyvenv.cfg:
@@ -29,6 +29,13 @@ CAPTURES ?= captures
 
 .venv/tools-ready: .venv/launchers-ready
 	$(BIN)/pip install --quiet nvitop pystack uv
+	touch $@
+
+# The tests of --kube run these. Its Python is another than ours, as that of a job's image may be.
+kube: .venv/kube/ready
+.venv/kube/ready: | .venv/pyvenv.cfg
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/kube --channel conda-forge \
+		kubernetes-server=1.34 kubernetes-client=1.34 etcd python=3.13
 	touch $@
 
 $(NCCL_VENV)/ready:
@@ -64,7 +71,7 @@ GPU_PYTHON ?= 3.12
 gpu-wheels: .venv/dev-ready
 	rm -rf wheels
 	$(BIN)/pip download --quiet --dest wheels --only-binary :all: --python-version $(GPU_PYTHON) \
-		. hatchling pytest pytest-timeout
+		. hatchling psutil pytest pytest-timeout
 
 rehearse-gpu: .venv/tools-ready gpu-wheels
 	$(BIN)/python -m scripts.gpu_rehearsal

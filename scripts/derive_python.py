@@ -151,7 +151,8 @@ def main() -> None:
         sys.exit(__doc__)
     python = sys.argv[1]
     print(", ".join(f"{field}={offset}" for field, offset in offsets_of(python).items()))
-    bytecode.table_path(minor_of(python)).write_text(instructions_of(python))
+    table = Path(bytecode.__file__).parent / bytecode.table_name(minor_of(python))
+    table.write_text(instructions_of(python))
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ def _install_monitor(folder: Path) -> None:
         "--retries=0",
     ]
     command += ["--no-index", f"--find-links={wheels}"] if wheels.is_dir() else []
-    if subprocess.call([*command, str(ROOT), "pytest", "pytest-timeout"]):
+    if subprocess.call([*command, str(ROOT), "psutil", "pytest", "pytest-timeout"]):
         sys.exit("gputop-dist could not be installed; run `make gpu-wheels`, and bring wheels/.")
 
 

@@ -2,6 +2,8 @@
 
 import argparse
 import math
+import os
+import re
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
@@ -9,10 +11,12 @@ from gputop_dist import __version__
 from gputop_dist.cli.scenarios import SCENARIOS
 
 _STATUSES = "Exit status: 0 no alarm, 1 error, 2 usage, 3 hung, 4 failed, 5 unknown."
+_URL = re.compile(r"\w+://\S+")
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        message = _URL.sub("URL", message)  # A webhook's is a secret.
         text = ascii(message)[1:-1].replace("\\'", "'") if not message.isprintable() else message
         self.exit(2, f"gputop-dist: {text}; see `{self.prog} --help`.\n")
 
@@ -36,14 +40,31 @@ def _pid(text: str) -> int:
     return int(text)
 
 
-def _add_job(parser: argparse.ArgumentParser) -> None:
+def _address(text: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(?:\[(.+)\]:|([^:]*):)?([0-9]{1,5})", text)
+    if found is None or not 0 < int(found[3]) < 65536:
+        raise argparse.ArgumentTypeError(f"{text!r} is not like 9400, 0.0.0.0:9400 or [::]:9400")
+    return found[1] or found[2] or "127.0.0.1", int(found[3])
+
+
+def _add_job(parser: argparse.ArgumentParser, or_paths: bool = False) -> None:
     where = parser.add_mutually_exclusive_group()
-    where.add_argument(
-        "pid", metavar="PID", type=_pid, nargs="?",
-        help="the launcher, a wrapper above it, a rank or a loader worker (default: find the job)",
-    )  # fmt: skip
+    pid = "the launcher, a wrapper above it, a rank or a loader worker"
+    if or_paths:
+        text = f"{pid}; or a recording, or PyTorch's dumps (default: find the job)"
+        where.add_argument("paths", metavar="PID|PATH", nargs="*", default=[], help=text)
+        parser.set_defaults(pid=None)
+    else:
+        text = f"{pid} (default: find the job)"
+        where.add_argument("pid", metavar="PID", type=_pid, nargs="?", help=text)
     where.add_argument("--hosts", help="read these hosts over ssh: node[1-4],gpu7 or a host file")
     where.add_argument("--slurm", metavar="JOBID", help="read this Slurm job's nodes through srun")
+    where.add_argument(
+        "--kube", metavar="KIND/NAME",
+        help="read a pytorchjob, trainjob, jobset, job, raycluster or pod through kubectl; "
+        "or give a label selector",
+    )  # fmt: skip
+    parser.add_argument("-n", "--namespace", help="for --kube (default: that of kubectl's context)")
     parser.add_argument("--job", metavar="KEY", help="which job, if the hosts run several")
     parser.add_argument(
         "--remote-command", metavar="COMMAND", help="how to start gputop-dist on the nodes"
@@ -79,6 +100,18 @@ def _add_watching(parser: argparse.ArgumentParser, optional_record: bool = False
         "--on-hang", metavar="COMMAND",
         help="run this shell command once for each hang, with the JSON report on its input",
     )  # fmt: skip
+    parser.add_argument(
+        "--on-event", metavar="COMMAND",
+        help="the same for each event: hung, failed, finding, recovered and finished",
+    )  # fmt: skip
+    parser.add_argument(
+        "--webhook", metavar="URL",
+        help="post each event there; GPUTOP_DIST_WEBHOOK keeps the URL out of `ps`",
+    )  # fmt: skip
+    parser.add_argument(
+        "--metrics", metavar="[ADDRESS:]PORT", type=_address,
+        help="serve /metrics for Prometheus (default address: 127.0.0.1)",
+    )  # fmt: skip
     _add_judging(parser)
 
 
@@ -109,7 +142,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("command", metavar="-- COMMAND...", nargs=argparse.REMAINDER)
 
     dump = command("dump", "print the verdict, merged stacks and recent collectives")
-    _add_job(dump)
+    _add_job(dump, or_paths=True)
     dump.add_argument("--json", action="store_true", help="as one JSON report")
     dump.add_argument("--native", action="store_true", help="add C frames; this pauses each rank")
     _add_judging(dump)
@@ -143,7 +176,9 @@ def _parser() -> argparse.ArgumentParser:
     _add_printing(demo)
     _add_watching(demo)
 
-    commands.add_parser("node").set_defaults(module="node")
+    node = commands.add_parser("node")
+    node.add_argument("--task", type=int)
+    node.set_defaults(module="node")
     return parser
 
 
@@ -156,9 +191,28 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         options.command = options.command[options.command[:1] == ["--"] :]
         if not options.command:
             parser.error("run needs a command, as in `gputop-dist run -- torchrun train.py`")
-    remote = (
-        getattr(options, "hosts", None) is not None or getattr(options, "slurm", None) is not None
-    )
-    if (getattr(options, "job", None) or getattr(options, "remote_command", None)) and not remote:
-        parser.error("--job and --remote-command go with --hosts or --slurm")
+    if options.module == "dump":
+        _tell_pid_from_paths(parser, options)
+    if "hosts" in options:
+        options.is_remote = (options.hosts, options.slurm, options.kube) != (None,) * 3
+        if (options.job or options.remote_command) and not options.is_remote:
+            parser.error("--job and --remote-command go with --hosts, --slurm or --kube")
+        if options.namespace is not None and options.kube is None:
+            parser.error("--namespace goes with --kube")
+    # It is taken out, so that neither a job nor any other child of ours inherits it.
+    secret = os.environ.pop("GPUTOP_DIST_WEBHOOK", None)
+    if options.module in ("attach", "run"):
+        options.is_service = any((options.on_event, options.webhook, options.metrics))
+        if secret and options.webhook is None:
+            options.webhook = secret
     return options
+
+
+def _tell_pid_from_paths(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    if len(options.paths) == 1 and re.fullmatch(r"-?\d+", options.paths[0]):
+        try:
+            options.pid = _pid(options.paths.pop())
+        except argparse.ArgumentTypeError as error:
+            parser.error(str(error))
+    if options.paths and options.native:
+        parser.error("--native needs a running job")

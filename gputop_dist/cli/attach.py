@@ -8,7 +8,11 @@ from gputop_dist.cli.output import exit_status, wants_screen
 
 
 def run(options: argparse.Namespace) -> int:
-    source = open_source(options, options.interval)
+    # Whoever asks for these means to leave it running.
+    if options.is_service and not (options.once or options.json or wants_screen(options)):
+        options.follow = True
+    is_lasting = not options.once and (options.json or options.follow or wants_screen(options))
+    source = open_source(options, options.interval, is_lasting)
     if source is None:
         return 0
     from gputop_dist.cli.printers import print_views

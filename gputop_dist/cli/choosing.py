@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from gputop_dist.cli import leaving
 from gputop_dist.cli.output import ReaderGone, has_terminal, is_ascii, write_lines
@@ -10,15 +11,24 @@ from gputop_dist.errors import UserError
 from gputop_dist.probes.gpu.nvml import Nvml
 from gputop_dist.sources.source import Source
 
+if TYPE_CHECKING:
+    from gputop_dist.sources.remote.transport import Transport
 
-def open_source(options: argparse.Namespace, interval: float) -> Source | None:
-    """None if the jobs were only listed, or the user chose none."""
-    if options.hosts is not None or options.slurm is not None:
-        return _remote(options, interval)
+
+def open_source(
+    options: argparse.Namespace, interval: float, is_lasting: bool = False
+) -> Source | None:
+    """None if the jobs were only listed, or the user chose none.
+
+    A watch that `is_lasting` may begin before a scheduler's job has any rank.
+    """
+    if options.is_remote:
+        return _remote(options, interval, is_lasting)
     # NVML's process starts while we look for the job.
     nvml = Nvml(interval)
     try:
-        from gputop_dist.sources.local.discovery import Processes, find_job
+        from gputop_dist.probes.process import Processes
+        from gputop_dist.sources.local.discovery import find_job
         from gputop_dist.sources.local.job import LocalJob
 
         pid = options.pid or _local_choice(options)
@@ -41,7 +51,7 @@ def _pick(options: argparse.Namespace, lines: Sequence[str]) -> int | None:
 
 
 def _local_choice(options: argparse.Namespace) -> int | None:
-    from gputop_dist.sources.local.discovery import Processes
+    from gputop_dist.probes.process import Processes
     from gputop_dist.sources.local.listing import list_jobs
 
     with contextlib.closing(Processes()) as processes:
@@ -63,15 +73,30 @@ def _local_choice(options: argparse.Namespace) -> int | None:
     return None
 
 
-def _remote(options: argparse.Namespace, interval: float) -> Source | None:
-    from gputop_dist.sources.remote.cluster import Cluster
-    from gputop_dist.sources.remote.transport import Slurm, Ssh
+def _transport(options: argparse.Namespace) -> "Transport":
+    if options.kube is not None:
+        from gputop_dist.sources.remote.kube.transport import Kube
 
-    transport = Ssh(options.hosts) if options.slurm is None else Slurm(options.slurm)
+        return Kube(options.kube, options.namespace)
+    if options.slurm is not None:
+        from gputop_dist.sources.remote.slurm.transport import Slurm
+
+        return Slurm(options.slurm)
+    from gputop_dist.sources.remote.ssh import Ssh
+
+    return Ssh(options.hosts)
+
+
+def _remote(options: argparse.Namespace, interval: float, is_lasting: bool) -> Source | None:
+    from gputop_dist.sources.remote.cluster import Cluster
+
     with contextlib.ExitStack() as unless_chosen:
-        cluster = Cluster(transport, options.remote_command, interval)
+        cluster = Cluster(_transport(options), options.remote_command, interval)
         unless_chosen.callback(cluster.close)
-        found = cluster.find_jobs()
+        found = cluster.find_jobs(may_wait=is_lasting and options.job is None)
+        if not found:
+            unless_chosen.pop_all()
+            return cluster
         choices = [choice for choice in found if options.job in (None, choice.key)]
         chosen: int | None = 0
         if len(choices) > 1 and has_terminal():

@@ -2,11 +2,13 @@
 
 import argparse
 import contextlib
+from pathlib import Path
 
 from gputop_dist.cli import output
 from gputop_dist.cli.choosing import open_source
 from gputop_dist.cli.messages import say
 from gputop_dist.cli.printers import FirstAnswer
+from gputop_dist.model.view import View
 from gputop_dist.monitor.live import Monitor
 from gputop_dist.monitor.outputs import broadcast
 from gputop_dist.report.document import dump
@@ -17,23 +19,35 @@ _LONGEST_WATCH = 4.0
 
 
 def run(options: argparse.Namespace) -> int:
-    source = open_source(options, _INTERVAL)
-    if source is None:
+    view = _last_saved(options) if options.paths else _live(options)
+    if view is None:
         return 0
-    with contextlib.closing(source):
-        monitor = Monitor(source, _INTERVAL, options.hang_after)
-        monitor.request_stacks()
-        views, answer = monitor.views(), FirstAnswer(_LONGEST_WATCH)
-        broadcast(views, [answer])
-        view = answer.latest
-        assert view is not None
-        if options.native:
-            say("pausing each rank for a moment, to read its native stack")
-            monitor.request_stacks(native=True)
-            view = next(views, view)
     with contextlib.suppress(output.ReaderGone):
         if options.json:
             output.write(json_line(view, whole=True))
         else:
             output.write_lines(dump(view), output.is_ascii(options))
     return output.exit_status(view)
+
+
+def _last_saved(options: argparse.Namespace) -> View:
+    from gputop_dist.cli.saved import open_saved
+
+    with open_saved([Path(name) for name in options.paths], options.hang_after) as saved:
+        return saved.last_view()
+
+
+def _live(options: argparse.Namespace) -> View | None:
+    source = open_source(options, _INTERVAL)
+    if source is None:
+        return None
+    with contextlib.closing(source):
+        monitor = Monitor(source, _INTERVAL, options.hang_after)
+        monitor.request_stacks()
+        views, answer = monitor.views(), FirstAnswer(_LONGEST_WATCH)
+        broadcast(views, [answer])
+        if not options.native:
+            return answer.latest
+        say("pausing each rank for a moment, to read its native stack")
+        monitor.request_stacks(native=True)
+        return next(views, answer.latest)

@@ -66,11 +66,12 @@ class Changes(Printer):
         for finding in view.assessment.findings:
             notes.setdefault((finding.kind, finding.ranks), finding_text(finding))
         for gap in view.snapshot.unavailable:
-            if gap.source in ("recording", "on-hang"):
+            if gap.source in ("recording", "on-hang", "on-event", "webhook"):
                 notes[gap.source] = f"{gap.reason}; {gap.remedy}."
+        # One that comes and goes is said again only after a quiet spell.
+        self._warned_at = {k: at for k, at in self._warned_at.items() if now - at <= _QUIET_SECONDS}
         for key, text in notes.items():
-            # One that comes and goes is said again only after a quiet spell.
-            if now - self._warned_at.get(key, 0.0) > _QUIET_SECONDS:
+            if key not in self._warned_at:
                 lines.append([(f"{clock(now)}  ", "dim"), ("WARNING", "warn"), (f"  {text}", "")])
             self._warned_at[key] = now
         self._show(view, lines)

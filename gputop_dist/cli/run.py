@@ -18,10 +18,11 @@ from gputop_dist.monitor.live import Monitor
 from gputop_dist.monitor.outputs import Output, broadcast
 from gputop_dist.probes.gpu.nvml import Nvml
 from gputop_dist.probes.linux import own_limits
+from gputop_dist.probes.process import Processes
 from gputop_dist.report.spans import Line, as_text
 from gputop_dist.sources.launch.job import Launch
 from gputop_dist.sources.launch.output import LogTail
-from gputop_dist.sources.local.discovery import Processes, Target
+from gputop_dist.sources.local.discovery import Target
 from gputop_dist.sources.local.job import LocalJob
 from gputop_dist.sources.recording import store
 

@@ -10,29 +10,44 @@ from gputop_dist.cli.messages import say
 from gputop_dist.cli.output import is_ascii, print_one, wants_screen
 from gputop_dist.model.view import View
 from gputop_dist.monitor.feed import Feed
-from gputop_dist.monitor.outputs import Output
+from gputop_dist.monitor.outputs import Farewell, Output
 
 
 @contextlib.contextmanager
 def side_outputs(options: argparse.Namespace, record: str | Path | None) -> Iterator[list[Output]]:
     """Those that go beside the screen or the printer. Each is imported only if it is asked for."""
-    outputs: list[Output] = []
-    try:
+    with contextlib.ExitStack() as opened:
+        outputs = [opened.enter_context(contextlib.closing(o)) for o in _notifiers(options)]
+        # It is made last, so that bad input leaves no file, and so closed before any waiting.
         if record is not None:
             from gputop_dist.monitor.recording import RecordingOutput
             from gputop_dist.sources.recording.writer import Recorder
 
-            outputs.append(RecordingOutput(Recorder(Path(record), options.hang_after)))
-        if options.on_hang:
-            from gputop_dist.monitor.hang_hook import HangHook
-
-            outputs.append(
-                HangHook(options.on_hang, wants_screen(options), say, leaving.is_asked_for)
-            )
+            recording = RecordingOutput(Recorder(Path(record), options.hang_after))
+            outputs.insert(0, opened.enter_context(contextlib.closing(recording)))
         yield outputs
-    finally:
-        for output in outputs:
-            output.close()
+
+
+def _notifiers(options: argparse.Namespace) -> Iterator[Output]:
+    farewell, quiet = Farewell(say, leaving.is_asked_for), wants_screen(options)
+    if options.metrics:
+        from gputop_dist.monitor.metrics import Metrics
+
+        address, port = options.metrics
+        yield Metrics(address, port, farewell)
+    if options.on_hang or options.on_event:
+        from gputop_dist.monitor.hooks import Command, EventHook, HangHook
+
+        if options.on_hang:
+            yield HangHook(Command("on-hang", options.on_hang, quiet, farewell))
+        if options.on_event:
+            command = Command("on-event", options.on_event, quiet, farewell)
+            yield EventHook(command, options.hang_after)
+    if options.webhook is not None:
+        from gputop_dist.monitor.receiver import Receiver
+        from gputop_dist.monitor.webhook import Webhook
+
+        yield Webhook(Receiver(options.webhook), options.hang_after, farewell)
 
 
 def show(

@@ -57,11 +57,14 @@ MAY_AWAIT_A_RANK = frozenset(
     (
         *(BlockedOn.SOCKET, BlockedOn.SOCKET_OR_PIPE, BlockedOn.FILE_LOCK),
         *(BlockedOn.SLEEP, BlockedOn.POLLING, BlockedOn.STORE),
+        *(BlockedOn.WORKERS_BARRIER, BlockedOn.REMOTE_RESULT),
     )
 )
 """Ranks signal to each other in these ways too, through a store or a file."""
-AWAITS_A_SIGNAL = BlockedOn.STORE, BlockedOn.POLLING
+AWAITS_A_SIGNAL = BlockedOn.WORKERS_BARRIER, BlockedOn.STORE, BlockedOn.POLLING
 """Beside a rank that is stuck in any other way, these are its victims. The surest comes first."""
+AWAITS_OTHER_ACTORS = frozenset((BlockedOn.NEXT_CALL, BlockedOn.REMOTE_RESULT))
+"""Trainers rest in these for minutes, while other actors make their next rollouts."""
 STUCK_BY_ITSELF = _HOLDS | {BlockedOn.LOADER}
 """No rank that is out of sight can be the cause of these."""
 

@@ -38,6 +38,7 @@ _INPUTS = frozenset(
         BlockedOn.SOCKET,
         BlockedOn.SOCKET_OR_PIPE,
         BlockedOn.QUEUE,
+        BlockedOn.NEXT_CALL,
     )
 )
 _ON_THREADS = frozenset(
@@ -129,6 +130,8 @@ def _blocked_on(thread: Thread, wakeups: int = 0) -> BlockedOn:
     in_store = any(call.matches(thread.callee) for call in known.STORE_CALL)
     if in_store or known.NATIVE_STORE.is_among(thread.native_frames):
         return BlockedOn.STORE
+    if on := _in_ray(thread.frames):
+        return on
     in_loop = wakeups > 1 or bool(thread.facts and thread.facts.in_tight_while)
     sleeps = thread.kernel_wait == "sleep" or known.SLEEP.matches(thread.callee)
     if (sleeps and in_loop) or is_polling(thread):
@@ -140,6 +143,15 @@ def _blocked_on(thread: Thread, wakeups: int = 0) -> BlockedOn:
         return BlockedOn.QUEUE
     library = list(takewhile(lambda frame: owner(frame.file) is Owner.STDLIB, thread.frames))
     return next((on for frames, on in _BY_FRAME if frames.is_among(library)), BlockedOn.LOCK)
+
+
+def _in_ray(frames: tuple[Frame, ...]) -> BlockedOn | None:
+    library = list(takewhile(lambda frame: not is_users(frame), frames))
+    if any(barrier.is_among(library) for barrier in known.RAY_BARRIERS):
+        return BlockedOn.WORKERS_BARRIER
+    if known.RAY_GET.is_among(frames[:1]):
+        return BlockedOn.REMOTE_RESULT
+    return BlockedOn.NEXT_CALL if known.RAY_TASK_LOOP.is_among(frames[:1]) else None
 
 
 def _awaits_input(thread: Thread, reason: Reason) -> bool:

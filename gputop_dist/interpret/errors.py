@@ -47,6 +47,7 @@ def death_of(rank: int, exit: Exit, was_seen: bool = True) -> Death:
     return Death(
         rank, exit.time, exit.code, exit.exception, _errors_in(chain), exit.oom_killed, exit.alone,
         chain[-1].site if chain else None, was_seen,
+        exit.notice, exit.ended_by, exit.is_hearsay,
     )  # fmt: skip
 
 

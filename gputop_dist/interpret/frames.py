@@ -189,6 +189,15 @@ CLIENTS = tuple(
 )
 POLLS = WORK_POLL, STORE_POLL, GPU_POLL, FILE_POLL
 
+# Ray: ray/_private/worker.py, and the barriers of Ray Train's two versions.
+RAY_TASK_LOOP = Known(files=("/ray/_private/worker.py",), functions=("main_loop",))
+RAY_GET = Known(files=("/ray/_private/worker.py",), functions=("get_objects", "wait"))
+RAY_BARRIERS = (
+    Known(folder="/ray/train/", files=("/collectives.py", "/collective_impl.py")),
+    Known(folder="/ray/train/", functions=("_sync_checkpoint_dir_name_across_ranks",)),
+    Known(folder="/ray/train/", functions=("_report_training_result",)),
+)
+
 # A job that runs under a debugger has its frames at the bottom of every stack, so it takes both.
 DEBUGGER = Known(
     files=("/pdb.py", "/bdb.py", "/pydevd.py", "/IPython/core/debugger.py", "/pudb/debugger.py")

@@ -30,6 +30,12 @@ _LAUNCHERS_OWN = ("ChildFailedError", "SignalException", "ProcessRaisedException
 # CPython's traceback.py, and torch/_utils.py for a worker's exception
 _FRAME = re.compile(r' +File "(.{1,4096})", line (\d{1,9}), in (.{1,200})')
 _LINKS = ("During handling of the above", "The above exception was the", "Original Traceback")
+# Ray's core_worker.cc and raylet_ipc_client.cc, and ray/train/v2/_internal/util.py
+_RAY_DISMISSAL = re.compile(
+    r"Force kill actor request has received\. exiting immediately\.* (.+)"
+    r"|exit_type=INTENDED_\w+, exit_detail=(.+?), has creation"
+)
+_RAY_FAILURE = "Error in training function:"
 
 
 def exception_in(log: str, rank: int, spawn_index: int | None, code: int | None) -> Chain:
@@ -55,6 +61,17 @@ def exception_in(log: str, rank: int, spawn_index: int | None, code: int | None)
         and (chain[-1].innermost or code in (-signal.SIGABRT, None))
     }
     return others.popitem()[1] if code != -signal.SIGTERM and len(others) == 1 else ()
+
+
+def ray_dismissal(core_log: str) -> str | None:
+    """Ray ends a worker with status 1 even when all has gone well."""
+    found = _RAY_DISMISSAL.search(core_log)
+    return f"Ray dismissed it ({_first_line(found[1] or found[2])})" if found else None
+
+
+def ray_failure(log: str) -> str:
+    """The part that tells why its training ended. Any traceback before that was lived through."""
+    return "".join(log.rpartition(_RAY_FAILURE)[1:]) if _RAY_FAILURE in log else ""
 
 
 def recorded_exception(message: str, traceback: str) -> Chain:

@@ -282,7 +282,7 @@ class Standstill(Fault, frozen=True, kw_only=True):
     hardware: Hardware
 
 
-Doubt = Literal["unseen_ranks", "unknown_load"]
+Doubt = Literal["unseen_ranks", "unknown_load", "other_actors"]
 
 
 class DoubtfulStandstill(Standstill, frozen=True, kw_only=True):

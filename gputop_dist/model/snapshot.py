@@ -10,6 +10,7 @@ from gputop_dist.model.hardware import Allocator, GpuUse, Host
 from gputop_dist.model.profile import Profile, Progress
 from gputop_dist.model.settings import Settings
 from gputop_dist.model.stacks import Stack, Thread
+from gputop_dist.model.state import EndedBy
 from gputop_dist.model.unavailable import Unavailable
 
 ProcessState = Literal["alive", "disk", "stopped", "traced", "exited"]
@@ -77,6 +78,11 @@ class Exit(Struct, frozen=True, gc=False):
     """No other rank was on its way out at that moment."""
     chain: tuple[Raised, ...] = ()
     """The exception, after those that led to it. Older recordings lack it."""
+    notice: str | None = None
+    """What Ray, Kubernetes or Slurm says became of it."""
+    ended_by: EndedBy = ""
+    is_hearsay: bool = False
+    """Its reader ended with it, so the time is only that at which we heard."""
 
 
 class RankSample(Struct, frozen=True, gc=False):
@@ -147,6 +153,8 @@ class Job(Struct, frozen=True, gc=False):
     """Taken while the launcher has started no rank."""
     ended: bool = False
     exit_code: int | None = None
+    name: str = ""
+    """As its scheduler knows it."""
 
 
 class Snapshot(Struct, frozen=True, gc=False):

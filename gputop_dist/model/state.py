@@ -17,6 +17,8 @@ Phase = Literal["imports", "set-up", "process group", "first collective"]
 Work = Literal["cpu", "io", "child", "gpu", "loop", "compile"]
 Error = Literal["timeout", "wrong_size", "lost_peer", "distributed", "lost_worker", "interrupt"]
 """`distributed` is any error out of a c10d call, which the first three always are."""
+EndedBy = Literal["", "dismissal", "eviction"]
+"""A launcher dismisses a worker that it has no more use for. A scheduler evicts a whole host."""
 
 
 class Death(Struct, frozen=True, gc=False):
@@ -34,6 +36,10 @@ class Death(Struct, frozen=True, gc=False):
     """Where the exception was raised."""
     was_seen: bool = True
     """False if it was gone before the first look, whose time is then `time`."""
+    notice: str | None = None
+    ended_by: EndedBy = ""
+    is_hearsay: bool = False
+    """Its reader ended with it, so `time` is only that at which we heard."""
 
 
 class StackState(Struct, frozen=True, gc=False):

@@ -58,6 +58,8 @@ class History:
         self._sparks = {s.rank: self._spark(s, hosts.get(s.host)) for s in snapshot.ranks}
         in_detail = len(hosts) <= _MOST_HOSTS_IN_DETAIL
         curves = {name: tuple(self._curves(host, in_detail)) for name, host in hosts.items()}
+        if len(self._traces) > sum(map(len, curves.values())):  # Pods come and go for days.
+            self._traces = {key: trace for key, trace in self._traces.items() if key[0] in hosts}
         return View(snapshot, assessment, explanation, self._sparks, curves, self._events)
 
     def _spark(self, sample: RankSample, host: Host | None) -> bytes:

@@ -1,11 +1,19 @@
 """The one way in which views leave the monitor: to the screen, a printer, a file or a command."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.model.view import View
+
+
+class Farewell(NamedTuple):
+    """For an output that has something left to wait for as we exit."""
+
+    say: Callable[[str], None]
+    is_hurried: Callable[[], bool]
 
 
 class Output:

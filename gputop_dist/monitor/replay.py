@@ -121,6 +121,12 @@ class Still:
     def __init__(self, snapshot: Snapshot, findings: Sequence[Finding] = ()) -> None:
         self.view = _with(findings, History(None).view_of(snapshot))
 
+    def all_views(self) -> Iterator[tuple[int, View]]:
+        yield 0, self.view
+
+    def last_view(self) -> View:
+        return self.view
+
     def views(self) -> Iterator[View]:
         yield self.view
 

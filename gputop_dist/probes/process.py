@@ -1,11 +1,9 @@
-"""One process of a job: who it is, and the reader of its torch state."""
+"""The processes of a job: who each is, and the reader of its torch state."""
 
-import contextlib
 import os
 import time
+from collections.abc import Iterable
 from functools import partial
-
-import psutil
 
 from gputop_dist.errors import if_readable, raise_if_ours
 from gputop_dist.model.hardware import Allocator
@@ -13,6 +11,7 @@ from gputop_dist.model.settings import Settings
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.probes.cpython.source_lines import SourceLines
 from gputop_dist.probes.linux import launchers, procfs
+from gputop_dist.probes.memory.environ import LiveEnvironment
 from gputop_dist.probes.memory.reading import BadRead, ProcessMemory
 from gputop_dist.probes.torch import layouts
 from gputop_dist.probes.torch.allocator import AllocatorReader
@@ -46,6 +45,8 @@ class Process:
         self._allocator: AllocatorReader | None = None
         self._memory: ProcessMemory | None = None
         self._settings: tuple[GpuMaker | None, SettingsReader] | None = None
+        self._live_environment: LiveEnvironment | None = None
+        self._store: str | None = None
         self._look_for_torch_at = 0.0
         self.identify()
 
@@ -66,6 +67,14 @@ class Process:
     def is_loader_worker(self) -> bool:
         return self.name == LOADER_WORKER
 
+    @property
+    def is_raylet(self) -> bool:
+        return self.name == launchers.RAYLET
+
+    @property
+    def is_ray_worker(self) -> bool:
+        return self.name.startswith(launchers.RAY_WORKER)
+
     def identify(self) -> None:
         """Read what an exec can change. Once torch is loaded, that is taken as settled."""
         stat = self.stat()
@@ -73,31 +82,43 @@ class Process:
             return
         self.name = stat.name
         if self.image is None:
-            with contextlib.suppress(psutil.NoSuchProcess), if_readable():
-                self._read_identity(psutil.Process(self.pid))
+            with if_readable():
+                self._read_identity()
         self.launcher = launchers.launcher_of(self.name, self.command)
 
-    def _read_identity(self, process: psutil.Process) -> None:
+    def _read_identity(self) -> None:
         names = [self.name]
         try:
-            self.command = process.cmdline()
+            self.command = procfs.command(self.pid)
             names += self.command[:1]
             names.append(os.readlink(f"/proc/{self.pid}/exe"))
-            self.is_python = any(map(launchers.is_python_name, names))
-            variables = process.environ()
-        except (psutil.AccessDenied, PermissionError):
-            self.denied = True
-            self.is_python = any(map(launchers.is_python_name, names))
-            return
+            variables = procfs.environment(self.pid)
+        except PermissionError:
+            self.denied, variables = True, {}
+        self.is_python = any(map(launchers.is_python_name, names))
+        self._take_variables(variables)
+
+    def _take_variables(self, variables: dict[str, str]) -> None:
         wanted = launchers.INTERPRETED_VARIABLES & variables.keys()
         # setproctitle wipes the environment, so what was seen before is kept.
         self.environment = {name: variables[name] for name in wanted} or self.environment
         self.claim = launchers.claim_of(self.environment)
 
+    def read_place(self) -> None:
+        """For a process that is told its place in a job only after it has started."""
+        reader = self._reader or self._open_reader()
+        if reader is None or self._memory is None:
+            return
+        if self._live_environment is None:
+            maps, names = procfs.maps(self.pid), launchers.INTERPRETED_VARIABLES
+            self._live_environment = LiveEnvironment(self._memory, maps, names)
+        self._take_variables(self._live_environment.read() or {})
+        self._store = self._store or reader.store_address()
+
     @property
     def rendezvous(self) -> str | None:
         address, port = map(self.environment.get, ("MASTER_ADDR", "MASTER_PORT"))
-        return f"{address}:{port}" if address and port else None
+        return self._store or (f"{address}:{port}" if address and port else None)
 
     @property
     def gpu_maker(self) -> GpuMaker | None:
@@ -178,3 +199,36 @@ class Process:
         if self._memory:
             self._memory.close()
         self._memory = self._reader = self._settings = self._allocator = None
+        self._live_environment = None
+
+
+class Processes:
+    """The process table, with a handle on each process that was asked about."""
+
+    def __init__(self) -> None:
+        self.table = procfs.ProcessTable()
+        self._handles: dict[int, Process] = {}
+
+    def get(self, pid: int | None) -> Process | None:
+        if pid is not None and pid not in self._handles and (process := Process.open(pid)):
+            self._handles[pid] = process
+        return self._handles.get(pid or 0)
+
+    def child(self, pid: int) -> Process:
+        """One of our own, which stays in the table even if it has ended already."""
+        stat = procfs.stat(pid)
+        assert stat is not None
+        return self._handles.setdefault(pid, Process(pid, stat))
+
+    def all(self, pids: Iterable[int]) -> list[Process]:
+        return [process for pid in pids if (process := self.get(pid))]
+
+    def refresh(self) -> None:
+        self.table.refresh()
+        alive = set(self.table.pids())
+        for pid in self._handles.keys() - alive:
+            self._handles.pop(pid).close()
+
+    def close(self) -> None:
+        for process in self._handles.values():
+            process.close()

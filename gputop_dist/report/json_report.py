@@ -4,6 +4,7 @@ import math
 
 import msgspec
 
+from gputop_dist.model.alert import Alert
 from gputop_dist.model.assessment import RankCall, RankStatus
 from gputop_dist.model.code import Frame, Handled, Value
 from gputop_dist.model.collectives import Collective
@@ -26,13 +27,38 @@ Json = dict[str, object]
 
 def json_line(view: View, whole: bool = False) -> bytes:
     """`whole` adds the stacks and the recent collectives, as `dump` does."""
-    return encoded(msgspec.json.encode, _report(view, whole)) + b"\n"
+    return _line(_report(view, whole))
+
+
+def alert_line(alert: Alert) -> bytes:
+    return _line(_report(alert.view, whole=False) | {"event": _event(alert)})
+
+
+def webhook_body(alert: Alert, text: str) -> bytes:
+    view = alert.view
+    return _line(
+        {
+            "text": text,
+            "event": _event(alert),
+            "job": _job(view),
+            "verdict": _verdict(view.verdict, view.explanation),
+            "findings": _findings(view),
+        }
+    )
+
+
+def _line(report: Json) -> bytes:
+    return encoded(msgspec.json.encode, report) + b"\n"
+
+
+def _event(alert: Alert) -> Json:
+    return {"type": alert.type, "kind": alert.kind}
 
 
 def _report(view: View, whole: bool) -> Json:
-    snapshot, assessment, job = view.snapshot, view.assessment, view.snapshot.job
+    snapshot, assessment = view.snapshot, view.assessment
     now, hosts = snapshot.time, {host.name: host for host in snapshot.hosts}
-    parting, rate = assessment.disagreement, assessment.rate
+    parting = assessment.disagreement
     ranks = [_rank(s, assessment.statuses[s.rank], hosts.get(s.host), now) for s in snapshot.ranks]
     for row, sample in zip(ranks, snapshot.ranks if whole else (), strict=False):
         row["stacks"] = [_stack(stack, now) for stack in sample.stacks]
@@ -44,22 +70,7 @@ def _report(view: View, whole: bool) -> Json:
     return {
         "schema": SCHEMA,
         "time": round(now, 3),
-        "job": {
-            "pid": job.pid,
-            "launcher": job.launcher,
-            "script": job.script or None,
-            "world_size": job.world_size,
-            "restarts": job.restarts,
-            "unseen_ranks": assessment.unseen_ranks,
-            "steps_per_second": _rounded(rate.per_second) if rate else None,
-            "step_basis": rate and rate.basis,
-            "ended": job.ended,
-            "exit_code": job.exit_code,
-            "attempts": [
-                {"number": a.number, "verdict": _verdict(a.verdict, explain(a.verdict))}
-                for a in assessment.attempts
-            ],
-        },
+        "job": _job(view),
         "ranks": ranks,
         "hosts": [_host(host, now) for host in snapshot.hosts],
         "verdict": _verdict(assessment.verdict, view.explanation),
@@ -68,15 +79,40 @@ def _report(view: View, whole: bool) -> Json:
             for wait in assessment.waits
         ],
         "first_disagreement": {"group": parting[0], "seq": parting[1]} if parting else None,
-        "findings": [
-            {"kind": f.kind, "ranks": f.ranks, "summary": finding_text(f)}
-            for f in assessment.findings
-        ],
+        "findings": _findings(view),
         "unavailable": [
             {"source": gap.source, "reason": gap.reason, "remedy": gap.remedy}
             for gap in snapshot.unavailable
         ],
     }
+
+
+def _job(view: View) -> Json:
+    job, assessment, rate = view.snapshot.job, view.assessment, view.assessment.rate
+    return {
+        "name": job.name or None,
+        "pid": job.pid,
+        "launcher": job.launcher,
+        "script": job.script or None,
+        "world_size": job.world_size,
+        "restarts": job.restarts,
+        "unseen_ranks": assessment.unseen_ranks,
+        "steps_per_second": _rounded(rate.per_second) if rate else None,
+        "step_basis": rate and rate.basis,
+        "ended": job.ended,
+        "exit_code": job.exit_code,
+        "attempts": [
+            {"number": a.number, "verdict": _verdict(a.verdict, explain(a.verdict))}
+            for a in assessment.attempts
+        ],
+    }
+
+
+def _findings(view: View) -> list[Json]:
+    return [
+        {"kind": finding.kind, "ranks": finding.ranks, "summary": finding_text(finding)}
+        for finding in view.assessment.findings
+    ]
 
 
 def _rounded(value: float | None) -> float | None:
@@ -207,6 +243,7 @@ def _exit(exit: Exit) -> Json:
         "code": exit.code,
         "exception": exit.exception,
         "oom_killed": exit.oom_killed,
+        "notice": exit.notice,
     }
 
 

@@ -63,6 +63,7 @@ def job_facts(view: View) -> list[str]:
     ranks = f"{count} of {world} ranks" if world > count else f"{count} rank{'s' * (count != 1)}"
     backends = {group.backend for rank in snapshot.ranks[:1] for group in rank.groups}
     facts = [
+        job.name,
         f"{job.launcher} {job.pid}" if job.pid else job.launcher,
         job.script,
         ranks,

@@ -70,7 +70,7 @@ def test_damage_behind_the_checksum_never_raises(with_profiles):
 
 def test_a_damaged_line_from_a_node_is_a_reply_or_an_error_that_the_link_expects():
     found = protocol.Jobs([protocol.Candidate("key", 1, "torchrun")])
-    replies = protocol.Pong(1.0, 2.0), found, protocol.Changes(True, b"data" * 9)
+    replies = protocol.Pong(2.0), found, protocol.Changes(True, b"data" * 9)
     outcomes = set()
     for rng in rounds(1000):
         try:

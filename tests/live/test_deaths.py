@@ -12,7 +12,8 @@ import pytest
 
 from gputop_dist.probes.gpu.nvml import Nvml
 from gputop_dist.probes.linux.exits import ExitWatcher
-from gputop_dist.sources.local.discovery import Processes, find_job
+from gputop_dist.probes.process import Processes
+from gputop_dist.sources.local.discovery import find_job
 from gputop_dist.sources.local.job import LocalJob
 from gputop_dist.sources.local.rank import RankProbe
 from tests.support.jobs import PYTHON, marked_line, torchrun

@@ -9,7 +9,8 @@ import pytest
 
 from gputop_dist.errors import Shortage, UserError
 from gputop_dist.probes.gpu.nvml import Nvml
-from gputop_dist.sources.local.discovery import Processes, find_job
+from gputop_dist.probes.process import Processes
+from gputop_dist.sources.local.discovery import find_job
 from gputop_dist.sources.local.job import LocalJob
 from gputop_dist.sources.recording import store
 from tests.support.jobs import marked_line

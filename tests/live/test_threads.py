@@ -177,7 +177,13 @@ def sent_by_a_node(pid, wire):
     job, variables = f"--job={socket.gethostname()}/{pid}", {"GPUTOP_DIST_SSH": shlex.join(tap)}
     with watching("--hosts=here", job, variables=variables) as reports:
         first_alarm(reports)
-    replies = [protocol.reply_in(line) for line in wire.read_bytes().split(b"\n")[:-1]]
+    replies, pieces = [], []
+    for line in wire.read_bytes().split(b"\n")[:-1]:
+        if line.startswith(protocol.PIECE):
+            pieces.append(line)
+        elif protocol.is_message(line):
+            replies.append(protocol.reply_in(protocol.joined(pieces, line)))
+            pieces = []
     changes = b"".join(reply.data for reply in replies if isinstance(reply, protocol.Changes))
     return repr((replies, zlib.decompressobj().decompress(changes)))
 

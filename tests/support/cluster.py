@@ -87,7 +87,7 @@ class Nodes:
 
     def readers_on(self, name):
         listed = subprocess.check_output([*self.inside(name), "ps", "-eo", "args"], text=True)
-        return [line for line in listed.splitlines() if line.endswith("gputop-dist node")]
+        return [line for line in listed.splitlines() if line.endswith(("gputop-dist node", "exec(take())"))]
 
 
 def can_run_sshd():

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from gputop_dist.monitor.live import Monitor
 from gputop_dist.probes.gpu.nvml import Nvml
-from gputop_dist.sources.local.discovery import Processes, find_job
+from gputop_dist.probes.process import Processes
+from gputop_dist.sources.local.discovery import find_job
 from gputop_dist.sources.local.job import LocalJob
 from tests.support.environments import torch_release
 from tests.support.jobs import PYTHON

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from gputop_dist.errors import UserError
-from gputop_dist.sources.remote.transport import Ssh
+from gputop_dist.sources.remote.host_lists import hosts_in
 from tests.support.tool import refusal
 
 
@@ -63,13 +63,13 @@ def test_nothing_to_replay(tmp_path):
 )
 def test_a_host_name_is_never_an_option_or_a_command(hosts):
     with pytest.raises(UserError):
-        Ssh(hosts).hosts()
+        hosts_in(hosts)
 
 
 def test_host_ranges_and_files(tmp_path):
-    assert sorted(Ssh("node[08-10],me@gpu7").hosts()) == ["me@gpu7", "node08", "node09", "node10"]
+    assert sorted(hosts_in("node[08-10],me@gpu7")) == ["me@gpu7", "node08", "node09", "node10"]
     (tmp_path / "hosts").write_text("# rack 1\na slots=8\n\nb[1-2]\n")
-    assert Ssh(str(tmp_path / "hosts")).hosts() == ["a", "b1", "b2"]
+    assert hosts_in(str(tmp_path / "hosts")) == ["a", "b1", "b2"]
 
 
 @pytest.mark.parametrize(
@@ -84,15 +84,15 @@ def test_host_ranges_and_files(tmp_path):
 )
 def test_other_host_files(tmp_path, text, hosts):
     (tmp_path / "hosts").write_text(text, "utf-8")
-    assert Ssh(str(tmp_path / "hosts")).hosts() == hosts
+    assert hosts_in(str(tmp_path / "hosts")) == hosts
 
 
 def test_a_bad_host_file_is_refused_by_its_line(tmp_path):
     (tmp_path / "hosts").write_text("a\nb;c\n")
     with pytest.raises(UserError, match="hosts, line 2: 'b;c' is not a host name"):
-        Ssh(str(tmp_path / "hosts")).hosts()
+        hosts_in(str(tmp_path / "hosts"))
     with pytest.raises(UserError, match="larger than 8 MiB"):
-        Ssh("/dev/zero").hosts()
+        hosts_in("/dev/zero")
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_a_bad_host_file_is_refused_by_its_line(tmp_path):
 )
 def test_too_many_hosts_are_counted_and_not_listed(ranges):
     with pytest.raises(UserError, match="over 20,000 hosts"):
-        Ssh(f"n{ranges}").hosts()
+        hosts_in(f"n{ranges}")
 
 
 def test_an_open_quote_in_the_ssh_command():

@@ -7,12 +7,13 @@ import msgspec
 from gputop_dist.sources.remote import protocol
 
 FIELDS_BY_VERSION = {
-    3: {
-        "Ping": ["sent_at"],
+    4: {
+        "Ping": [],
         "ListJobs": ["variables"],
         "Attach": ["pid", "interval"],
         "Sample": ["afresh", "brief", "focus", "stacks", "profile"],
-        "Pong": ["sent_at", "clock"],
+        "PySpy": ["packed"],
+        "Pong": ["clock"],
         "Jobs": ["found"],
         "Candidate": ["key", "pid", "description"],
         "Changes": ["afresh", "data"],

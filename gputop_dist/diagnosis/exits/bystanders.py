@@ -13,9 +13,14 @@ def lost_a_peer(death: Death) -> bool:
     return "lost_peer" in death.errors
 
 
+def is_taken_away(death: Death) -> bool:
+    """Its host had no room for it, which no other rank's death can have caused."""
+    return bool(death.oom_killed) or death.ended_by == "eviction"
+
+
 def is_unexplained(death: Death) -> bool:
     codes = (1, None, -signal.SIGABRT, -signal.SIGTERM)
-    return death.code in codes and not death.exception and not death.oom_killed
+    return death.code in codes and not death.exception and not is_taken_away(death)
 
 
 def with_own_cause(deaths: list[Death], bad: list[Death]) -> list[Death]:
@@ -27,6 +32,8 @@ def with_own_cause(deaths: list[Death], bad: list[Death]) -> list[Death]:
     went_at = min([raised_at - policy.AFTERMATH_SECONDS, *(death.time for death in others)])
 
     def is_bystander(death: Death) -> bool:
+        if death.ended_by == "eviction":
+            return False
         if not death.exception:
             return death.code in _FROM_OUTSIDE
         if lost_a_peer(death) or "interrupt" in death.errors:
@@ -59,15 +66,17 @@ def first_to_go(deaths: list[Death], bad: list[Death], own: list[Death]) -> list
         return clean if len(bad) > len(clean) else own[:1] if len(clean) > 1 else clean + own
     if bad[0] is not own[0] and first.alone and not first.exception and unexplained:
         return bad[:1]
-    if killed := [death for death in own if death.oom_killed]:
+    if killed := [death for death in own if is_taken_away(death)]:
         # Where a cgroup is killed as a whole, which of them the kernel saw first says nothing.
         return [
             death for death in killed if death.time - killed[0].time < policy.GROUP_KILL_SECONDS
         ]
-    tied = [
-        death
-        for death in own
-        if death.time - own[0].time < policy.TIE_SECONDS and death.code == own[0].code
-    ]
+    tied = [death for death in own if _may_have_led(death, own[0])]
     # `spawn` prints one rank's exception, so those that lost it as a peer seem to have none.
     return [death for death in tied if not is_unexplained(death)] or tied
+
+
+def _may_have_led(death: Death, earliest: Death) -> bool:
+    if death.is_hearsay or earliest.is_hearsay:
+        return death.time - earliest.time < policy.AFTERMATH_SECONDS
+    return death.time - earliest.time < policy.TIE_SECONDS and death.code == earliest.code

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from gputop_dist.diagnosis import policy
 from gputop_dist.diagnosis.exits.bystanders import (
     first_to_go,
+    is_taken_away,
     is_unexplained,
     lost_a_peer,
     with_own_cause,
@@ -22,22 +23,28 @@ from gputop_dist.model.verdict import LastSeen, Verdict
 def ending_of(job: JobState, last_wait: LastWait) -> Verdict | None:
     # Of a rank that was gone before we came, neither the time nor the status is known.
     seen = (s.death for s in job.ranks.values() if s.death and s.death.was_seen)
-    deaths = sorted(seen, key=lambda death: death.time)
+    deaths, dismissed = list[Death](), list[Death]()
+    for death in sorted(seen, key=lambda death: death.time):
+        is_dismissed = death.ended_by == "dismissal" and not death.exception
+        (dismissed if is_dismissed else deaths).append(death)
     bad = [death for death in deaths if death.code != 0]
-    if not any(death.code for death in bad) and not (job.ended and job.exit_code):
+    wait = last_wait.verdict
+    hang = wait if wait and wait.status == "hung" else None
+    if dismissed and hang and not bad:
+        return _without_a_first(dismissed, job, hang)
+    if not any(death.code or death.notice for death in bad) and not (job.ended and job.exit_code):
         if not job.ended:
             return None
-        is_clean = job.exit_code is not None or (bool(deaths) and not bad)
+        is_clean = job.exit_code is not None or (bool(deaths or dismissed) and not bad)
         return Verdict("finished" if is_clean else "unknown", grounds.Ended(is_clean))
     if not bad:
-        failure = grounds.LauncherFailed(job.launcher, job.exit_code, had_ranks=bool(deaths))
+        failure = grounds.LauncherFailed(job.launcher, job.exit_code, bool(deaths or dismissed))
         return Verdict("failed", failure, "died")
-    own, wait = with_own_cause(deaths, bad), last_wait.verdict
+    own = with_own_cause(deaths, bad)
     if own and _timed_out(own[0], last_wait.timeout_at):
         return _timeout(own[0], wait)
     if own and (differed := _wrong_size(own[0], job, wait if wait and wait.sides else None)):
         return differed
-    hang = wait if wait and wait.status == "hung" else None
     first = first_to_go(deaths, bad, own)
     bereft = [
         death for death in own if (kill := _kill_before(death, job)) and kill.rank is not None
@@ -45,19 +52,21 @@ def ending_of(job: JobState, last_wait: LastWait) -> Verdict | None:
     if bereft and all(map(is_unexplained, first)):
         return _died(bereft[:1], deaths, job, hang)
     # A rank that fails with no word of why may only have lost a peer that we cannot see.
-    if not first or (_some_are_unseen(job) and is_unexplained(first[0])):
+    is_unordered = len(first) > 1 and any(death.is_hearsay for death in first)
+    if not first or ((is_unordered or _some_are_unseen(job)) and is_unexplained(first[0])):
         return _without_a_first(bad, job, hang)
     return _died(first, deaths, job, hang)
 
 
 def _some_are_unseen(job: JobState) -> bool:
-    return bool(job.unseen) or any(s.death and not s.death.was_seen for s in job.ranks.values())
+    states = job.ranks.values()
+    return bool(job.unseen) or any(not s.death.was_seen if s.death else s.is_blind for s in states)
 
 
 def _timed_out(first: Death, timeout_at: float | None) -> bool:
     if first.exception:
         return "timeout" in first.errors
-    is_due = timeout_at is not None and first.time >= timeout_at
+    is_due = timeout_at is not None and first.time >= timeout_at and not is_taken_away(first)
     return is_due and first.code in (1, -signal.SIGABRT, None)
 
 
@@ -88,8 +97,9 @@ def _wrong_size(witness: Death, job: JobState, mismatch: Verdict | None) -> Verd
 
 def _without_a_first(bad: list[Death], job: JobState, hang: Verdict | None) -> Verdict:
     ranks = tuple(death.rank for death in bad)
+    example = next((death for death in bad if death.notice), bad[0])
     died = grounds.DiedWithNoFirst(
-        bad[0], ranks, _some_are_unseen(job), any(map(lost_a_peer, bad)), hang
+        example, ranks, _some_are_unseen(job), any(map(lost_a_peer, bad)), hang
     )
     return Verdict("failed", died, "died", since=bad[0].time)
 
@@ -100,7 +110,7 @@ def _died(first: list[Death], deaths: list[Death], job: JobState, hang: Verdict 
     same_way = len({(death.code, death.exception) for death in first}) == 1
     # Ranks that end in the same instant with no word of why may be one cause and its bystanders.
     sure = len(first) == 1 or (
-        same_way and bool(death.code == 0 or death.exception or death.oom_killed)
+        same_way and bool(death.code == 0 or death.exception or is_taken_away(death))
     )
     followers = tuple({death.rank for death in deaths}.difference(ranks))
     last_seen = _last_seen(state, job)

@@ -26,6 +26,8 @@ def standstill(job: JobState) -> Fault | None:
     doubt: Doubt | None = None
     if job.unseen and cause.reason.on not in policy.STUCK_BY_ITSELF:
         doubt = "unseen_ranks"
+    if policy.AWAITS_OTHER_ACTORS.issuperset(own.reason.on for own in causes.values()):
+        doubt = "other_actors"
     if cause.reason.on is BlockedOn.GPU:
         loads = {state.gpu_load for state in stuck}
         if "works" in loads:

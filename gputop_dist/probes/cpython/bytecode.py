@@ -4,9 +4,9 @@ A running frame does not store its depth, and the slots above it hold stale poin
 """
 
 import bisect
+import pkgutil
 from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -51,14 +51,15 @@ class ForLoop(NamedTuple):
     """One that polls or retries has a way out."""
 
 
-def table_path(minor: int) -> Path:
-    return Path(__file__).with_name("instructions") / f"3.{minor}.txt"
+def table_name(minor: int) -> str:
+    return f"instructions/3.{minor}.txt"
 
 
 @cache
 def _opcodes(minor: int) -> dict[int, _Opcode]:
     found: dict[int, _Opcode] = {}
-    for row in table_path(minor).read_text().splitlines()[1:]:
+    table = pkgutil.get_data(__name__, table_name(minor)) or b""  # We may be in an archive.
+    for row in table.decode().splitlines()[1:]:
         name, numbers, caches, effect, *jump = row.split()
         opcode = _Opcode(name, int(caches), _EFFECTS.get((minor, name), effect))
         if jump:

@@ -10,7 +10,7 @@ from functools import cache
 
 import msgspec
 
-from gputop_dist.probes.linux import helpers
+from gputop_dist.probes.linux import helpers, syscalls
 
 _DEADLINE = 5.0
 
@@ -61,6 +61,17 @@ def executable() -> str | None:
         os.environ.get("PATH", os.defpath),
     )
     return os.environ.get("GPUTOP_DIST_PY_SPY") or shutil.which("py-spy", path=":".join(folders))
+
+
+def adopt(program: bytes) -> None:
+    """One that the monitor has sent. It runs from a file with no name, which lasts as we do."""
+    with syscalls.memory_file() as file:
+        file.write(program)
+        os.fchmod(file.fileno(), 0o700)
+        # A file that is open for writing cannot be run.
+        fd = os.open(f"/proc/self/fd/{file.fileno()}", os.O_RDONLY)
+    os.environ["GPUTOP_DIST_PY_SPY"] = f"/proc/{os.getpid()}/fd/{fd}"
+    executable.cache_clear()
 
 
 def dump(pid: int, native: bool = False) -> list[RawThread]:

@@ -12,11 +12,12 @@ from msgspec import Struct
 
 from gputop_dist.model.hardware import Gpu
 from gputop_dist.model.unavailable import Unavailable
-from gputop_dist.probes.linux.helpers import Helper
+from gputop_dist.probes.linux.helpers import ARCHIVE, Helper
 
 _DEADLINE = 5.0
 _FIRST_DEADLINE = 30.0
-_CHILD = os.path.join(os.path.dirname(__file__), "nvml_child.py")
+_SCRIPT = os.path.join(os.path.dirname(__file__), "nvml_child.py")
+_CHILD = ("-I", "-S", ARCHIVE) if ARCHIVE else (_SCRIPT,)
 _FAILURES = {
     9: ("the NVIDIA driver is not loaded", "load it, and check that `nvidia-smi` works"),
     12: (
@@ -78,7 +79,7 @@ class NvmlReader:
         self._helper: Helper | None = None
         choice = ["only" if only else "without", *map(str, indices)]
         try:
-            self._helper = Helper([sys.executable, _CHILD, str(interval), *choice])
+            self._helper = Helper([sys.executable, *_CHILD, str(interval), *choice])
         except OSError as error:
             reason = f"the NVML reader could not be started: {error.strerror}"
             self.failure = Unavailable("nvml", reason, "check `ulimit -a`")

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from gputop_dist.errors import Shortage
 from gputop_dist.model.snapshot import Exit
-from gputop_dist.probes.linux import own_limits, procfs
+from gputop_dist.probes.linux import own_limits, procfs, syscalls
 from gputop_dist.probes.process import Process
 
 _PIDFD_GET_INFO = 0xC040FF0B
@@ -61,7 +61,7 @@ class ExitWatcher:
             others = set(procfs.thread_ids(process.pid)).difference([process.pid], known)
             for tid in sorted(others)[: 2 - len(known)]:
                 with contextlib.suppress(OSError):  # Before Linux 6.9
-                    pidfd = os.pidfd_open(tid, _PIDFD_THREAD)
+                    pidfd = syscalls.pidfd_open(tid, _PIDFD_THREAD)
                     self._heralds[pidfd] = process, tid
                     self._epoll.register(pidfd, select.EPOLLIN)
 
@@ -96,8 +96,8 @@ class ExitWatcher:
     def _open(self, process: Process) -> bool:
         with contextlib.ExitStack() as unless_kept:
             try:
-                pidfd = os.pidfd_open(process.pid)
-            except (OSError, AttributeError):
+                pidfd = syscalls.pidfd_open(process.pid)
+            except OSError:
                 return False  # Before Linux 5.3, or under a seccomp filter.
             unless_kept.callback(os.close, pidfd)
             if process.stat() is None:

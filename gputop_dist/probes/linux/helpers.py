@@ -8,6 +8,9 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
+ARCHIVE: str | None = getattr(__spec__.loader, "archive", None)
+"""Set in a reader that was sent to its node, where nothing of ours is installed."""
+
 _ALARMED = """
 import os, signal, sys
 signal.signal(signal.SIGALRM, signal.SIG_DFL)

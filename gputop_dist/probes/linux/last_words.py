@@ -7,9 +7,18 @@ from collections.abc import Callable, Collection
 from functools import cache
 from typing import BinaryIO
 
+from msgspec.structs import replace
+
 from gputop_dist.errors import if_readable
-from gputop_dist.interpret.logs import Chain, exception_in, recorded_exception
-from gputop_dist.probes.linux import procfs
+from gputop_dist.interpret.logs import (
+    Chain,
+    exception_in,
+    ray_dismissal,
+    ray_failure,
+    recorded_exception,
+)
+from gputop_dist.model.snapshot import Exit
+from gputop_dist.probes.linux import procfs, ray_logs
 from gputop_dist.probes.linux.job_files import open_regular
 from gputop_dist.probes.process import Process
 
@@ -26,13 +35,18 @@ class LastWords:
         stream = f"/proc/{process.pid}/fd/2"
         self._log = open_regular(stream) or _log_behind(procfs.link(stream), readers_of)
         self._log_start = os.fstat(self._log.fileno()).st_size if self._log else 0
+        ray_log = ray_logs.worker_log(process.pid) if process.is_ray_worker else None
+        self._ray_log = open_regular(ray_log) if ray_log else None
         self._root: int | None = None
         with if_readable():
             self._root = os.open(f"/proc/{process.pid}/root", os.O_PATH)
 
-    def exception(self, rank: int, spawn_index: int | None, code: int | None) -> Chain:
-        recorded = self._from_error_file()
-        return recorded or exception_in(self._log_tail(), rank, spawn_index, code)
+    def added_to(self, exit: Exit, rank: int, spawn_index: int | None) -> Exit:
+        log = _tail(self._log, self._log_start)
+        if notice := ray_dismissal(_tail(self._ray_log, 0)):
+            exit, log = replace(exit, ended_by="dismissal", notice=notice), ray_failure(log)
+        chain = self._from_error_file() or exception_in(log, rank, spawn_index, exit.code)
+        return replace(exit, exception=chain[-1].text, chain=chain) if chain else exit
 
     def _from_error_file(self) -> Chain:
         if not self._error_file or self._root is None:
@@ -47,22 +61,23 @@ class LastWords:
             return recorded_exception(str(record["message"]), str(traceback))
         return ()
 
-    def _log_tail(self) -> str:
-        if self._log is None:
-            return ""
-        with if_readable():
-            size = os.fstat(self._log.fileno()).st_size
-            # A log that has shrunk was truncated, or lost its middle.
-            start = max(self._log_start if size >= self._log_start else 0, size - _TAIL)
-            return os.pread(self._log.fileno(), _TAIL, start).decode(errors="replace")
-        return ""
-
     def close(self) -> None:
-        if self._log:
-            self._log.close()
+        for log in filter(None, (self._log, self._ray_log)):
+            log.close()
         if self._root is not None:
             os.close(self._root)
-        self._log = self._root = None
+        self._log = self._ray_log = self._root = None
+
+
+def _tail(log: BinaryIO | None, start: int) -> str:
+    if log is None:
+        return ""
+    with if_readable():
+        size = os.fstat(log.fileno()).st_size
+        # A log that has shrunk was truncated, or lost its middle.
+        start = max(start if size >= start else 0, size - _TAIL)
+        return os.pread(log.fileno(), _TAIL, start).decode(errors="replace")
+    return ""
 
 
 def pipe_readers(pids: Collection[int]) -> ReadersOf:

@@ -8,6 +8,9 @@ from typing import NamedTuple
 ELASTIC = ("torchrun", "torch.distributed.launch", "accelerate", "deepspeed")
 """The launchers that only ever start PyTorch."""
 
+RAYLET, RAY_WORKER = "raylet", "ray::"
+"""The name of Ray's daemon, and how the titles of its workers begin."""
+
 _PROGRAMS = {
     "torchrun": "torchrun",
     "torch.distributed.run": "torchrun",
@@ -37,6 +40,7 @@ _RANK_VARIABLES = (
 INTERPRETED_VARIABLES = frozenset(name for names in _RANK_VARIABLES for name in names) | {
     *("MASTER_ADDR", "MASTER_PORT", "NODE_RANK", "SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES"),
     *("TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_ERROR_FILE", "NCCL_P2P_DISABLE", "LOCAL_SIZE"),
+    "RAY_JOB_ID",
 }
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.probes.linux import procfs
+from gputop_dist.probes.linux.helpers import ARCHIVE
 
 _CAP_SYS_PTRACE = 19
 
@@ -24,6 +25,8 @@ def has_ptrace_capability(which: str = "CapEff", proc: str = "/proc") -> bool:
 
 def own_command(arguments: Sequence[str]) -> str:
     """With an absolute path, because sudo has its own PATH."""
+    if ARCHIVE:
+        return shlex.join(["gputop-dist", *arguments])
     script = os.path.join(os.path.dirname(sys.executable), "gputop-dist")
     if os.path.basename(sys.argv[0]) == "gputop-dist":
         script = os.path.abspath(sys.argv[0])
@@ -38,19 +41,30 @@ def _user_name(uid: int) -> str:
         return f"uid {uid}"
 
 
+def _way_to_privilege(own_uid: int, job_pid: int | str, proc: str) -> str:
+    if "KUBERNETES_SERVICE_HOST" in os.environ:
+        # A capability that a pod adds does not reach any user but root.
+        user = "" if own_uid == 0 else "runAsUser: 0, "
+        return (
+            f"give the container `securityContext: {{{user}capabilities: {{add: [SYS_PTRACE]}}}}` "
+            "in the job's pod template, if the namespace's Pod Security level is `privileged`"
+        )
+    command = own_command(["attach", str(job_pid)])
+    if own_uid == 0 or not has_ptrace_capability("CapBnd", proc):
+        return (
+            "give the container CAP_SYS_PTRACE (`docker run --cap-add SYS_PTRACE`), enter it with "
+            f"`docker exec --privileged -it CONTAINER {command}`, or attach as root on the host"
+        )
+    return "log in as root, with `--hosts root@HOST`" if ARCHIVE else f"run `sudo {command}`"
+
+
 def restriction(pid: int, job_pid: int | str, proc: str = "/proc") -> Unavailable:
     """Why the memory of process `pid` cannot be read."""
     theirs, ours = (procfs.read_table(f"{proc}/{name}/status") for name in (pid, "self"))
     uid, own_uid = (int(status.get("Uid", "0").split()[0]) for status in (theirs, ours))
     same_group = theirs.get("Gid", "0").split()[0] == ours.get("Gid", "0").split()[0]
     scope = yama_scope(proc)
-    command = own_command(["attach", str(job_pid)])
-    as_root = f"run `sudo {command}`"
-    if own_uid == 0 or not has_ptrace_capability("CapBnd", proc):
-        as_root = (
-            "give the container CAP_SYS_PTRACE (`docker run --cap-add SYS_PTRACE`), enter it with "
-            f"`docker exec --privileged -it CONTAINER {command}`, or attach as root on the host"
-        )
+    as_root = _way_to_privilege(own_uid, job_pid, proc)
     if scope == 3:
         reason = "Yama forbids all reading of other processes (ptrace_scope 3)"
         remedy = "set kernel.yama.ptrace_scope to 1 in /etc/sysctl.d and reboot"

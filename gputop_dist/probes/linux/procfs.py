@@ -1,5 +1,6 @@
-"""The process table and the per-process files of /proc that never block on the target."""
+"""The process table and the per-process files of /proc."""
 
+import itertools
 import os
 import time
 from collections.abc import Iterator
@@ -29,6 +30,22 @@ def maps(pid: int) -> bytes:
     with if_readable(), open(f"/proc/{pid}/maps", "rb") as file:
         return file.read()
     return b""
+
+
+def command(pid: int) -> list[str]:
+    """This and the next raise OSError, and wait while the process's memory map is locked."""
+    with open(f"/proc/{pid}/cmdline", "rb") as file:
+        text = os.fsdecode(file.read())
+    words = text.removesuffix("\0").split("\0") if text else []
+    # A process that has set its title may have put spaces between its words.
+    return words[0].removesuffix(" ").split(" ") if len(words) == 1 else words
+
+
+def environment(pid: int) -> dict[str, str]:
+    with open(f"/proc/{pid}/environ", "rb") as file:
+        entries = os.fsdecode(file.read()).split("\0")
+    pairs = (entry.partition("=") for entry in itertools.takewhile(bool, entries))
+    return {name: value for name, equals, value in pairs if equals}
 
 
 def link(path: str) -> str:
@@ -129,6 +146,9 @@ class ProcessTable:
 
     def parent(self, pid: int) -> int | None:
         return self._parents.get(pid) or None
+
+    def children(self, pid: int) -> list[int]:
+        return self._children.get(pid, [])
 
     def ancestors(self, pid: int) -> Iterator[int]:
         seen = {pid}

@@ -1,5 +1,6 @@
 """The shared libraries that a process has loaded, and the addresses of their local symbols."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -10,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from gputop_dist.errors import if_readable
 from gputop_dist.probes.memory import elf
+from gputop_dist.probes.memory.reading import BadRead, Memory
 
 T = TypeVar("T")
 _FIRST_MAPPING = re.compile(rb"([0-9a-f]+)-([0-9a-f]+) \S+ 0+ (\S+) (\d+) +(/.*?)(?: \(deleted\))?")
@@ -37,6 +39,18 @@ def libraries_in(maps: bytes, part_of_path: bytes) -> Iterator[Library]:
 def executable_in(maps: bytes) -> list[Library]:
     """The program itself, which is the first file to be mapped."""
     return list(itertools.islice(libraries_in(maps, b" /"), 1))
+
+
+def exported_by(
+    memory: Memory, maps: bytes, libraries: tuple[bytes, ...], name: bytes
+) -> int | None:
+    """Where the program has a copy of a library's variable, that is the one in use."""
+    images = (image for library in libraries for image in libraries_in(maps, library))
+    for image in (*executable_in(maps), *images):
+        with contextlib.suppress(BadRead):
+            if address := elf.exported(memory, image.base, name):
+                return address
+    return None
 
 
 _offsets: dict[object, dict[bytes, int] | None] = {}

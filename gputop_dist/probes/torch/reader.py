@@ -93,6 +93,12 @@ class C10dReader:
             history = recent((entry for part in histories for entry in part), HISTORY_DEPTH)
         return C10dState("ring", state.rank, state.groups, history, unknown_layout)
 
+    def store_address(self) -> str | None:
+        with contextlib.suppress(BadRead):
+            if self.read_groups().groups and self._registry:
+                return self._registry.store_address()
+        return None
+
     def backward_passes(self) -> int | None:
         address = self._symbol("cpu", layouts.BACKWARD_PASSES)
         with contextlib.suppress(BadRead):

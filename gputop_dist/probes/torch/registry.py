@@ -21,6 +21,7 @@ from gputop_dist.probes.memory.containers import (
 from gputop_dist.probes.memory.reading import BadRead, Memory, is_pointer, word, words
 from gputop_dist.probes.torch import layouts
 from gputop_dist.probes.torch.queues import READERS, Queued, StreamQueues, WorkList
+from gputop_dist.probes.torch.stores import store_address
 
 _BACKEND_CLASSES = {
     b"N4c10d16ProcessGroupGlooE": "gloo",
@@ -99,6 +100,16 @@ class Registry:
             return None, ()
         rank = world.group.members[world.rank] if world.group.members else world.rank
         return rank, tuple(self._with_counters(backend) for backend in found)
+
+    def store_address(self) -> str | None:
+        """That of the first group, which the others' stores are prefixes of."""
+        cow = bool(self._cow)
+        nodes = {b.group.name: key[0] for key, found in self._backends.items() for b in found}
+        if not nodes:
+            return None
+        node = nodes[min(nodes, key=lambda name: (len(name), name))]
+        process_group = word(self._memory, node + MAP_NODE_VALUE + string_size(cow))
+        return store_address(self._memory, process_group, cow)
 
     def _head(self, address: int) -> bytes:
         head = self._memory.read(address, layouts.BACKEND_RANK + 8)

@@ -55,6 +55,18 @@ WORDS = {
     BlockedOn.EVENT: ("waiting for an event", "Find the thread that should set it."),
     BlockedOn.FUTURE: ("waiting for a future", "Look at the task that should complete it."),
     BlockedOn.STORE: ("waiting for a store key", "Find the rank that should set the key."),
+    BlockedOn.WORKERS_BARRIER: (
+        "waiting in Ray Train for the other workers",
+        "Call ray.train.report, and its other barriers, equally often on every worker.",
+    ),
+    BlockedOn.REMOTE_RESULT: (
+        "waiting for a Ray task or actor",
+        "See what it waits for with `ray summary tasks`.",
+    ),
+    BlockedOn.NEXT_CALL: (
+        "waiting for the driver's next call",
+        "Look at what the driver waits for, and whether it gave every worker the same work.",
+    ),
     BlockedOn.DISK: ("in uninterruptible sleep", _IO_STEP),
     BlockedOn.FILE: ("blocked in file I/O", _IO_STEP),
     BlockedOn.PIPE: ("blocked on a pipe", "Check the process at the pipe's other end."),

@@ -10,12 +10,14 @@ from gputop_dist.model.wording import duration, ending, named, sentence, size
 from gputop_dist.report.explain.phrases import at, oom_kill
 
 _STEPS: dict[int | None, str] = {
-    -signal.SIGKILL: "Look for who sent it: a scheduler's limit, a launcher, or systemd-oomd.",
+    -signal.SIGKILL: "Look for who sent it: a scheduler's limit, a launcher, systemd-oomd, "
+    "or Ray's memory monitor.",
     -signal.SIGSEGV: "Rerun with PYTHONFAULTHANDLER=1 to get the line of the crash.",
     -signal.SIGBUS: "A bus error usually means that /dev/shm is full: make it larger.",
     0: "Give every rank the same number of steps, and meet at a barrier before exit.",
 }
 _OOM_STEP = "Use less host memory (fewer loader workers, no growing lists), or raise the limit."
+_EVICTION_STEP = "Request all that the job uses, or give it a higher priority, and resume it."
 
 
 def launcher_failed(failure: grounds.LauncherFailed) -> Explanation:
@@ -65,7 +67,7 @@ def _sizes_passed(odd: grounds.OddSizes, witness: Death) -> list[str]:
 
 
 def died_with_no_first(died: grounds.DiedWithNoFirst, hang: Explanation | None) -> Explanation:
-    summary = f"rank {died.example.rank} {ending(died.example.code)}"
+    summary = f"rank {died.example.rank} {_ending(died.example)}"
     if len(died.ranks) > 1:
         summary = f"{named(died.ranks)} ended together, and {summary}"
     if died.some_are_unseen:
@@ -73,9 +75,14 @@ def died_with_no_first(died: grounds.DiedWithNoFirst, hang: Explanation | None) 
     step = "The job was ended from outside: check the scheduler, and who sent the signal."
     if died.some_are_unseen:
         step = "These are bystanders. Look for the first error on the other ranks or nodes."
+    elif died.example.is_hearsay:
+        step = (
+            "Our reader ended with them: the job's log, or the scheduler's events, tell the rest."
+        )
     elif died.some_lost_a_peer:
         step = "They lost a connection. If no other rank has failed, look at the network."
-    return Explanation(sentence(summary), (*_exception(died.example), *_hung(hang)), (step,))
+    evidence = (*_notice(died.example), *_exception(died.example), *_hung(hang))
+    return Explanation(sentence(summary), evidence, (step,))
 
 
 def died(died: grounds.Died, hang: Explanation | None) -> Explanation:
@@ -86,7 +93,7 @@ def died(died: grounds.Died, hang: Explanation | None) -> Explanation:
         summary = f"{oom_kill(kill)} as host memory ran out, and the rank then {ending(death.code)}"
     if len(died.together) > 1:
         summary = f"{named(died.together)} ended at about the same time: {summary}"
-    evidence = [*_last_seen(died.last_seen, death), *_memory(died.last_seen)]
+    evidence = [*_notice(death), *_last_seen(died.last_seen, death), *_memory(died.last_seen)]
     if is_bereft:
         evidence = [*_exception(death), *evidence]
     elif kill:
@@ -96,6 +103,7 @@ def died(died: grounds.Died, hang: Explanation | None) -> Explanation:
     if died.followers:
         evidence.append(sentence(f"{named(died.followers)} ended in the wake of that"))
     step = _OOM_STEP if death.oom_killed or is_bereft else _STEPS.get(death.code)
+    step = _EVICTION_STEP if death.ended_by == "eviction" else step
     step = step or f"Read the output of rank {death.rank}: the others' errors follow from it."
     return Explanation(sentence(summary), (*evidence, *_hung(hang)), (step,))
 
@@ -113,7 +121,25 @@ def _how(death: Death) -> str:
         return "was killed by the OOM killer (SIGKILL): host memory ran out"
     if death.code == 0:
         return "exited with status 0 while the others still needed it"
-    return f"{ending(death.code)}: {death.exception}" if death.exception else ending(death.code)
+    if death.ended_by == "eviction" or not death.exception:
+        return _ending(death)
+    # The status of one that was ended only after it had raised says nothing.
+    return f"{'raised' if death.notice else f'{ending(death.code)}:'} {death.exception}"
+
+
+def _ending(death: Death) -> str:
+    return f"ended, as {death.notice}" if _rests_on_notice(death) else ending(death.code)
+
+
+def _rests_on_notice(death: Death) -> bool:
+    if death.ended_by == "eviction":
+        return True
+    is_told = bool(death.notice and (death.ended_by or death.is_hearsay))
+    return is_told and not (death.exception or death.oom_killed)
+
+
+def _notice(death: Death) -> list[str]:
+    return [sentence(death.notice)] if death.notice and not _rests_on_notice(death) else []
 
 
 def _last_seen(seen: LastSeen, death: Death) -> list[str]:

@@ -7,7 +7,7 @@ from gputop_dist.model.hardware import PROGRAM_XIDS, Gpu, OomKill
 from gputop_dist.model.wait import Wait
 from gputop_dist.model.wording import named, sentence
 
-ALL_NODES_STEP = "To see every node, use `gputop-dist attach --hosts HOSTS` or `--slurm JOBID`."
+ALL_NODES_STEP = "To see every node, use `gputop-dist attach` with --hosts, --slurm or --kube."
 TIMING_STEP = "Rerun with TORCH_NCCL_ENABLE_TIMING=1, which tells for sure whose GPU is behind."
 _UNNAMED = {UNNAMED_OP: "a collective", UNNAMED_TRANSFER: "a send or recv"}
 

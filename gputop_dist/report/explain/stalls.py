@@ -31,6 +31,7 @@ _DOING: dict[Work | None, str] = {
 _DOUBTS: dict[Doubt, str] = {
     "unseen_ranks": "ranks that are out of sight may be working",
     "unknown_load": "no figure of the GPU tells that from a long kernel or a CUDA graph",
+    "other_actors": "the driver or other actors may be working",
 }
 _STARTED = {
     True: "Every GPU has started the call's kernel, so none is stuck ahead of it.",

@@ -12,8 +12,9 @@ from gputop_dist.probes.gpu.nvml import Nvml
 from gputop_dist.probes.gpu.traps import Check
 from gputop_dist.probes.linux import permissions
 from gputop_dist.probes.linux.host_memory import HostMemory, shared_memory
+from gputop_dist.probes.process import Processes
 from gputop_dist.probes.torch.image import read_image, torch_version
-from gputop_dist.sources.local.discovery import Processes, find_job
+from gputop_dist.sources.local.discovery import find_job
 from gputop_dist.sources.local.host import hardware_root
 from gputop_dist.sources.local.job import LocalJob
 

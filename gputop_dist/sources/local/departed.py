@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from gputop_dist.model.snapshot import Exit, RankSample
 from gputop_dist.probes.linux import launchers
-from gputop_dist.probes.process import Process
-from gputop_dist.sources.local.discovery import Processes
+from gputop_dist.probes.process import Process, Processes
 from gputop_dist.sources.local.rank import RankProbe
 
 _NO_CLAIM = launchers.Claim(None, None, None, None)

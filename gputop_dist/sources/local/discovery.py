@@ -7,48 +7,24 @@ from typing import NamedTuple
 
 from gputop_dist.errors import Denied, UserError
 from gputop_dist.probes.linux import launchers, permissions, procfs
-from gputop_dist.probes.process import Process
+from gputop_dist.probes.process import Process, Processes
+from gputop_dist.sources.local import ray_teams
 
 _YOUNG_SECONDS = 10.0
 _LIST_REMEDY = "run `gputop-dist` alone to list the torch jobs on this host"
-
-
-class Processes:
-    """The process table, with a handle on each process that was asked about."""
-
-    def __init__(self) -> None:
-        self.table = procfs.ProcessTable()
-        self._handles: dict[int, Process] = {}
-
-    def get(self, pid: int | None) -> Process | None:
-        if pid is not None and pid not in self._handles and (process := Process.open(pid)):
-            self._handles[pid] = process
-        return self._handles.get(pid or 0)
-
-    def child(self, pid: int) -> Process:
-        """One of our own, which stays in the table even if it has ended already."""
-        stat = procfs.stat(pid)
-        assert stat is not None
-        return self._handles.setdefault(pid, Process(pid, stat))
-
-    def all(self, pids: Iterable[int]) -> list[Process]:
-        return [process for pid in pids if (process := self.get(pid))]
-
-    def refresh(self) -> None:
-        self.table.refresh()
-        alive = set(self.table.pids())
-        for pid in self._handles.keys() - alive:
-            self._handles.pop(pid).close()
-
-    def close(self) -> None:
-        for process in self._handles.values():
-            process.close()
 
 
 class Target(NamedTuple):
     root: Process
     rendezvous: str | None = None
     """Set for ranks that were started one by one, and have only this in common."""
+    team: ray_teams.Team | None = None
+    """Set for Ray's workers. The root is then their driver, or else their raylet."""
+
+    @property
+    def pid(self) -> int:
+        """One that stands for this job alone."""
+        return self.team.workers[0].pid if self.team else self.root.pid
 
 
 def find_job(processes: Processes, pid: int) -> Target:
@@ -69,7 +45,7 @@ def find_job(processes: Processes, pid: int) -> Target:
         for member in family:
             member.identify()
     if len(targets) > 1:
-        listed = ", ".join(str(target.root.pid) for target in targets)
+        listed = ", ".join(str(target.pid) for target in targets)
         raise UserError(f"{len(targets)} jobs run under process {pid}", f"give one of {listed}")
     root = targets[0].root
     if root.denied and root.launcher != "srun":
@@ -90,6 +66,9 @@ def _denial(process: Process, job: Process) -> UserError:
 
 def _jobs_at(processes: Processes, process: Process) -> list[Target]:
     own = _target_of(processes, process)
+    for member in dict.fromkeys((process, own.root)):
+        if in_ray := _ray_jobs_at(processes, member):
+            return in_ray
     if own.root is not process or own.rendezvous:
         if any(map(_is_torch, processes.all(processes.table.tree(own.root.pid)))):
             return [own]
@@ -102,15 +81,35 @@ def _jobs_at(processes: Processes, process: Process) -> list[Target]:
     return [own] if own in below else below
 
 
+def _ray_jobs_at(processes: Processes, process: Process) -> list[Target]:
+    if driving := ray_teams.only_drives(process):
+        teams = ray_teams.teams_of(processes, driving)
+        return [Target(process, team=team) for team in teams] or [Target(process)]
+    is_rays = process.is_raylet or process.is_ray_worker
+    raylet = ray_teams.raylet_above(processes, process) if is_rays else None
+    teams = ray_teams.teams_under(processes, raylet) if raylet else []
+    return [
+        Target(ray_teams.driver_of(processes, team) or team.raylet, team=team)
+        for team in teams
+        if process is raylet or process in team.workers
+    ]
+
+
 def find_jobs(processes: Processes, pids: Iterable[int] | None = None) -> list[Target]:
     found: dict[object, Target] = {}
+    raylets: dict[Process | None, None] = {}
     for process in processes.all(processes.table.pids() if pids is None else pids):
         if process.pid != os.getpid() and _is_torch(process):
             target = _target_of(processes, process)
-            found.setdefault(
-                (target.rendezvous, network_of(process)) if target.rendezvous else target.root,
-                target,
-            )
+            if target.root.is_ray_worker:
+                raylets[ray_teams.raylet_above(processes, target.root)] = None
+            else:
+                key = (target.rendezvous, network_of(process)) if target.rendezvous else target.root
+                found.setdefault(key, target)
+    for raylet in filter(None, raylets):
+        for target in _ray_jobs_at(processes, raylet):
+            found.pop(target.root, None)  # A driver that has imported torch is no job of its own.
+            found[target.pid] = target
     roots = {target.root.pid for target in found.values()}
     # deepspeed's outer process only starts its inner one.
     outer = {processes.table.parent(t.root.pid) for t in found.values() if t.root.launcher} & roots
@@ -140,6 +139,8 @@ def _started_as_part(child: Process, parent: Process) -> bool:
     """Whether `parent` belongs to the same job as its `child`."""
     if parent.launcher:
         return parent.launcher != "srun" or child.claim is not None
+    if child.is_ray_worker:
+        return parent.is_ray_worker
     if parent.claim is not None and child.claim in (parent.claim, None):
         return True
     if not parent.is_python:

@@ -10,16 +10,17 @@ from gputop_dist.probes.gpu.nvml import Nvml
 from gputop_dist.probes.linux import launchers
 from gputop_dist.probes.linux.exits import ExitWatcher
 from gputop_dist.probes.linux.last_words import pipe_readers
-from gputop_dist.probes.process import Process
+from gputop_dist.probes.process import Process, Processes
+from gputop_dist.sources.local import ray_roster
 from gputop_dist.sources.local.departed import Departed
-from gputop_dist.sources.local.discovery import Processes, Target
+from gputop_dist.sources.local.discovery import Target
 from gputop_dist.sources.local.gaps import gaps
 from gputop_dist.sources.local.host import HostProbe
 from gputop_dist.sources.local.oom_kills import OomKills
 from gputop_dist.sources.local.profiler import Profiler
 from gputop_dist.sources.local.rank import RankProbe
 from gputop_dist.sources.local.rank_stacks import Request, has_stalled
-from gputop_dist.sources.local.roster import RankProcess, Roster
+from gputop_dist.sources.local.roster import RAY, RankProcess, Roster
 from gputop_dist.sources.task_thread import Task, TaskThread, run_all, start_all, wait_all
 
 _DEADLINE = 0.7
@@ -263,6 +264,8 @@ class LocalJob:
         job = self._job(ranks)
         unavailable = gaps(self._probes, job.pid or self._root.pid)
         unavailable += self._host.gaps(self._probes)
+        if job.launcher == RAY and not ranks:
+            unavailable.append(ray_roster.NO_WORKER)
         host = self._host.sample(self._member(), ranks, self._oom_kills.others)
         return Snapshot(time.time(), job, ranks, (host,), tuple(unavailable))
 
@@ -270,17 +273,17 @@ class LocalJob:
         launcher = self._roster.launcher
         member = self._probes[0].process if self._probes else launcher
         root_exit = self._exits.exit_of(self._root)
-        script = launchers.script_of(member.command if member.claim else launcher.command)
+        has_ended = root_exit is not None and all(rank.exit for rank in ranks)
         return Job(
             pid=launcher.pid,
             launcher=self._roster.style,
-            script=script or launchers.script_of(member.command),
+            script=self._roster.script(member),
             world_size=self._world_size(),
             launched_size=member.claim.world_size if member.claim else None,
             restarts=launchers.number(member.environment, "TORCHELASTIC_RESTART_COUNT") or 0,
             attempt=self._attempt,
-            started_at=launcher.started_at,
+            started_at=(member if launcher.is_raylet else launcher).started_at,
             launcher_stack=self._launcher_stack.stack if self._launcher_stack else None,
-            ended=root_exit is not None and all(rank.exit for rank in ranks),
+            ended=has_ended or (self._root.is_raylet and ray_roster.has_ended(ranks)),
             exit_code=root_exit.code if root_exit else None,
         )

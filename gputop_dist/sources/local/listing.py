@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from gputop_dist.model.wording import duration
 from gputop_dist.probes.linux import launchers
-from gputop_dist.probes.process import Process
-from gputop_dist.sources.local.discovery import Processes, Target, find_jobs
+from gputop_dist.probes.process import Process, Processes
+from gputop_dist.sources.local.discovery import Target, find_jobs
 from gputop_dist.sources.local.roster import Roster
 
 _LOOPBACK = ("127.", "localhost:", "::1:", "[::1]")
@@ -42,20 +42,20 @@ def _listing(processes: Processes, target: Target) -> Listing:
     roster = Roster(processes, target)
     members = [rank.process for rank in roster.ranks((), ())]
     root = target.root
-    script = launchers.script_of(root.command) or next(
-        (launchers.script_of(member.command) for member in members), ""
-    )
+    script = "" if root.is_raylet else launchers.script_of(root.command)
+    script = script or next((launchers.script_of(member.command) for member in members), "")
     variables = dict(ChainMap(*(process.environment for process in (*members, root))))
-    key = _key(root, members, script, variables.get("SLURM_JOB_ID"))
-    return Listing(root.pid, roster.style, script, len(members), root.started_at, key, variables)
+    key = _key(target, members, script, variables.get("SLURM_JOB_ID"))
+    return Listing(target.pid, roster.style, script, len(members), root.started_at, key, variables)
 
 
-def _key(root: Process, members: Sequence[Process], script: str, slurm_job: str | None) -> str:
+def _key(target: Target, members: Sequence[Process], script: str, slurm_job: str | None) -> str:
     address = next((member.rendezvous for member in members if member.rendezvous), None)
     if not members:
-        host, port = (launchers.option(root.command, f"--master-{x}") for x in ("addr", "port"))
+        command = target.root.command
+        host, port = (launchers.option(command, f"--master-{x}") for x in ("addr", "port"))
         static = f"{host}:{port or 29500}" if host else None
-        address = launchers.option(root.command, "--rdzv-endpoint") or static
+        address = launchers.option(command, "--rdzv-endpoint") or static
     sizes = [member.claim.world_size or 0 for member in members if member.claim]
     states = (member.c10d(with_history=False) for member in members[:1])
     sizes += [group.size for state in states if state for group in state.groups]
@@ -69,4 +69,4 @@ def _key(root: Process, members: Sequence[Process], script: str, slurm_job: str 
             if slurm_job and not address
             else address or f"{script}/{max(sizes)}"
         )
-    return f"{os.uname().nodename}/{root.pid}"
+    return f"{os.uname().nodename}/{target.pid}"

@@ -154,9 +154,9 @@ class RankProbe:
         exit = self.sample.exit
         if exit and exit.exception is None and exit.code not in (0, -signal.SIGKILL):
             index = self.stacks.own.spawn_index
-            chain = self._last_words.exception(self.sample.rank, index, exit.code)
-            if chain:
-                self.update(exit=replace(exit, exception=chain[-1].text, chain=chain))
+            told = self._last_words.added_to(exit, self.sample.rank, index)
+            if told is not exit:
+                self.update(exit=told)
 
     def close(self) -> None:
         self.thread.close()

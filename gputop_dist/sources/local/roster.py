@@ -6,9 +6,12 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from gputop_dist.probes.cpython.stacks import StackFollower
-from gputop_dist.probes.process import Process
-from gputop_dist.sources.local.discovery import Processes, Target, network_of
+from gputop_dist.probes.linux.launchers import script_of
+from gputop_dist.probes.process import Process, Processes
+from gputop_dist.sources.local.discovery import Target, network_of
+from gputop_dist.sources.local.ray_roster import RayRoster
 
+RAY = "ray"
 _STACK_PAUSE = 2.0
 _MOST_STACK_LOOKS = 20
 
@@ -27,15 +30,21 @@ class Roster:
         self._target = target
         self._network = network_of(target.root)
         self._followers: dict[Process, tuple[StackFollower, int]] = {}
+        self._ray = RayRoster(processes, target.team)
         self.launcher = target.root
-        self.style = "python" if target.root.is_python else target.root.name
+        self.style = self._plain_style = "python" if target.root.is_python else target.root.name
         """The launcher's name, or how the ranks were started where there is none."""
 
     def ranks(self, current: Collection[Process], dead: Collection[Process]) -> list[RankProcess]:
         """The ranks now. `current` stay in view even if their launcher has gone."""
-        family = self._family(current, dead)
+        family = [] if self._ray.has_team else self._family(current, dead)
         for process in family:
             process.identify()
+        if self._ray.has_team or self._ray.find_driver(family):
+            self.launcher, self.style = self._ray.driver or self.launcher, RAY
+            return self._in_ray(self._ray.workers())
+        if self.style == RAY:  # The driver has begun to train by itself.
+            self.launcher, self.style = self._target.root, self._plain_style
         launcher = next((p for p in reversed(family) if self._leads(p)), None)
         if launcher and launcher.launcher:
             self.launcher, self.style = launcher, launcher.launcher
@@ -45,6 +54,18 @@ class Roster:
         members = self._numbered(self._of_one_job(pythons))
         members += self._unnumbered(pythons, members, launcher)
         return sorted(members, key=lambda member: member.rank)
+
+    def script(self, member: Process) -> str:
+        """A worker of Ray's has only a title, which says more than its raylet's command does."""
+        own, launchers_own = script_of(member.command), script_of(self.launcher.command)
+        if self.style == RAY:
+            return own if self.launcher.is_raylet else launchers_own
+        return own if member.claim else launchers_own or own
+
+    def _in_ray(self, workers: list[Process]) -> list[RankProcess]:
+        if any(worker.memory_denied or worker.denied for worker in workers):
+            return [RankProcess(at, p, False, inferred=True) for at, p in enumerate(workers)]
+        return sorted(self._numbered(workers), key=lambda member: member.rank)
 
     def _leads(self, process: Process) -> bool:
         """A launcher's child looks like a launcher between its fork and its exec."""

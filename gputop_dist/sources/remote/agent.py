@@ -1,17 +1,23 @@
 """The headless reader on a node. It samples when asked, and ends when the asking does."""
 
+import contextlib
 import os
 import select
+import sys
 import time
+import zlib
 from collections.abc import Iterator
 from typing import BinaryIO
 
 from gputop_dist.errors import UserError
 from gputop_dist.model.snapshot import RankSample, Snapshot
+from gputop_dist.probes.cpython import pyspy
 from gputop_dist.probes.gpu.nvml import Nvml
-from gputop_dist.sources.local.discovery import Processes, find_job
+from gputop_dist.probes.process import Processes
+from gputop_dist.sources.local.discovery import find_job
 from gputop_dist.sources.local.job import LocalJob
 from gputop_dist.sources.local.listing import list_jobs
+from gputop_dist.sources.local.roster import RAY
 from gputop_dist.sources.remote import protocol
 from gputop_dist.sources.source import Source
 from gputop_dist.sources.wire.encoder import Detail, Encoder
@@ -58,7 +64,9 @@ def was_looked_at_closely(sample: RankSample) -> bool:
 
 
 class Agent:
-    def __init__(self, requests: int, replies: BinaryIO) -> None:
+    def __init__(self, requests: int, replies: BinaryIO, task: int | None = None) -> None:
+        """`task` is its number among readers that all get the same input."""
+        self._task = task
         self._requests = requests
         self._replies = replies
         self._sampler: Sampler | None = None
@@ -73,16 +81,19 @@ class Agent:
                 except UserError as error:
                     reply = protocol.Refusal(error.problem, error.remedy)
                 if reply is not None:
-                    self._write(protocol.line_of(reply))
+                    self._write(protocol.in_pieces(protocol.line_of(reply)))
         finally:
             if self._sampler:
                 self._sampler.source.close()
 
     def answer(self, request: protocol.Request) -> protocol.Reply | None:
         if isinstance(request, protocol.Ping):
-            return protocol.Pong(request.sent_at, time.time())
+            return protocol.Pong(time.time())
         if isinstance(request, protocol.ListJobs):
             return protocol.Jobs(_candidates(request.variables))
+        if isinstance(request, protocol.PySpy):
+            pyspy.adopt(zlib.decompress(request.packed))
+            return None
         if isinstance(request, protocol.Attach):
             processes = Processes()
             target = find_job(processes, request.pid)
@@ -96,13 +107,27 @@ class Agent:
         self._replies.flush()
 
     def _lines(self) -> Iterator[bytes]:
-        unread = b""
-        while select.select([self._requests], [], [], self._patience)[0]:
-            chunk = os.read(self._requests, 1 << 16)
-            if not chunk:
+        unread, asked_at = b"", time.monotonic()
+        while self._hears_before(asked_at + self._patience):
+            if not (chunk := os.read(self._requests, 1 << 20)):
                 return
             *lines, unread = (unread + chunk).split(b"\n")
-            yield from lines
+            for line in lines:
+                line = line if self._task is None else protocol.meant_for(self._task, line)
+                if line == protocol.GOODBYE:
+                    return
+                if line:
+                    yield line
+                    asked_at = time.monotonic()
+
+    def _hears_before(self, moment: float) -> bool:
+        seconds = moment - time.monotonic()
+        return seconds > 0 and bool(select.select([self._requests], [], [], seconds)[0])
+
+
+def serve(task: int | None = None) -> None:
+    with contextlib.suppress(BrokenPipeError, KeyboardInterrupt):
+        Agent(sys.stdin.fileno(), sys.stdout.buffer, task).serve()
 
 
 def _candidates(variables: dict[str, str]) -> list[protocol.Candidate]:
@@ -111,7 +136,8 @@ def _candidates(variables: dict[str, str]) -> list[protocol.Candidate]:
         return [
             protocol.Candidate(job.key, job.pid, job.description)
             for job in list_jobs(processes)
-            if variables.items() <= job.variables.items()
+            # A driver whose workers are elsewhere is no part of their job.
+            if variables.items() <= job.variables.items() and (job.ranks or job.launcher != RAY)
         ]
     finally:
         processes.close()

@@ -1,15 +1,34 @@
-"""One ssh or srun process, read and written without ever blocking."""
+"""One ssh, srun or kubectl process, read and written without ever blocking."""
 
 import contextlib
 import os
 import selectors
 import subprocess
+from collections import deque
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 _LONGEST_LINE = 96 << 20
+# What srun and kubectl add to a command's own last words.
+_OF_THE_STATUS = "srun: error", "command terminated with"
 
 
-class Link:
+class Link(Protocol):
+    @property
+    def is_open(self) -> bool: ...
+
+    def send(self, data: bytes) -> None: ...
+
+    def receive(self) -> list[bytes]: ...
+
+    def hang_up(self) -> None:
+        """Have the reader at the other end exit."""
+
+    def close(self, seconds: float) -> tuple[int, str]:
+        """Its exit status, and the last thing that it complained of."""
+
+
+class ProcessLink:
     def __init__(
         self, command: Sequence[str], selector: selectors.BaseSelector, on_data: Callable[[], None]
     ) -> None:
@@ -26,6 +45,7 @@ class Link:
         self._input, self._output, self._errors = (stream.fileno() for stream in self._streams)
         self._selector = selector
         self._unread = bytearray()
+        self._unsent: deque[memoryview] = deque()
         self._complaint = b""
         self._open = {self._output, self._errors}
         for fd in (self._input, *self._open):
@@ -38,9 +58,27 @@ class Link:
         return self._output in self._open and len(self._unread) < _LONGEST_LINE
 
     def send(self, data: bytes) -> None:
-        """At most one short request is ever outstanding, so the pipe has room."""
-        with contextlib.suppress(OSError):
-            os.write(self._input, data)
+        if self._streams[0].closed:
+            return
+        self._unsent.append(memoryview(data))
+        if len(self._unsent) == 1:
+            self._selector.register(self._input, selectors.EVENT_WRITE, self._write)
+            self._write()
+
+    def _write(self) -> None:
+        if not self._unsent:
+            return
+        # A pipe that is broken shows at the other end too, as the link's closing.
+        try:
+            while self._unsent:
+                self._unsent[0] = self._unsent[0][os.write(self._input, self._unsent[0]) :]
+                if not self._unsent[0]:
+                    self._unsent.popleft()
+        except BlockingIOError:
+            return
+        except OSError:
+            self._unsent.clear()
+        self._selector.unregister(self._input)
 
     def receive(self) -> list[bytes]:
         self._complaint = (self._complaint + self._read(self._errors))[-2048:]
@@ -64,12 +102,13 @@ class Link:
         return chunk
 
     def hang_up(self) -> None:
-        """The reader at the other end exits when its input closes."""
+        if self._unsent:
+            self._unsent.clear()
+            self._selector.unregister(self._input)
         with contextlib.suppress(OSError):
             self._streams[0].close()
 
     def close(self, seconds: float) -> tuple[int, str]:
-        """Its exit status, and the last thing that it complained of."""
         self.hang_up()
         for end in (self._process.terminate, self._process.kill, None):
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -85,5 +124,5 @@ class Link:
         for stream in self._streams[1:]:
             stream.close()
         lines = self._complaint.decode(errors="replace").strip().splitlines()
-        own = [line for line in lines if not line.startswith("srun: error")] or lines
-        return self._process.returncode or 0, own[-1].strip()[:200] if own else ""
+        own = [line for line in lines if not line.startswith(_OF_THE_STATUS)] or lines
+        return self._process.returncode or 0, own[-1].strip()[:400] if own else ""

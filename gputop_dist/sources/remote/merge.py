@@ -17,17 +17,18 @@ class Part(NamedTuple):
     snapshot: Snapshot | None
     trouble: tuple[str, str] | None = None
     clock_error: float = 0.0
+    life: str = ""
 
 
 def merge(parts: Sequence[Part], now: float) -> Snapshot:
     ranks: dict[int, RankSample] = {}
-    hosts: list[Host] = []
+    hosts: dict[str, Host] = {}
     gaps: dict[Unavailable, list[str]] = {}
-    for name, snapshot, trouble, clock_error in parts:
+    for name, snapshot, trouble, clock_error, _ in parts:
         host = snapshot.hosts[0] if snapshot and snapshot.hosts else Host(name, 0.0)
-        hosts.append(
-            replace(host, problem=trouble[0] if trouble else None, clock_error=clock_error)
-        )
+        problem = trouble[0] if trouble else None
+        # Of a pod's lives, the latest comes last.
+        hosts[name] = replace(host, problem=problem, clock_error=clock_error)
         if trouble:
             gaps.setdefault(Unavailable("host", *trouble), []).append(name)
         for sample in snapshot.ranks if snapshot else ():
@@ -41,7 +42,7 @@ def merge(parts: Sequence[Part], now: float) -> Snapshot:
         now,
         _job([part.snapshot.job for part in parts if part.snapshot]),
         tuple(ranks[rank] for rank in sorted(ranks)),
-        tuple(hosts),
+        tuple(hosts.values()),
         tuple(_on_hosts(gap, names) for gap, names in ordered),
     )
 
@@ -61,7 +62,6 @@ def _job(jobs: Sequence[Job]) -> Job:
         world_size=max(job.world_size or 0 for job in jobs) or None,
         launched_size=max(job.launched_size or 0 for job in jobs) or None,
         restarts=max(job.restarts for job in jobs),
-        attempt=max(job.attempt for job in jobs),
         ended=all(job.ended for job in jobs),
         exit_code=next(filter(None, codes), None if None in codes else 0),
     )

@@ -1,24 +1,31 @@
 """What the monitor and a node's reader say to each other.
 
-Each message is one line of base64 behind a mark, because srun forwards lines, and a login shell
-may print lines of its own.
+Each message is base64 behind a mark, because srun forwards lines, and a login shell may print lines
+of its own. A long reply comes in pieces, as srun would cut it and put other nodes' lines between.
 """
 
 import base64
 import binascii
+from collections.abc import Sequence
 
 import msgspec
 from msgspec import Struct
 
 from gputop_dist.model.encoding import encoded
+from gputop_dist.model.wording import rank_list
 
-VERSION = 3
+VERSION = 4
 GREETING = b"@gputop-dist protocol "
+WANTS_READER = b"@gputop-dist wants a reader for "
+GOODBYE = b"@gputop-dist goodbye"
+PIECE = b"@+"
 _MARK = b"@@"
+_TO = b"@to "
+_PIECE_SIZE = 960
 
 
 class Ping(Struct, tag=True):
-    sent_at: float
+    pass
 
 
 class ListJobs(Struct, tag=True):
@@ -42,8 +49,11 @@ class Sample(Struct, tag=True):
     profile: bool = False
 
 
+class PySpy(Struct, tag=True):
+    packed: bytes
+
+
 class Pong(Struct, tag=True):
-    sent_at: float
     clock: float
 
 
@@ -68,7 +78,7 @@ class Refusal(Struct, tag=True):
     remedy: str
 
 
-Request = Ping | ListJobs | Attach | Sample
+Request = Ping | ListJobs | Attach | Sample | PySpy
 Reply = Pong | Jobs | Changes | Refusal
 _REQUESTS: "msgspec.msgpack.Decoder[Request]" = msgspec.msgpack.Decoder(Request)
 _REPLIES: "msgspec.msgpack.Decoder[Reply]" = msgspec.msgpack.Decoder(Reply)
@@ -76,6 +86,33 @@ _REPLIES: "msgspec.msgpack.Decoder[Reply]" = msgspec.msgpack.Decoder(Reply)
 
 def line_of(message: Request | Reply) -> bytes:
     return _MARK + base64.b64encode(encoded(msgspec.msgpack.encode, message)) + b"\n"
+
+
+def in_pieces(line: bytes) -> bytes:
+    text = line[len(_MARK) : -1]
+    *pieces, last = (text[at : at + _PIECE_SIZE] for at in range(0, len(text), _PIECE_SIZE))
+    return b"".join(PIECE + piece + b"\n" for piece in pieces) + _MARK + last + b"\n"
+
+
+def joined(pieces: Sequence[bytes], line: bytes) -> bytes:
+    return b"".join((_MARK, *(part[len(_MARK) :] for part in (*pieces, line))))
+
+
+def is_message(line: bytes) -> bool:
+    return line.startswith(_MARK)
+
+
+def addressed(tasks: Sequence[int], line: bytes) -> bytes:
+    return b"%s%s %s\n" % (_TO, rank_list(tasks, len(tasks)).encode(), line)
+
+
+def meant_for(task: int, line: bytes) -> bytes:
+    """Nothing if it is for others."""
+    if not line.startswith(_TO):
+        return b""
+    tasks, _, rest = line.removeprefix(_TO).partition(b" ")
+    runs = (run.split(b"-") for run in tasks.split(b","))
+    return rest if any(int(run[0]) <= task <= int(run[-1]) for run in runs) else b""
 
 
 def _payload(line: bytes) -> bytes:
@@ -86,8 +123,8 @@ def _payload(line: bytes) -> bytes:
 
 
 def request_in(line: bytes) -> Request | None:
-    return _REQUESTS.decode(_payload(line)) if line.startswith(_MARK) else None
+    return _REQUESTS.decode(_payload(line)) if is_message(line) else None
 
 
 def reply_in(line: bytes) -> Reply | None:
-    return _REPLIES.decode(_payload(line)) if line.startswith(_MARK) else None
+    return _REPLIES.decode(_payload(line)) if is_message(line) else None

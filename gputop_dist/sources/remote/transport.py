@@ -1,84 +1,78 @@
-"""How to run a command on a node. A new way is one more class with these three methods."""
+"""What a cluster needs of a way to reach its hosts."""
 
-import os
-import re
-import shlex
-import subprocess
-from typing import Protocol
+import selectors
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
 
-from gputop_dist.errors import UserError
-from gputop_dist.probes.linux import permissions
-from gputop_dist.sources.remote.host_lists import expand, hosts_in
+from gputop_dist.sources.remote.link import Link, ProcessLink
 
 
-class Transport(Protocol):
-    def hosts(self) -> list[str]: ...
+class Trouble(NamedTuple):
+    problem: str
+    """To follow the host's name."""
+    remedy: str
+
+
+class Ending(NamedTuple):
+    """How a scheduler says that a host's processes have ended."""
+
+    notice: str
+    code: int | None
+    cause: Literal["", "oom", "eviction"] = ""
+    log: str = ""
+
+
+class Machine(NamedTuple):
+    name: str
+    life: str = ""
+    """Differs for each container that has had this name."""
+    obstacle: Trouble | None = None
+    """Why it cannot be entered yet."""
+    ending: Ending | None = None
+
+
+class Transport:
+    job_name = ""
+    is_scheduled = False
+    """A scheduler says which hosts are the job's, and some of those may run no rank."""
+    is_one_job = False
+    """Whatever their addresses, its hosts' ranks belong together."""
+    replaces_hosts = False
+    sends_reader = True
+    most_connecting = 64
+    outcome: Ending | None = None
+    """Set once the scheduler says that the whole job is over."""
+
+    def machines(self) -> Sequence[Machine]:
+        """As last known. This never blocks."""
+        raise NotImplementedError
 
     def command(self, host: str, script: str) -> list[str]:
         """The local command that runs the shell `script` on `host`, with its streams as ours."""
+        raise NotImplementedError
+
+    def remedy(self, complaint: str) -> str:
+        """For a link that has closed with these last words."""
+        raise NotImplementedError
+
+    def node_arguments(self) -> str:
+        """Shell text."""
+        return "node"
 
     def job_variables(self) -> dict[str, str]:
-        """What the environment of the job that is meant holds, once `hosts` has been asked."""
-
-
-class Ssh:
-    def __init__(self, hosts: str) -> None:
-        self._hosts = hosts
-        try:
-            self._program = shlex.split(os.environ.get("GPUTOP_DIST_SSH", "")) or ["ssh"]
-        except ValueError as error:
-            problem = f"GPUTOP_DIST_SSH is not a command ({str(error).lower()})"
-            raise UserError(problem, "quote it as for a shell") from None
-
-    def hosts(self) -> list[str]:
-        return hosts_in(self._hosts)
-
-    def command(self, host: str, script: str) -> list[str]:
-        options = ["BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=5"]
-        # A forward in the user's config would open a port on our behalf.
-        options.append("ClearAllForwardings=yes")
-        flags = [word for option in options for word in ("-o", option)]
-        return [*self._program, "-T", *flags, "--", host, f"sh -c {shlex.quote(script)}"]
-
-    def job_variables(self) -> dict[str, str]:
+        """What the environment of the job that is meant holds."""
         return {}
 
+    def open(
+        self, host: str, script: str, selector: selectors.BaseSelector, on_data: Callable[[], None]
+    ) -> Link:
+        return ProcessLink(self.command(host, script), selector, on_data)
 
-class Slurm:
-    def __init__(self, job: str) -> None:
-        if not re.fullmatch(r"\d+(_\d+)?", job, re.ASCII):
-            raise UserError(f"{job!r} is not a Slurm job id", "give a number from `squeue --me`")
-        self._job = job
+    def note_loss(self) -> None:
+        """A link has failed, which may mean that the job is over."""
 
-    def hosts(self) -> list[str]:
-        command = ["squeue", "--noheader", f"--jobs={self._job}", "--format=%A %T %N"]
-        try:
-            done = subprocess.run(command, capture_output=True, errors="replace", timeout=30)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            problem = f"squeue cannot be run: {error}"
-            raise UserError(problem, "use --slurm on a login node, or use --hosts") from None
-        words = done.stdout.split()
-        if len(words) != 3 or words[1] != "RUNNING":
-            said = done.stderr.strip().partition("\n")[0] or " ".join(words[1:2]) or "not listed"
-            problem = f"Slurm job {self._job} is not one running job ({said})"
-            raise UserError(problem, "give a running job from `squeue --me`")
-        self._job = words[0]  # An array's task has an id of its own, which its processes carry.
-        return expand(words[2])
+    def flush(self) -> None:
+        """For one that gathers what many links open and send."""
 
-    def command(self, host: str, script: str) -> list[str]:
-        # Inside an allocation srun would take its defaults from the variables of that step.
-        unset = [f"--unset={name}" for name in os.environ if re.match(r"SLURM_(?!CONF)", name)]
-        place = [f"--jobid={self._job}", f"--nodelist={host}", "--nodes=1", "--ntasks=1"]
-        options = ["--overlap", "--quiet", "--mpi=none", "--job-name=gputop-dist", "--chdir=/"]
-        return ["env", *unset, "srun", *place, *options, "sh", "-c", script]
-
-    def job_variables(self) -> dict[str, str]:
-        return {"SLURM_JOB_ID": self._job}
-
-
-def agent_script(remote_command: str | None) -> str:
-    """By default our own path, as clusters share their home folders, and then the PATH."""
-    if remote_command:
-        return f"{remote_command} node"
-    own = permissions.own_command(["node"])
-    return f"test -x {shlex.quote(shlex.split(own)[0])} && exec {own}; exec gputop-dist node"
+    def close(self) -> None:
+        pass

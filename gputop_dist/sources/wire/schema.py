@@ -181,6 +181,7 @@ class Job(_Array, frozen=True):
     launcher_stack: Stack | None
     ended: bool
     exit_code: int | None
+    name: str = ""
 
 
 class Unavailable(_Array, frozen=True):
@@ -202,6 +203,9 @@ class Exit(_Array, frozen=True):
     oom_killed: bool | None
     alone: bool
     chain: tuple[Raised, ...] = ()
+    notice: str | None = None
+    ended_by: str = ""
+    is_hearsay: bool = False
 
 
 class GpuUse(_Array, frozen=True):

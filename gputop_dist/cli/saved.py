@@ -1,0 +1,32 @@
+"""From the paths on the command line to a recording, or to PyTorch's own dumps."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gputop_dist.errors import UserError, raise_if_ours
+from gputop_dist.monitor.replay import Replay, Still
+from gputop_dist.sources.dumps.snapshot import read_dumps
+from gputop_dist.sources.recording.reader import Recording, is_recording
+
+
+@contextlib.contextmanager
+def open_saved(paths: Sequence[Path], hang_after: float | None) -> Iterator[Replay | Still]:
+    if still := _dumps_in(paths):
+        yield still
+        return
+    if len(paths) > 1:
+        raise UserError("a recording cannot be opened with other files", "give it alone")
+    with contextlib.closing(Recording(paths[0])) as recording:
+        yield Replay(recording, hang_after)
+
+
+def _dumps_in(paths: Sequence[Path]) -> Still | None:
+    try:
+        for path in paths:
+            path.stat()
+        return None if any(map(is_recording, paths)) else Still(*read_dumps(paths))
+    except OSError as error:
+        raise_if_ours(error)
+        problem = f"{error.filename} cannot be read: {error.strerror}"
+        raise UserError(problem, "check its name and permissions") from None

@@ -1,0 +1,79 @@
+"""Posts alerts in their order, on a thread of its own, and tries again where that may help."""
+
+import contextlib
+import math
+import queue
+import threading
+import time
+
+from gputop_dist.model.alert import Alert
+from gputop_dist.model.unavailable import Unavailable
+from gputop_dist.model.view import View
+from gputop_dist.monitor.alerts import AlertOutput
+from gputop_dist.monitor.outputs import Farewell
+from gputop_dist.monitor.receiver import Failure, Receiver
+from gputop_dist.report.chat import chat_text
+from gputop_dist.report.json_report import webhook_body
+
+_PAUSES = 1.0, 3.0, 9.0
+_LONGEST_PAUSE = 600.0
+_SILENT_WAIT, _LONGEST_WAIT = 1.0, 60.0
+# Slurm and Kubernetes follow SIGTERM with SIGKILL after 30 s.
+_HURRIED_WAIT = 15.0
+
+
+class Webhook(AlertOutput):
+    def __init__(self, receiver: Receiver, hang_after: float | None, farewell: Farewell) -> None:
+        super().__init__(hang_after)
+        self._receiver, self._farewell = receiver, farewell
+        self._bodies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._failure: Unavailable | None = None
+        self._lost = 0
+        self._leave_at = math.inf
+        self._thread = threading.Thread(target=self._run, name="webhook", daemon=True)
+        self._thread.start()
+
+    def observe(self, view: View) -> None:
+        super().observe(view)
+        self.problem = self._failure
+
+    def send(self, alert: Alert) -> None:
+        self._bodies.put(webhook_body(alert, chat_text(alert)))
+
+    def close(self) -> None:
+        super().close()
+        self._bodies.put(None)
+        say, seconds = self._farewell.say, _LONGEST_WAIT
+        if self._farewell.is_hurried():
+            seconds = _HURRIED_WAIT
+        self._leave_at = time.monotonic() + seconds
+        with contextlib.suppress(KeyboardInterrupt):
+            self._thread.join(_SILENT_WAIT)
+            if self._thread.is_alive():
+                say(f"waiting up to {seconds:.0f} s for the webhook; Ctrl-C gives up")
+                self._thread.join(self._leave_at - time.monotonic())
+        if self._thread.is_alive():
+            say("the webhook has not taken the last message")
+        elif self._failure and self._failure is not self.problem:
+            say(f"{self._failure.reason}; {self._failure.remedy}.")
+
+    def _run(self) -> None:
+        while body := self._bodies.get():
+            if failure := self._deliver(body):
+                self._lost += 1
+                lost = "a message was" if self._lost == 1 else f"{self._lost} messages were"
+                reason = f"the webhook {failure.reason}, and {lost} lost"
+                self._failure = Unavailable("webhook", reason, failure.remedy)
+            else:
+                self._failure, self._lost = None, 0
+
+    def _deliver(self, body: bytes) -> Failure | None:
+        for least in _PAUSES:
+            failure = self._receiver.post(body)
+            if failure is None or not failure.may_pass:
+                return failure
+            pause = max(least, failure.retry_after)
+            if pause > min(_LONGEST_PAUSE, self._leave_at - time.monotonic()):
+                return failure
+            time.sleep(pause)
+        return self._receiver.post(body)

@@ -1,0 +1,32 @@
+"""What the logs that Ray's processes keep open say of them."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gputop_dist.probes.linux import procfs
+
+_DRIVER = re.compile(r"(.*)/python-core-driver-([0-9a-f]{8})f+_\d+\.log")
+_WORKER = "/python-core-worker-"
+
+
+class Driving(NamedTuple):
+    folder: str
+    """Of the logs. Each start of a cluster has its own."""
+    job: str
+
+
+def driving(pid: int) -> Driving | None:
+    """None unless the process has called `ray.init`."""
+    found = (_DRIVER.match(name) for _, name in open_files(pid))
+    return next((Driving(match[1], match[2]) for match in found if match), None)
+
+
+def worker_log(pid: int) -> str | None:
+    return next((path for path, name in open_files(pid) if _WORKER in name), None)
+
+
+def open_files(pid: int) -> Iterator[tuple[str, str]]:
+    """Each descriptor's path in /proc, and the name of its file."""
+    paths = (f"/proc/{pid}/fd/{fd}" for fd in procfs.numbers_in(f"/proc/{pid}/fd"))
+    return ((path, procfs.link(path)) for path in paths)

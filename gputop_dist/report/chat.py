@@ -1,0 +1,76 @@
+"""An alert as a chat message, in Slack's markup."""
+
+import html
+import re
+
+from gputop_dist.model.alert import Alert
+from gputop_dist.model.view import View
+from gputop_dist.report.explain.findings import finding_text
+from gputop_dist.report.spans import clean
+from gputop_dist.report.verdict import headline, job_facts, timeout_text
+
+_SIGNS = {
+    "hung": "\N{POLICE CARS REVOLVING LIGHT}",
+    "failed": "\N{CROSS MARK}",
+    "finding": "\N{WARNING SIGN}",
+    "recovered": "\N{WHITE HEAVY CHECK MARK}",
+    "finished": "\N{CHEQUERED FLAG}",
+}
+_MOST_OF_A_SECTION = 3
+_LONGEST_LINE = 400
+# Slack splits a message at 4,000 characters, which would end the block that keeps it plain.
+_LONGEST_BLOCK = 3000
+# Even in a block of code, chat programs make links of these, and some make mentions.
+_LIVE = re.compile(r"@(?=\w)|:(?=//)|\bmailto(?=:)|\bwww(?=\.)", re.IGNORECASE)
+
+
+def chat_text(alert: Alert) -> str:
+    """Only the first line is ours alone. All that may hold a job's words goes in the block."""
+    block = ""
+    for line in map(_inert, _lines(alert)):
+        if len(block) + len(line) < _LONGEST_BLOCK:
+            block += f"{line}\n"
+    return f"{_SIGNS[alert.type]} *{_title(alert)}*\n```\n{block}```"
+
+
+def _title(alert: Alert) -> str:
+    if alert.type == "finding":
+        return f"WARNING ({alert.kind})"
+    if alert.type == "recovered":
+        return f"RECOVERED (was: {alert.kind})"
+    if alert.type == "finished":
+        return "FINISHED" if alert.view.verdict.status == "finished" else "ENDED"
+    return headline(alert.view.verdict, alert.view.snapshot)
+
+
+def _lines(alert: Alert) -> list[str]:
+    view, words = alert.view, alert.view.explanation
+    findings = view.assessment.findings
+    if alert.type == "finding":
+        own = [finding_text(finding) for finding in findings if finding.kind == alert.kind]
+        return [*own[:_MOST_OF_A_SECTION], "", _job(view)]
+    lines = [words.summary, "", _job(view), *filter(None, [timeout_text(view.verdict)])]
+    sections = {
+        "Where": [f"{site.place} {site.function}   {site.text}" for site in view.verdict.sites],
+        "Evidence": list(words.evidence),
+        "Next steps": list(words.next_steps),
+        "Warnings": [finding_text(finding) for finding in findings[:_MOST_OF_A_SECTION]],
+    }
+    for name, texts in sections.items():
+        lines += ["", name, *(f"- {text}" for text in texts[:_MOST_OF_A_SECTION])] if texts else []
+    return lines
+
+
+def _job(view: View) -> str:
+    """With the host of a culprit, or else the only one."""
+    snapshot, culprits = view.snapshot, view.verdict.ranks[:1]
+    place = [f"rank {s.rank} on {s.host}" for s in snapshot.ranks if s.rank in culprits]
+    if len(snapshot.hosts) == 1:
+        place = [f"on {snapshot.hosts[0].name}"]
+    return ", ".join([*job_facts(view), *place])
+
+
+def _inert(line: str) -> str:
+    line = clean(line).rstrip().replace("`", "'")
+    line = line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}…"
+    return html.escape(_LIVE.sub("\\g<0>\N{ZERO WIDTH SPACE}", line), quote=False)

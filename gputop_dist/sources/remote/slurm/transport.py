@@ -1,0 +1,130 @@
+"""Starts the steps, and hears from Slurm when the job is over."""
+
+import os
+import re
+import selectors
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from gputop_dist.sources.remote.link import Link
+from gputop_dist.sources.remote.slurm import allocation
+from gputop_dist.sources.remote.slurm.step import Step, TaskLink, framed
+from gputop_dist.sources.remote.transport import Machine, Transport
+from gputop_dist.sources.task_thread import TaskThread
+
+_OPTIONS = (
+    *("--overlap", "--mem=0", "--cpus-per-task=1", "--ntasks-per-node=1", "--mpi=none"),
+    # One reader's end, or one node's, must not end the others.
+    *("--kill-on-bad-exit=0", "--wait=0", "--no-kill"),
+    *("--label", "--input=all", "--quiet", "--job-name=gputop-dist", "--chdir=/"),
+)
+_NO_GPUS = "--gres=none"
+_COMPLETING_SECONDS = 20
+
+
+class _Plan(NamedTuple):
+    """Links with the same plan share a step."""
+
+    gpu_request: str
+    only_host: str | None
+    was_silent: bool
+    """srun gives up a whole step for one node that does not start, so those go apart."""
+    script: str
+    selector: selectors.BaseSelector
+
+
+class Slurm(Transport):
+    is_scheduled = True
+    sends_reader = False
+    most_connecting = 1 << 20
+
+    def __init__(self, job: str) -> None:
+        self._job, self._gpus = allocation.allocation_of(job)
+        self.job_name = f"Slurm job {self._job}"
+        self._fewest = min(self._gpus.values())
+        # Where GPUs cannot be shared, to hold them would keep the job's next step waiting.
+        self._without_gpus = set() if allocation.overlaps_fully() else set(self._gpus)
+        self._machines = [Machine(name) for name in self._gpus]
+        self._last_links: dict[str, TaskLink] = {}
+        self._waiting: dict[_Plan, list[TaskLink]] = defaultdict(list)
+        self._steps: list[Step] = []
+        self._asker = TaskThread("squeue")
+
+    def machines(self) -> Sequence[Machine]:
+        if self.outcome and not self._machines[0].ending:
+            self._machines = [machine._replace(ending=self.outcome) for machine in self._machines]
+        return self._machines
+
+    def node_arguments(self) -> str:
+        return 'node --task "$SLURM_PROCID"'
+
+    def job_variables(self) -> dict[str, str]:
+        return {"SLURM_JOB_ID": self._job}
+
+    def note_loss(self) -> None:
+        self._asker.start(self._ask_if_over)
+
+    def remedy(self, complaint: str) -> str:
+        return "check that the job is yours and runs; `srun --overlap` needs Slurm 22.05 or later"
+
+    def open(
+        self, host: str, script: str, selector: selectors.BaseSelector, on_data: Callable[[], None]
+    ) -> Link:
+        before, link = self._last_links.get(host), TaskLink(host, on_data)
+        self._last_links[host] = link
+        was_silent = before is not None and not before.was_heard
+        if before and was_silent and "gres" in before.ending[1].lower():
+            self._without_gpus.add(host)
+        request = self._gpu_request(host)
+        only_host = host if request.startswith("--gpus") else None
+        self._waiting[_Plan(request, only_host, was_silent, script, selector)].append(link)
+        return link
+
+    def flush(self) -> None:
+        while self._waiting:
+            plan, links = self._waiting.popitem()
+            command = self._srun([link.host for link in links], plan.gpu_request, plan.script)
+            self._steps.append(Step(command, links, plan.selector))
+        for running in list(self._steps):
+            running.flush()
+            if not running.is_used:
+                running.close(0.2)
+                self._steps.remove(running)
+
+    def close(self) -> None:
+        self._asker.close()
+        for step in self._steps:
+            step.close(1.0)
+
+    def _gpu_request(self, host: str) -> str:
+        """A step would inherit the job's request. It needs just the GPUs that its nodes hold.
+
+        Slurm refuses more on each node than the job's poorest has, and deals out a total unevenly.
+        So a node that has more needs a step to itself.
+        """
+        count = self._gpus[host]
+        if host in self._without_gpus or not count:
+            return _NO_GPUS
+        return f"--gres=gpu:{count}" if count == self._fewest else f"--gpus={count}"
+
+    def _srun(self, hosts: Sequence[str], request: str, script: str) -> list[str]:
+        from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
+
+        # Inside an allocation srun would take its defaults from the variables of that step.
+        inherited = (name for name in os.environ if re.match(r"SLURM_(?!CONF)|SRUN_", name))
+        nodes = NodeSet.fromlist(hosts, resolver=RESOLVER_NOGROUP)
+        place = [f"--nodelist={nodes}", f"--nodes={len(hosts)}", f"--ntasks={len(hosts)}"]
+        gpus = [request] if request == _NO_GPUS else [request, "--gpu-bind=none"]
+        srun = ["srun", f"--jobid={self._job}", *place, *gpus, *_OPTIONS]
+        return ["env", *(f"--unset={n}" for n in inherited), *srun, "sh", "-c", framed(script)]
+
+    def _ask_if_over(self) -> None:
+        for _ in range(_COMPLETING_SECONDS):
+            state = allocation.state_of(self._job)
+            if state != "COMPLETING":
+                break
+            time.sleep(1.0)
+        if state is not None:
+            self.outcome = allocation.ending_of(self._job, state)
