@@ -184,4 +184,6 @@ def _work_in(efforts: list[Effort], spinning: bool, trainer: Thread | None) -> W
         return "child"
     # The kernel does not count what recv and send move, so a download shows only as wakeups.
     on_socket = trainer is not None and trainer.kernel_wait in ("socket", "poll") and not spinning
+    if trainer and known.RAY_TASK_LOOP.is_among(trainer.frames[:1]):
+        return None  # It wakes a hundred times a second, to look for signals.
     return "io" if on_socket and wakeups >= _BUSY_WAKEUPS_A_SECOND * seconds else None

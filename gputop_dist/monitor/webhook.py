@@ -30,8 +30,8 @@ class Webhook(AlertOutput):
         self._failure: Unavailable | None = None
         self._lost = 0
         self._leave_at = math.inf
-        self._thread = threading.Thread(target=self._run, name="webhook", daemon=True)
-        self._thread.start()
+        self._is_through = threading.Event()
+        threading.Thread(target=self._run, name="webhook", daemon=True).start()
 
     def observe(self, view: View) -> None:
         super().observe(view)
@@ -48,11 +48,10 @@ class Webhook(AlertOutput):
             seconds = _HURRIED_WAIT
         self._leave_at = time.monotonic() + seconds
         with contextlib.suppress(KeyboardInterrupt):
-            self._thread.join(_SILENT_WAIT)
-            if self._thread.is_alive():
+            if not self._is_through.wait(_SILENT_WAIT):
                 say(f"waiting up to {seconds:.0f} s for the webhook; Ctrl-C gives up")
-                self._thread.join(self._leave_at - time.monotonic())
-        if self._thread.is_alive():
+                self._is_through.wait(self._leave_at - time.monotonic())
+        if not self._is_through.is_set():
             say("the webhook has not taken the last message")
         elif self._failure and self._failure is not self.problem:
             say(f"{self._failure.reason}; {self._failure.remedy}.")
@@ -66,6 +65,7 @@ class Webhook(AlertOutput):
                 self._failure = Unavailable("webhook", reason, failure.remedy)
             else:
                 self._failure, self._lost = None, 0
+        self._is_through.set()
 
     def _deliver(self, body: bytes) -> Failure | None:
         for least in _PAUSES:

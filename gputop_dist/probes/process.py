@@ -40,13 +40,14 @@ class Process:
         """Not even its environment and libraries can be read."""
         self.memory_denied = False
         self.image: TorchImage | None = None
+        self.store: str | None = None
+        """Where its process group met, once `read_place` has seen one."""
         self.source_lines = SourceLines(pid, self.started_at)
         self._reader: C10dReader | None = None
         self._allocator: AllocatorReader | None = None
         self._memory: ProcessMemory | None = None
         self._settings: tuple[GpuMaker | None, SettingsReader] | None = None
         self._live_environment: LiveEnvironment | None = None
-        self._store: str | None = None
         self._look_for_torch_at = 0.0
         self.identify()
 
@@ -113,12 +114,12 @@ class Process:
             maps, names = procfs.maps(self.pid), launchers.INTERPRETED_VARIABLES
             self._live_environment = LiveEnvironment(self._memory, maps, names)
         self._take_variables(self._live_environment.read() or {})
-        self._store = self._store or reader.store_address()
+        self.store = self.store or reader.store_address()
 
     @property
     def rendezvous(self) -> str | None:
         address, port = map(self.environment.get, ("MASTER_ADDR", "MASTER_PORT"))
-        return self._store or (f"{address}:{port}" if address and port else None)
+        return self.store or (f"{address}:{port}" if address and port else None)
 
     @property
     def gpu_maker(self) -> GpuMaker | None:

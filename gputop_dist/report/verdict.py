@@ -64,7 +64,7 @@ def job_facts(view: View) -> list[str]:
     backends = {group.backend for rank in snapshot.ranks[:1] for group in rank.groups}
     facts = [
         job.name,
-        f"{job.launcher} {job.pid}" if job.pid else job.launcher,
+        f"{job.launcher} {job.pid}" if job.pid else "" if job.name else job.launcher,
         job.script,
         ranks,
         f"{len(snapshot.hosts)} hosts" if len(snapshot.hosts) > 1 else "",

@@ -1,69 +1,140 @@
-"""The two-node job under a real Slurm, all inside a network namespace of the test's own."""
+"""Jobs under a real Slurm, whose GPUs are files."""
 
-import shutil
-import subprocess
+import json
+import shlex
 
 import pytest
 
-from tests.support.jobs import PYTHON, marked_line
-from tests.support.tool import cited, first_alarm, gist, refusal, watching
+from tests.support import slurm as real_slurm
+from tests.support.jobs import assert_all_end, marked_line
+from tests.support.recipes import blocks
+from tests.support.tool import TOOL, cited, first, first_alarm, gist, refusal, tool, watching
 
-CONFIG = """
-ClusterName=test
-SlurmctldHost=localhost(127.0.0.1)
-SlurmUser=root
-AuthType=auth/munge
-AuthInfo=socket=/run/munge.socket
-StateSaveLocation={folder}/state
-SlurmdSpoolDir=/run/spool-%n
-SlurmctldPidFile=/run/slurmctld.pid
-SlurmdPidFile=/run/slurmd-%n.pid
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
-MpiDefault=none
-MailProg=/bin/true
-ReturnToService=2
-SlurmdParameters=config_overrides
-CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
-NodeName=node[1-2] NodeHostname=node[1-2] NodeAddr=127.0.0.1,127.0.0.1 Port=[17001-17002] CPUs=1
-PartitionName=all Nodes=ALL Default=YES State=UP
-"""
-CLUSTER = """
-hostname localhost; ip link set lo up; mount -t tmpfs none /run
-ip link add spare type veth; ip addr add 10.77.1.1/24 dev spare; ip link set spare up
-mungekey --create --keyfile=/run/munge.key
-munged --force --key-file=/run/munge.key --socket=/run/munge.socket --pid-file=/run/munge.pid \\
-    --log-file=/run/munge.log --seed-file=/run/munge.seed
-slurmctld -D &
-for node in node1 node2; do unshare --pid --fork --mount-proc slurmd -D -N $node & done
-srun --nodes=2 sh -c 'exec {python} -m torch.distributed.run --nnodes=2 \\
-    --node-rank=$SLURM_NODEID --master-addr=127.0.0.1 --master-port=29500 blocked.py'
-"""
+HANG = ("hung", "absent", [1])
+TORCHRUN = (
+    "torchrun --nnodes=2 --node-rank=$SLURM_NODEID --master-addr=127.0.0.1 --master-port=29500"
+)
 
 
-def test_a_slurm_job_is_read_through_srun(work, namespaces):
-    if not all(shutil.which(name) for name in ("slurmctld", "slurmd", "munged")):
+@pytest.fixture(scope="module")
+def cluster(shared_work, namespaces):
+    if not real_slurm.is_installed():
         pytest.skip("needs Debian's slurm-wlm")
-    (work.folder / "slurm.conf").write_text(CONFIG.format(folder=work.folder))
-    variables = {"SLURM_CONF": str(work.folder / "slurm.conf"), "RES_OPTIONS": "attempts:0"}
-    unshare = ["unshare", "--net", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]
-    cluster = work.start([*unshare, "sh", "-ec", CLUSTER.format(python=PYTHON)], variables)
-    work.hear()
-    prefix = [
-        "nsenter",
-        "--net",
-        "--mount",
-        "--uts",
-        "--pid",
-        f"--target={cluster.children()[0].pid}",
-    ]
-    listing = [*prefix, "squeue", "--noheader", "--format=%A"]
-    job = subprocess.check_output(listing, env=work.environment | variables, text=True).strip()
-    with watching("--slurm", job, variables=variables, prefix=prefix) as reports:
+    return real_slurm.Slurm(shared_work)
+
+
+@pytest.fixture
+def slurm(cluster, shared_work):
+    yield cluster
+    cluster.cancel_all()
+    shared_work.forget_said()
+
+
+def submit(slurm, script, *request):
+    step = f"srun --ntasks=2 --ntasks-per-node=1 sh -c {shlex.quote(f'exec {TORCHRUN} {script}')}"
+    return slurm.submit("--nodes=2", *request, "--wrap", step)
+
+
+def test_one_step_reads_all_nodes_through_losses_to_the_jobs_end(slurm, shared_work):
+    job = submit(slurm, "blocked.py", "--gpus=8")
+    shared_work.hear()
+    with watching("--slurm", job, **slurm.login) as reports:
         report = first_alarm(reports)
-    assert (gist(report), cited(report)[0]) == (
-        ("hung", "absent", [1]),
-        marked_line("blocked.py", "stuck"),
+        assert (gist(report), cited(report)[0]) == (HANG, marked_line("blocked.py", "stuck"))
+        assert [rank["host"] for rank in report["ranks"]] == ["node1", "node2"]
+        assert report["job"]["name"] == f"Slurm job {job}"
+        assert slurm.own_steps(job) == ["node[1-2]"]
+
+        (reader,) = slurm.processes("gputop-dist", "--task", "1")
+        reader.kill()
+        report = first(reports, lambda report: gist(report) != HANG)
+        assert [bool(host["problem"]) for host in report["hosts"]] == [False, True]
+        assert gist(first_alarm(reports)) == HANG
+        assert slurm.own_steps(job) == ["node2", "node[1-2]"]
+
+        slurm.run("scancel", job)
+        *_, last = reports
+    assert (gist(last), last["job"]["ended"]) == (("failed", "died", []), True)
+    assert f"Slurm job {job} was cancelled" in json.dumps(last["verdict"])
+
+
+def test_dump_and_a_node_that_cannot_start_its_reader(slurm, shared_work):
+    job = submit(slurm, "blocked.py")
+    shared_work.hear()
+    text = tool("dump", "--slurm", job, "--hang-after=1", **slurm.login).stdout
+    assert "threading.Event().wait()" in text and "dist.all_reduce(torch.ones(4))" in text
+    assert_all_end(reader.pid for reader in slurm.processes("gputop-dist", "--task"))
+
+    (daemon,) = slurm.processes("slurmd", "node1")
+    daemon.suspend()
+    try:
+        with watching("--slurm", job, **slurm.login) as reports:
+            first(reports, lambda report: "node2" in slurm.own_steps(job))
+            report = first(reports, lambda report: not report["hosts"][1]["problem"])
+    finally:
+        daemon.resume()
+    assert [rank["host"] for rank in report["ranks"]] == ["node2"]
+
+
+@pytest.mark.parametrize(
+    ("request_", "held"),
+    [
+        ("--gpus=8", {"node1": "0,1,2,3", "node2": "0,1,2,3"}),
+        ("--gpus=5", {"node1": "0,1,2,3", "node2": "0"}),
+        ("--gpus-per-task=1 --ntasks-per-node=2", {"node1": "0,1", "node2": "0,1"}),
+        ("--gpus-per-task=1 --ntasks=4", {"node1": "0,1,2", "node2": "0"}),
+        ("--gres=gpu:a100:3", {"node1": "0,1,2", "node2": "0,1,2"}),
+        ("--ntasks=2", {"node1": "", "node2": ""}),
+    ],
+)
+def test_each_reader_gets_all_of_the_jobs_gpus_on_its_node(slurm, tmp_path, request_, held):
+    job = slurm.submit("--nodes=2", *request_.split(), "--wrap=srun sleep 1000")
+    note = f'echo "$CUDA_VISIBLE_DEVICES" > {tmp_path}/$SLURMD_NODENAME; {TOOL}'
+    line = refusal("attach", "--slurm", job, "--remote-command", note, **slurm.login)
+    assert "no torch job was found on node1 and 1 more host" in line
+    assert {path.name: path.read_text().strip() for path in tmp_path.iterdir()} == held
+
+
+def test_a_slurm_that_cannot_share_gpus_is_asked_for_none(slurm, tmp_path):
+    job = slurm.submit("--nodes=2", "--gpus=8", "--wrap=sleep 1000")
+    old = '#!/bin/sh\n[ "$1" = --version ] && exec echo slurm 21.08.5\nexec /usr/bin/srun "$@"\n'
+    (tmp_path / "srun").write_text(old)
+    (tmp_path / "srun").chmod(0o755)
+    variables = slurm.variables | {"PATH": f"{tmp_path}:{slurm.variables['PATH']}"}
+    command = '--remote-command=echo "holds [$CUDA_VISIBLE_DEVICES]"; exit 1; :'
+    line = refusal("attach", "--slurm", job, command, variables=variables, prefix=slurm.prefix)
+    assert "holds []" in line and "needs Slurm 22.05" in line
+
+
+def test_refusals(slurm):
+    assert "squeue --me" in refusal("attach", "--slurm=999", **slurm.login)
+    job = slurm.submit("--nodes=2", "--wrap=sleep 1000")
+    missing = "--remote-command=/nowhere/gputop-dist"
+    assert "node1 has no gputop-dist" in refusal("attach", "--slurm", job, missing, **slurm.login)
+
+
+def test_the_recipe_reports_a_hang_and_cancels_the_job(slurm, shared_work):
+    batch, morning = blocks("Slurm")
+    folder = shared_work.folder
+    (folder / "job.sh").write_text(batch)
+    (folder / "train.py").write_text((folder / "ring.py").read_text())
+    job = slurm.submit("job.sh")
+    assert (
+        slurm.wait_until(job, lambda state: state not in ("RUNNING", "COMPLETING")) == "CANCELLED"
     )
-    assert [rank["host"] for rank in report["ranks"]] == ["node1", "node2"]
-    assert "squeue --me" in refusal("attach", "--slurm=999", variables=variables, prefix=prefix)
+    report = json.loads((folder / f"{job}-hang.json").read_text())
+    assert (gist(report)[:2], len(report["ranks"])) == (("hung", "cycle"), 4)
+    assert "HUNG" in (folder / f"slurm-{job}.out").read_text()
+    arguments = shlex.split(morning.replace("81234", job))[1:]
+    assert "dist.recv(" in tool(*arguments, cwd=folder).stdout.partition("== Stacks ==")[2]
+
+
+def test_the_recipe_lets_a_good_job_finish(slurm, shared_work):
+    folder = shared_work.folder
+    (folder / "job.sh").write_text(blocks("Slurm")[0])
+    (folder / "train.py").write_text((folder / "brief.py").read_text())
+    job = slurm.submit("job.sh")
+    assert (
+        slurm.wait_until(job, lambda state: state not in ("RUNNING", "COMPLETING")) == "COMPLETED"
+    )
+    assert "FINISHED" in (folder / f"slurm-{job}.out").read_text()

@@ -17,7 +17,7 @@ from gputop_dist.monitor.replay import Still
 from gputop_dist.report.explain.findings import finding_text
 from gputop_dist.sources.dumps.snapshot import read_dumps
 from tests.support.dumps import write_dumps, write_full_dumps
-from tests.support.tool import gist, once, refusal
+from tests.support.tool import gist, once, refusal, tool
 
 
 @pytest.mark.parametrize("only_unfinished", [False, True])
@@ -232,3 +232,12 @@ def test_a_status_that_a_transfer_may_have_written_is_not_taken_for_a_collective
     }
     (tmp_path / "trace_2").write_bytes(pickle.dumps(dump))
     assert Still(*read_dumps([tmp_path])).view.verdict.identity == ("hung", "absent", (2,))
+
+
+def test_dump_prints_them_for_a_ticket(tmp_path):
+    write_dumps(tmp_path, [("lock", 5)])
+    done = tool("dump", *tmp_path.iterdir())
+    assert (done.returncode, "HUNG (absent)" in done.stdout) == (3, True)
+    assert "== Collectives ==" in done.stdout and "== Stacks ==" not in done.stdout
+    report = json.loads(tool("dump", tmp_path, "--json").stdout)
+    assert gist(report) == ("hung", "absent", [5]) and report["ranks"][0]["recent_collectives"]

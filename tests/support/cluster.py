@@ -1,5 +1,6 @@
 """Nodes in network and pid namespaces of the test's own, each with a real sshd."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -85,9 +86,22 @@ class Nodes:
             variables = {"GLOO_SOCKET_IFNAME": "eth0", "RES_OPTIONS": "attempts:0"}
             self._work.start([*self.inside(name), *command], variables)
 
+    @contextlib.contextmanager
+    def covering(self, files):
+        """On both nodes, each of these files is replaced by another."""
+        places = [(self.inside(name), path) for name in ("node1", "node2") for path in files]
+        for inside, path in places:
+            subprocess.run([*inside, "mount", "--bind", files[path], path], check=True)
+        try:
+            yield
+        finally:
+            for inside, path in places:
+                subprocess.run([*inside, "umount", "--lazy", path], check=True)
+
     def readers_on(self, name):
-        listed = subprocess.check_output([*self.inside(name), "ps", "-eo", "args"], text=True)
-        return [line for line in listed.splitlines() if line.endswith(("gputop-dist node", "exec(take())"))]
+        listed = subprocess.check_output([*self.inside(name), "ps", "-ewwo", "args"], text=True)
+        endings = "gputop-dist node", "exec(take())"
+        return [line for line in listed.splitlines() if line.endswith(endings)]
 
 
 def can_run_sshd():

@@ -119,6 +119,11 @@ class Workplace:
                 break
         raise AssertionError(f"the job said nothing:\n{self.log.read_text()[-4000:]}")
 
+    def forget_said(self):
+        while select.select([self._said], [], [], 0)[0]:
+            os.read(self._said, 4096)
+        self._heard = b""
+
     def tell(self, listeners=1):
         os.write(self._told, b"." * listeners)
 

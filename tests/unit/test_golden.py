@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.golden import FOLDER, verdict_changes
-from tests.support.tool import once
+from tests.support.tool import once, refusal, tool
 
 SENTENCES = {"summary", "evidence", "next_steps", "reason", "remedy"}
 
@@ -44,3 +44,14 @@ def test_a_json_client_of_the_first_release_reads_the_same_values(data):
     released = json.loads((data / "format-1.json").read_text())
     status, report = once("replay", data / "format-1.gputop")
     assert (status, as_known_to(released, report)) == (3, released)
+
+
+def test_dump_of_a_recording_has_its_last_verdict_and_stacks(data):
+    path = data / "format-1.gputop"
+    status, last = once("replay", path)
+    done = tool("dump", path)
+    assert (done.returncode, last["verdict"]["summary"][:60] in done.stdout) == (status, True)
+    assert last["verdict"]["sites"][0]["function"] in done.stdout.partition("== Stacks ==")[2]
+    report = json.loads(tool("dump", path, "--json").stdout)
+    assert report["verdict"] == last["verdict"] and report["ranks"][0]["stacks"]
+    assert "cannot be read" in refusal("dump", data / "nothing")

@@ -15,7 +15,7 @@ FIELDS_BY_VERSION = {
         "PySpy": ["packed"],
         "Pong": ["clock"],
         "Jobs": ["found"],
-        "Candidate": ["key", "pid", "description"],
+        "Candidate": ["key", "pid", "description", "is_whole", "master"],
         "Changes": ["afresh", "data"],
         "Refusal": ["problem", "remedy"],
     },

@@ -23,6 +23,10 @@ def has_ptrace_capability(which: str = "CapEff", proc: str = "/proc") -> bool:
     return bool(int(mask, 16) >> _CAP_SYS_PTRACE & 1)
 
 
+def is_in_a_pod() -> bool:
+    return "KUBERNETES_SERVICE_HOST" in os.environ
+
+
 def own_command(arguments: Sequence[str]) -> str:
     """With an absolute path, because sudo has its own PATH."""
     if ARCHIVE:
@@ -42,7 +46,7 @@ def _user_name(uid: int) -> str:
 
 
 def _way_to_privilege(own_uid: int, job_pid: int | str, proc: str) -> str:
-    if "KUBERNETES_SERVICE_HOST" in os.environ:
+    if is_in_a_pod():
         # A capability that a pod adds does not reach any user but root.
         user = "" if own_uid == 0 else "runAsUser: 0, "
         return (

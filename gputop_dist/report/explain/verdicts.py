@@ -122,7 +122,8 @@ def _no_rank_yet(job: grounds.NoRankYet) -> Explanation:
 def _unreadable(job: grounds.Unreadable) -> Explanation:
     gaps = [gap for gap in job.gaps if gap.source not in FIGURE_SOURCES]
     summary = "Too little can be read to judge the job" + (f": {gaps[0].reason}" if gaps else "")
-    return Explanation(sentence(summary), next_steps=tuple(sentence(g.remedy) for g in gaps[:2]))
+    steps = tuple(dict.fromkeys(sentence(gap.remedy) for gap in gaps[:2]))
+    return Explanation(sentence(summary), next_steps=steps)
 
 
 def _nothing_pending(_: Grounds) -> Explanation:

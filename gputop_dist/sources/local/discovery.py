@@ -53,6 +53,14 @@ def find_job(processes: Processes, pid: int) -> Target:
     return targets[0]
 
 
+def raise_if_denied(processes: Processes) -> None:
+    """For where no job was found. On a host, unlike in a pod, some Python is always another's."""
+    if permissions.is_in_a_pod():
+        for process in processes.all(processes.table.pids()):
+            if process.denied and process.is_python:
+                raise _denial(process, process)
+
+
 def _may_become_a_job(process: Process) -> bool:
     patient = process.is_python or process.name.endswith("sh")
     age = time.time() - process.started_at

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gputop_dist.model.wording import duration
 from gputop_dist.probes.linux import launchers
 from gputop_dist.probes.process import Process, Processes
-from gputop_dist.sources.local.discovery import Target, find_jobs
+from gputop_dist.sources.local.discovery import Target, find_jobs, raise_if_denied
 from gputop_dist.sources.local.roster import Roster
 
 _LOOPBACK = ("127.", "localhost:", "::1:", "[::1]")
@@ -23,6 +23,10 @@ class Listing(NamedTuple):
     started_at: float
     key: str
     """What the parts of one job on several hosts have in common."""
+    is_whole: bool
+    """It has no other parts."""
+    master: str
+    """The host at which its parts have met, if all of them call it the same."""
     variables: dict[str, str]
     """Those that we read, of its first rank that has each, or else of its launcher."""
 
@@ -35,7 +39,9 @@ class Listing(NamedTuple):
 
 
 def list_jobs(processes: Processes) -> list[Listing]:
-    return [_listing(processes, target) for target in find_jobs(processes)]
+    if not (targets := find_jobs(processes)):
+        raise_if_denied(processes)
+    return [_listing(processes, target) for target in targets]
 
 
 def _listing(processes: Processes, target: Target) -> Listing:
@@ -45,28 +51,44 @@ def _listing(processes: Processes, target: Target) -> Listing:
     script = "" if root.is_raylet else launchers.script_of(root.command)
     script = script or next((launchers.script_of(member.command) for member in members), "")
     variables = dict(ChainMap(*(process.environment for process in (*members, root))))
-    key = _key(target, members, script, variables.get("SLURM_JOB_ID"))
-    return Listing(target.pid, roster.style, script, len(members), root.started_at, key, variables)
+    is_whole, address = _is_whole(root, members), _address(root, members)
+    key = address or (f"slurm-{job}" if (job := variables.get("SLURM_JOB_ID")) else None)
+    if is_whole or not (key or members):
+        key = f"{os.uname().nodename}/{target.pid}"
+    # With no address, the script sets it itself.
+    key = key or f"{script}/{_world_size(members)}"
+    is_met = members and address and not address.startswith(_LOOPBACK)
+    master = key if is_whole else key.rpartition(":")[0] if is_met else ""
+    return Listing(
+        target.pid, roster.style, script, len(members), root.started_at, key, is_whole, master,
+        variables,
+    )  # fmt: skip
 
 
-def _key(target: Target, members: Sequence[Process], script: str, slurm_job: str | None) -> str:
-    address = next((member.rendezvous for member in members if member.rendezvous), None)
-    if not members:
-        command = target.root.command
-        host, port = (launchers.option(command, f"--master-{x}") for x in ("addr", "port"))
-        static = f"{host}:{port or 29500}" if host else None
-        address = launchers.option(command, "--rdzv-endpoint") or static
+def _address(root: Process, members: Sequence[Process]) -> str | None:
+    if members:
+        return next((member.rendezvous for member in members if member.rendezvous), None)
+    host, port = (_option(root, f"--master-{part}") for part in ("addr", "port"))
+    return _option(root, "--rdzv-endpoint") or (f"{host}:{port or 29500}" if host else None)
+
+
+def _is_whole(root: Process, members: Sequence[Process]) -> bool:
+    if members:
+        return _world_size(members) <= len(members)
+    if nodes := _option(root, "--nnodes"):
+        return nodes in ("1", "1:1")
+    # Other launchers take the number of nodes from a file.
+    return root.launcher == "torchrun" or (_address(root, ()) or "").startswith(_LOOPBACK)
+
+
+def _world_size(members: Sequence[Process]) -> int:
     sizes = [member.claim.world_size or 0 for member in members if member.claim]
     states = (member.c10d(with_history=False) for member in members[:1])
     sizes += [group.size for state in states if state for group in state.groups]
-    has_other_parts = not members or max(sizes, default=0) > len(members)
-    if has_other_parts and address and not address.startswith(_LOOPBACK):
-        return address
-    if has_other_parts and members:
-        # The address was set inside the script, or the first node calls itself localhost.
-        return (
-            f"slurm-{slurm_job}"
-            if slurm_job and not address
-            else address or f"{script}/{max(sizes)}"
-        )
-    return f"{os.uname().nodename}/{target.pid}"
+    return max(sizes, default=0)
+
+
+def _option(launcher: Process, name: str) -> str | None:
+    """torchrun also takes each from a variable, which is how Kubeflow gives them."""
+    variable = f"PET_{name.removeprefix('--').replace('-', '_').upper()}"
+    return launchers.option(launcher.command, name) or launcher.environment.get(variable)

@@ -49,13 +49,12 @@ class RayRoster:
             self._team = next(iter(teams), None)
             return self._team.workers if self._team else []
         ours = self._team
-        teams = [
-            t for t in ray_teams.teams_under(self._processes, ours.raylet) if t.job == ours.job
-        ]
+        teams = ray_teams.teams_under(self._processes, ours.raylet)
         same = next((t for t in teams if not set(ours.workers).isdisjoint(t.workers)), None)
         if same or self._was_alive:
             self._others = {team.address for team in teams if team is not same}
-        team = same or next((t for t in teams if t.address not in self._others), None)
+        new = (t for t in teams if t.job == ours.job and t.address not in self._others)
+        team = same or next(new, None)
         self._team, self._was_alive = team or ours, team is not None
         # One that has outlived its raylet is still a rank.
         return team.workers if team else [worker for worker in ours.workers if worker.is_alive()]

@@ -25,10 +25,13 @@ def teams_under(processes: Processes, raylet: Process) -> list[Team]:
     teams: dict[str, Team] = {}
     for worker in _workers(processes, raylet.pid):
         worker.read_place()
-        address = UNREAD if worker.memory_denied or worker.denied else worker.rendezvous
+        # Every actor inherits an address that the raylet had.
+        address = worker.rendezvous if worker.store or worker.claim else None
+        address = UNREAD if worker.memory_denied or worker.denied else address
         if address:
-            team = Team(raylet, worker.environment.get("RAY_JOB_ID"), address, [])
-            teams.setdefault(address, team).workers.append(worker)
+            if address not in teams:
+                teams[address] = Team(raylet, ray_logs.job_of(worker.pid), address, [])
+            teams[address].workers.append(worker)
     return list(teams.values())
 
 

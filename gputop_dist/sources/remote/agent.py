@@ -134,7 +134,7 @@ def _candidates(variables: dict[str, str]) -> list[protocol.Candidate]:
     processes = Processes()
     try:
         return [
-            protocol.Candidate(job.key, job.pid, job.description)
+            protocol.Candidate(job.key, job.pid, job.description, job.is_whole, job.master)
             for job in list_jobs(processes)
             # A driver whose workers are elsewhere is no part of their job.
             if variables.items() <= job.variables.items() and (job.ranks or job.launcher != RAY)

@@ -26,6 +26,7 @@ _EAGER_LISTING, _RARE_LISTING = 2.0, 30.0
 LARGEST_SMALL_JOB = 256
 _NO_PART = Trouble("runs no part of this job", "check the list of hosts, and that node's launcher")
 _NO_PART_YET = Trouble("runs no part of this job yet", "wait, or read its log")
+_Parts = dict[str, list[tuple[Node, protocol.Candidate]]]
 
 
 class Choice(NamedTuple):
@@ -64,20 +65,19 @@ class Cluster:
             found = any(node.candidates for node in nodes)
             if found and time.monotonic() - heard_at > _STRAGGLER_SECONDS:
                 break
-        parts: dict[str, list[tuple[Node, protocol.Candidate]]] = {}
+        parts: _Parts = {}
         for node in nodes:
             for candidate in node.candidates or ():
                 parts.setdefault(candidate.key, []).append((node, candidate))
         if not parts and not (may_wait and self._is_yet_to_start()):
             raise self._no_job()
-        choices = [
+        if self._transport.is_scheduled:
+            parts = _joined(parts)
+        self._other_keys = set(parts)
+        return [
             Choice(key, f"{own[0][1].description} on {own[0][0].name}" + _others(len(own) - 1))
             for key, own in parts.items()
         ]
-        if self._transport.is_one_job and all(len(node.candidates or ()) < 2 for node in nodes):
-            return choices[:1]
-        self._other_keys = set(parts)
-        return choices
 
     def choose(self, key: str) -> None:
         self._key = key
@@ -177,16 +177,25 @@ class Cluster:
     def _attach(self, node: Node) -> None:
         candidates = node.candidates or []
         # An elastic restart can change the job's address, but not its launcher.
-        found = [c for c in candidates if c.key == self._key or c.pid == node.pid]
-        # A new pod has both new, and is known only by the place that is free for it.
+        found = [
+            c for c in candidates if c.key == self._key or (node.part and c.pid == node.part.pid)
+        ]
         if not found and self._transport.is_scheduled and not self._is_whole:
-            found = [c for c in candidates if c.key not in self._other_keys]
+            found = list(filter(self._may_be_a_part, candidates))
         if found:
             self._key = self._key or found[0].key
-            node.attach(found[0].pid, self._interval)
+            node.attach(found[0], self._interval)
         else:
             trouble = _NO_PART_YET if self._transport.is_scheduled else _NO_PART
             node.stand_by(trouble, _RARE_LISTING if self._is_whole else _EAGER_LISTING)
+
+    def _may_be_a_part(self, candidate: protocol.Candidate) -> bool:
+        """One that starts late, or anew, may have an address that we have not seen."""
+        parts = (node.part for node in self._nodes.values() if node.is_attached and node.part)
+        return candidate.key not in self._other_keys and not any(
+            candidate.is_whole or part.is_whole or len({candidate.master, part.master} - {""}) > 1
+            for part in parts
+        )
 
     def _connect(self, only_untried: bool) -> None:
         nodes = self._nodes.values()
@@ -229,6 +238,16 @@ class Cluster:
         if transport.is_scheduled:
             return UserError(problem, "if it has yet to start, attach with --follow, which waits")
         return UserError(problem, "check the hosts, and that you log in as the job's owner")
+
+
+def _joined(parts: _Parts) -> _Parts:
+    """Within one job of a scheduler's, a part that cannot name its master is no job of its own."""
+    named = {key: own for key, own in parts.items() if own[0][1].master}
+    rest = [part for key, own in parts.items() if key not in named for part in own]
+    if len({node for node, _ in rest}) < len(rest):
+        return parts  # Two on one node cannot be of one job.
+    has_home = any(not own[0][1].is_whole for own in named.values())
+    return named if has_home or not rest else named | {rest[0][1].key: rest}
 
 
 def _others(count: int) -> str:

@@ -67,7 +67,7 @@ class Node:
         self._samples = 0
         self._failure: Trouble | None = None
         self.candidates: list[protocol.Candidate] | None = None
-        self.pid: int | None = None
+        self.part: protocol.Candidate | None = None
         self.is_attached = self.is_idle = False
         self.snapshot: Snapshot | None = None
         self.lost_at: float | None = None
@@ -124,11 +124,11 @@ class Node:
             raise_if_ours(error)
             self.fail(f"cannot be reached: {error.filename}: {error.strerror}", "install it here")
 
-    def attach(self, pid: int, interval: float) -> None:
-        self.pid, self.is_attached = pid, True
+    def attach(self, part: protocol.Candidate, interval: float) -> None:
+        self.part, self.is_attached = part, True
         self.is_idle, self._failure = False, None if self.is_idle else self._failure
         if self._link:
-            self._link.send(protocol.line_of(protocol.Attach(pid, interval)))
+            self._link.send(protocol.line_of(protocol.Attach(part.pid, interval)))
 
     def stand_by(self, trouble: Trouble, seconds: float) -> None:
         """Its part of the job may start yet, so it is asked again after `seconds`."""

@@ -62,6 +62,9 @@ class Candidate(Struct):
     """The same on every node of one job."""
     pid: int
     description: str
+    is_whole: bool = False
+    master: str = ""
+    """Parts with different ones are of different jobs. Empty where that cannot be told."""
 
 
 class Jobs(Struct, tag=True):

@@ -35,8 +35,6 @@ class Transport:
     job_name = ""
     is_scheduled = False
     """A scheduler says which hosts are the job's, and some of those may run no rank."""
-    is_one_job = False
-    """Whatever their addresses, its hosts' ranks belong together."""
     replaces_hosts = False
     sends_reader = True
     most_connecting = 64

@@ -24,7 +24,6 @@ class Selection(NamedTuple):
     """For `kubectl get pods`."""
     owner: str | None = None
     """The object that makes the pods, and so knows whether more will come."""
-    is_one_job: bool = False
 
     @property
     def is_by_label(self) -> bool:
@@ -45,7 +44,7 @@ def selection_of(text: str) -> Selection:
     if not _NAME.fullmatch(name):
         raise UserError(f"{name[:80]!r} is not the name of a {kind}", REMEDY)
     if kind not in _KINDS:
-        return Selection(f"pod/{name}", f"--field-selector=metadata.name={name}", None, True)
+        return Selection(f"pod/{name}", f"--field-selector=metadata.name={name}")
     resource, label = _KINDS[kind]
     flag = f"--selector={label}={name}"
-    return Selection(f"{kind}/{name}", flag, f"{resource}/{name}", kind != "raycluster")
+    return Selection(f"{kind}/{name}", flag, f"{resource}/{name}")

@@ -48,7 +48,7 @@ class Kube(Transport):
     def __init__(self, target: str, namespace: str | None) -> None:
         self._selection = selection.selection_of(target)
         self._kubectl = Kubectl(namespace)
-        self.job_name, self.is_one_job = self._selection.name, self._selection.is_one_job
+        self.job_name = self._selection.name
         self._pods: dict[str, Pod] = {}
         self._lives: dict[_Life, Machine] = {}
         self._machines: list[Machine] = []

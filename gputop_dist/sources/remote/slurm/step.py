@@ -5,6 +5,7 @@ that it is for, and one that is the same for many is sent once.
 """
 
 import selectors
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -12,6 +13,7 @@ from gputop_dist.sources.remote import protocol
 from gputop_dist.sources.remote.link import ProcessLink
 
 _HOST, _EXIT = b"@gputop-dist host ", b"@gputop-dist exit "
+_START_SECONDS = 4.0
 
 
 def framed(script: str) -> str:
@@ -51,11 +53,29 @@ class Step:
     ) -> None:
         self.links = {link.host: link for link in links}
         self._tasks: dict[bytes, TaskLink] = {}
+        self._heard_at = 0.0
         self._srun: ProcessLink | None = ProcessLink(command, selector, self._on_data)
 
     @property
     def is_used(self) -> bool:
         return self._srun is not None and any(link.is_open for link in self.links.values())
+
+    @property
+    def is_held_up(self) -> bool:
+        """srun passes on no input until every node has started its task."""
+        is_partly_started = 0 < len(self._tasks) < len(self.links)
+        return is_partly_started and time.monotonic() - self._heard_at > _START_SECONDS
+
+    def give_up(self) -> list[TaskLink]:
+        """Returns the links whose nodes did start, to go into another step."""
+        self.close(0)
+        links = [link for link in self.links.values() if link.is_open]
+        for link in links:
+            link.unsent = []
+            if not link.was_heard:
+                link.is_open, link.ending = False, (1, "its slurmd has not started our task")
+                link.on_data()
+        return [link for link in links if link.was_heard]
 
     def flush(self) -> None:
         wanted: dict[tuple[int, bytes], list[int]] = defaultdict(list)
@@ -88,6 +108,7 @@ class Step:
         if line.startswith(_HOST) and task.isdigit():
             if link := self.links.get(line.removeprefix(_HOST).decode(errors="replace")):
                 self._tasks[task], link.was_heard = link, True
+                self._heard_at = time.monotonic()
             return None
         link = self._tasks.get(task)
         if link is None or not link.is_open:

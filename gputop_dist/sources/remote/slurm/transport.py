@@ -30,7 +30,7 @@ class _Plan(NamedTuple):
     gpu_request: str
     only_host: str | None
     was_silent: bool
-    """srun gives up a whole step for one node that does not start, so those go apart."""
+    """One node that does not start holds up its whole step, so those go apart."""
     script: str
     selector: selectors.BaseSelector
 
@@ -49,7 +49,7 @@ class Slurm(Transport):
         self._machines = [Machine(name) for name in self._gpus]
         self._last_links: dict[str, TaskLink] = {}
         self._waiting: dict[_Plan, list[TaskLink]] = defaultdict(list)
-        self._steps: list[Step] = []
+        self._steps: dict[Step, _Plan] = {}
         self._asker = TaskThread("squeue")
 
     def machines(self) -> Sequence[Machine]:
@@ -86,12 +86,14 @@ class Slurm(Transport):
         while self._waiting:
             plan, links = self._waiting.popitem()
             command = self._srun([link.host for link in links], plan.gpu_request, plan.script)
-            self._steps.append(Step(command, links, plan.selector))
-        for running in list(self._steps):
-            running.flush()
-            if not running.is_used:
-                running.close(0.2)
-                self._steps.remove(running)
+            self._steps[Step(command, links, plan.selector)] = plan
+        for step, plan in list(self._steps.items()):
+            step.flush()
+            if step.is_held_up and (started := step.give_up()):
+                self._waiting[plan._replace(was_silent=False)] += started
+            if not step.is_used:
+                step.close(0.2)
+                del self._steps[step]
 
     def close(self) -> None:
         self._asker.close()

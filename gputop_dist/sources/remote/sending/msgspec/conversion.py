@@ -7,6 +7,7 @@ from typing import Any
 from .structs import Struct
 
 Converter = Callable[[Any], Any]
+_SCALARS = types.NoneType, int, float, str
 
 
 class DecodeError(ValueError):
@@ -64,7 +65,9 @@ def _of_union(kinds: list[Any]) -> Converter:
     if tagged:
         return lambda value: tagged[value["type"]](value)
     only = next((found for found in map(_converter, kinds) if found is not _same), None)
-    return _same if only is None else lambda value: None if value is None else only(value)
+    if only is None:
+        return _same
+    return lambda value: value if isinstance(value, _SCALARS) else only(value)
 
 
 def _of_struct(kind: type[Struct]) -> Converter:

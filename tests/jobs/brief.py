@@ -1,0 +1,12 @@
+"""Trains for a few seconds, and ends well."""
+
+import time
+
+import torch
+import torch.distributed as dist
+
+dist.init_process_group("gloo")
+for _ in range(40):
+    time.sleep(0.1)
+    dist.all_reduce(torch.ones(4))
+dist.destroy_process_group()

@@ -1,0 +1,108 @@
+"""What schedulers say, in orders and forms that the real ones give only now and then."""
+
+import msgspec
+import pytest
+
+from gputop_dist.model.snapshot import Exit, Group, Job, RankSample, Snapshot
+from gputop_dist.monitor.history import History
+from gputop_dist.sources.remote.endings import ended
+from gputop_dist.sources.remote.kube.kubectl import grant
+from gputop_dist.sources.remote.kube.pods import Pod, lives_of
+from gputop_dist.sources.remote.merge import Part, merge
+from gputop_dist.sources.remote.slurm.allocation import gpus_in
+from gputop_dist.sources.remote.succession import Succession
+from gputop_dist.sources.remote.transport import Ending
+
+GROUPS = (Group("0", "default_pg", "nccl", 4, (0, 1, 2, 3), 9),)
+ERROR, OOM = Ending("it exited", 1), Ending("it was OOMKilled", -9, "oom")
+EVICTED, LOST, ALIVE = Ending("it was evicted", -15, "eviction"), "lost", None
+
+
+def part(host, exit=None, life="", pid=7):
+    """Two ranks."""
+    ranks = tuple(
+        RankSample(r, f"{host}", 9.0, pid=pid + r, sight="counters", groups=GROUPS, exit=exit)
+        for r in (2 * host, 2 * host + 1)
+    )
+    return Part(f"{host}", Snapshot(9.0, Job(1, "torchrun", world_size=4), ranks), life=life)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "named"),
+    [
+        (ERROR, OOM, (2, 3)),
+        (OOM, ERROR, (0, 1)),
+        (ERROR, EVICTED, (2, 3)),
+        (OOM, ALIVE, (0, 1)),
+        (ERROR, ERROR, ()),
+        (ERROR, LOST, ()),
+        (Exit(9.5, 1), LOST, ()),
+        (Exit(9.5, -6), ERROR, ()),
+        (Exit(9.5, -15), EVICTED, (2, 3)),
+    ],
+)
+def test_a_host_that_is_heard_of_first_is_not_blamed_for_that(first, second, named):
+    parts = []
+    for host, end in enumerate((first, second)):
+        own = part(host, end if isinstance(end, Exit) else None)
+        if isinstance(end, Exit):  # One rank only, so that it could be called the first.
+            ranks = own.snapshot.ranks[0], part(host).snapshot.ranks[1]
+            own = own._replace(snapshot=msgspec.structs.replace(own.snapshot, ranks=ranks))
+        elif isinstance(end, Ending):
+            own = own._replace(snapshot=ended(own.snapshot, end, 10.0 + host))
+        parts.append(own._replace(trouble=("was lost", "") if end == LOST else None))
+    verdict = History(None).view_of(merge(parts, 12.0)).verdict
+    assert verdict.identity == ("failed", "died", named)
+
+
+def test_pods_that_come_back_one_by_one_make_one_attempt():
+    succession, dead = Succession(), Exit(9.0, 1)
+    steps = [
+        ([part(0), part(1)], 0, [0, 1, 2, 3]),
+        ([part(0), part(1)._replace(trouble=("was lost", ""))], 0, [0, 1, 2, 3]),
+        ([part(0, dead), part(1, dead)], 0, [0, 1, 2, 3]),
+        ([part(0, dead), part(0, life="new"), part(1, dead)], 1, [0, 1]),
+        ([part(0, life="new"), part(1, dead), part(1, life="new")], 1, [0, 1, 2, 3]),
+        ([part(0, life="new", pid=50), part(1, life="new", pid=50)], 2, [0, 1, 2, 3]),
+    ]
+    for parts, attempt, ranks in steps:
+        shown = merge(succession.current(parts), 10.0).ranks
+        assert (succession.attempt, [sample.rank for sample in shown]) == (attempt, ranks)
+
+
+def pod(containers=({"name": "main"},), **status):
+    fields = {"metadata": {"name": "p"}, "spec": {"containers": containers}, "status": status}
+    return msgspec.convert(fields, Pod)
+
+
+def test_the_container_that_trains():
+    gpu = {"name": "c", "resources": {"limits": {"nvidia.com/mig-1g.5gb": "1"}}}
+    assert pod([{"name": "proxy"}, {"name": "node"}, gpu]).container == "c"
+    assert pod([{"name": "proxy"}, {"name": "node"}]).container == "node"
+    assert pod([{"name": "a"}, {"name": "b"}]).container == "a"
+
+
+def test_a_preemption_is_a_cause_and_a_deletion_is_none():
+    stopped = [{"name": "main", "state": {"terminated": {"exitCode": 143}}}]
+    why = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+    (life,) = lives_of(pod(containerStatuses=stopped, conditions=[why]), is_deleted=True)
+    assert life.ending == Ending("pod p was evicted (PreemptionByScheduler)", -15, "eviction")
+    (life,) = lives_of(pod(containerStatuses=stopped), is_deleted=True)
+    assert life.ending == Ending("pod p was deleted", -15)
+
+
+def test_the_grant_is_for_a_service_account_too_and_a_name_stays_text():
+    assert "--serviceaccount=ci:robot" in grant("system:serviceaccount:ci:robot", "team")
+    assert "'--user=a; rm x'" in grant("a; rm x", "team")
+
+
+def test_gpus_in_the_details_of_a_slurm_job():
+    details = """JobId=8 ArrayJobId=7
+     Nodes=z CPU_IDs=0 Mem=1 GRES=gpu:8(IDX:0-7)
+JobId=7 ArrayJobId=7 JobName=a
+   JOB_GRES=gpu:9
+     Nodes=a[1-2] CPU_IDs=0 Mem=1 GRES=gpu:h100:2(IDX:0-1),gpu:a100:1(IDX:2),nic:4(IDX:0-3)
+     Nodes=b CPU_IDs=0 Mem=1 GRES=shard:gpu:4(0/4),gpu:3(IDX:0-2)
+     Nodes=c CPU_IDs=0 Mem=1 GRES=
+"""
+    assert gpus_in(details, "7") == {"a1": 3, "a2": 3, "b": 3, "c": 0}

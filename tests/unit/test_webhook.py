@@ -1,0 +1,141 @@
+"""A real HTTP server that fails in each way, and the text that it is sent."""
+
+import email.utils
+import time
+
+import pytest
+from msgspec.structs import replace
+
+from gputop_dist.errors import UserError
+from gputop_dist.model.alert import Alert
+from gputop_dist.model.snapshot import Exit, Job, RankSample, Snapshot
+from gputop_dist.monitor import receiver as posting
+from gputop_dist.monitor import webhook
+from gputop_dist.monitor.history import History
+from gputop_dist.monitor.outputs import Farewell
+from gputop_dist.report.chat import chat_text
+from tests.support.jobs import free_port
+from tests.support.receiver import SECRET, SILENCE, Receiver, event
+from tests.support.tool import refusal
+
+
+def death(exception="ValueError: x", script="train.py"):
+    rank = RankSample(0, "a", 1.0, pid=2, process_state="exited", exit=Exit(1.0, 1, exception))
+    job = Job(1, "torchrun", script, world_size=1, ended=True)
+    return History(None).view_of(Snapshot(2.0, job, (rank,)))
+
+
+@pytest.fixture
+def deliver(monkeypatch):
+    """Has a job die, and returns what was said as we left."""
+    monkeypatch.setattr(webhook, "_PAUSES", (0.01, 0.01, 0.01))
+
+    def run(url):
+        said = []
+        output = webhook.Webhook(posting.Receiver(url), None, Farewell(said.append, lambda: False))
+        output.observe(death())
+        problem = output.problem
+        output.close()
+        said += [problem.reason] if problem else []
+        assert not any(SECRET in line or "127.0.0.1" in line for line in said)
+        return " ".join(line for line in said if not line.startswith("waiting"))
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("answers", "tries", "words"),
+    [
+        ([], 1, ""),
+        ([(500, {}), (429, {"Retry-After": "soon"}), (408, {})], 4, ""),
+        ([(503, {})] * 9, 4, "answered with status 503, and a message was lost"),
+        ([(403, {})], 1, "status 403"),
+        ([(302, {"Location": "/elsewhere"})], 1, "may have moved"),
+        ([(429, {"Retry-After": "86400"})], 1, "status 429"),
+    ],
+)
+def test_only_what_may_pass_is_tried_again(deliver, answers, tries, words):
+    with Receiver(*answers) as receiver:
+        said = deliver(receiver.url)
+        assert list(map(event, receiver.rest())) == [("failed", "died")] * tries
+    assert words in said and bool(words) == bool(said)
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_no_try_comes_before_retry_after(deliver, as_date):
+    moment = int(time.time()) + 2
+    header = email.utils.formatdate(moment, usegmt=True) if as_date else "1"
+    with Receiver((429, {"Retry-After": header})) as receiver:
+        assert deliver(receiver.url) == ""
+        refused, taken = receiver.rest()
+    assert taken.at >= (moment if as_date else refused.at + 1) - 0.01
+
+
+def test_silence_and_a_closed_port(deliver, monkeypatch):
+    assert "Connection refused" in deliver(f"http://127.0.0.1:{free_port()}/{SECRET}")
+    monkeypatch.setattr(posting, "DEADLINE", 0.2)
+    with Receiver(*[SILENCE] * 4) as receiver:
+        assert "did not answer" in deliver(receiver.url)
+
+
+def test_a_login_in_the_url_is_sent_as_a_header(deliver):
+    with Receiver() as receiver:
+        deliver(receiver.url.replace("//", "//me:p%40ss@"))
+        post = receiver.next()
+    assert (post.headers["Authorization"], post.path) == (
+        "Basic bWU6cEBzcw==",
+        f"/services/{SECRET}",
+    )
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "",
+        "hooks.test/x",
+        "file:///x",
+        "https://",
+        "http://a:b/x",
+        "http://[/x",
+        "http://a/é",
+        "http://a/b c",
+        "http://a..b/",
+        '"https://a/b"',
+    ],
+)
+def test_a_bad_url_is_refused(url):
+    with pytest.raises(UserError, match="not an http or https URL"):
+        posting.Receiver(url)
+
+
+def test_no_refusal_shows_the_url_or_starts_the_job(tmp_path):
+    url = f"https://hooks.test/{SECRET}"
+    assert SECRET not in refusal("attach", "--webhok", url, status=2)
+    assert SECRET not in refusal("dump", f"--webhook={url}", status=2)
+    variables = {"XDG_STATE_HOME": str(tmp_path), "GPUTOP_DIST_WEBHOOK": f"ftp{url}"}
+    assert SECRET not in refusal("run", "--", "touch", tmp_path / "ran", variables=variables)
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "<!channel> <@U1> <#C1> <https://a.test|click>",
+        "```\n@here @everyone\n``` *bold*",
+        "http://a.test www.a.test mailto:a@b.test [x](https://a.test)",
+        "\x1b[2J\u202e" + "&" * 5000,
+    ],
+)
+def test_a_jobs_words_can_neither_mention_nor_link(words):
+    view = death(f"ValueError: {words}", script=words)
+    title, block = chat_text(Alert("failed", "died", view)).split("\n", 1)
+    assert title == "\N{CROSS MARK} *FAILED (died)*"
+    assert block.startswith("```\n") and block.endswith("```") and block.count("`") == 6
+    assert "ValueError" in block and len(block) < 3100
+    for live in ("<", ">", "@h", "@e", "@b", "://", "www.", "mailto:", "\x1b", "\u202e"):
+        assert live not in block
+
+
+def test_the_text_of_an_end_that_could_not_be_read_claims_no_success():
+    view = History(None).view_of(replace(death().snapshot, ranks=()))
+    assert "*ENDED*" in chat_text(Alert("finished", None, view))
