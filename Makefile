@@ -85,6 +85,7 @@ lint: .venv/dev-ready
 bench: .venv/tools-ready
 	$(BIN)/python -m compileall -q gputop_dist  # as pip has done for the other tools
 	$(BIN)/python -m scripts.bench.local
+	$(BIN)/python -m scripts.bench.reader
 	$(BIN)/python -m scripts.bench.shares
 	$(BIN)/python -m scripts.bench.generated
 

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,9 @@ from tests.support.jobs import PYTHON, Workplace
 
 # Only the jobs' Python is sure to have torch, so no test may come to need it by accident.
 sys.modules["torch"] = None
+# No test may post to a real channel, or give other remedies for being run in a pod.
+for name in ("GPUTOP_DIST_WEBHOOK", "KUBERNETES_SERVICE_HOST"):
+    os.environ.pop(name, None)
 
 
 @pytest.fixture

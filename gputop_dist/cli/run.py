@@ -56,6 +56,8 @@ def run(options: argparse.Namespace) -> int:
             say(", ".join(kept))
         if stop_job:
             launch.stop(_STOP_SECONDS)
+        if launch.has_ended():
+            leaving.on_signals()  # They may now cut short the wait for a hook or a webhook.
     if on_screen and not (stop_job or launch.has_ended()):
         say(f"the job goes on; `gputop-dist attach {launch.pid}` shows it again")
         return 0

@@ -7,7 +7,7 @@ import socketserver
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Metric, MetricsHandler
 
@@ -26,15 +26,17 @@ class _Handler(MetricsHandler):
 class _Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
-    def __init__(self, address: str, port: int, registry: CollectorRegistry) -> None:
+    def __init__(
+        self, address: str, port: int, registry: CollectorRegistry, on_answered: Callable[[], None]
+    ) -> None:
         found = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0]
         self.address_family = found[0]
-        self.answered = threading.Event()
+        self._on_answered = on_answered
         super().__init__((str(found[4][0]), port), _Handler.factory(registry))
 
     def close_request(self, request: socket.socket | tuple[bytes, socket.socket]) -> None:
         super().close_request(request)
-        self.answered.set()
+        self._on_answered()
 
     def handle_error(self, *_: object) -> None:
         """A client that hangs up is nothing to draw over the screen."""
@@ -45,13 +47,14 @@ class Metrics(Output):
         self._farewell = farewell
         self._latest: tuple[View | None, float] = None, time.monotonic()
         self._scraped_at: deque[float] = deque(maxlen=2)
+        self._end_collected, self._end_served = False, threading.Event()
         registry = CollectorRegistry()
         registry.register(self)
         try:
-            self._server = _Server(address, port, registry)
+            server = _Server(address, port, registry, self._note_answer)
         except (OSError, UnicodeError) as error:
             raise _refusal(address, port, error) from None
-        threading.Thread(target=self._server.serve_forever, name="metrics", daemon=True).start()
+        threading.Thread(target=server.serve_forever, name="metrics", daemon=True).start()
 
     def observe(self, view: View) -> None:
         self._latest = view, time.monotonic()
@@ -62,6 +65,7 @@ class Metrics(Output):
         self._scraped_at.append(now)
         yield single("sample_age_seconds", "Since the last sample.", max(0.0, now - taken_at))
         yield from metrics_of(view)
+        self._end_collected = view is not None and view.snapshot.job.ended
 
     def close(self) -> None:
         """Prometheus would otherwise never learn how the job ended."""
@@ -70,15 +74,18 @@ class Metrics(Output):
             with contextlib.suppress(KeyboardInterrupt):
                 self._await_one_more_scrape()
 
+    def _note_answer(self) -> None:
+        if self._end_collected:
+            self._end_served.set()
+
     def _await_one_more_scrape(self) -> None:
-        if len(self._scraped_at) < 2:
+        if len(self._scraped_at) < 2 or self._end_served.is_set():
             return
-        self._server.answered.clear()
         earlier, last = self._scraped_at
         seconds = min(_LONGEST_WAIT, last + 1.5 * (last - earlier) - time.monotonic())
         if seconds > 1:
             self._farewell.say(f"waiting up to {seconds:.0f} s for one more scrape of the metrics")
-        self._server.answered.wait(seconds)
+        self._end_served.wait(seconds)
 
 
 def _refusal(address: str, port: int, error: OSError | UnicodeError) -> UserError:

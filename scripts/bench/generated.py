@@ -19,6 +19,7 @@ from gputop_dist.model.profile import Profile, Progress, Steps
 from gputop_dist.model.snapshot import Snapshot
 from gputop_dist.model.view import View
 from gputop_dist.monitor.history import History
+from gputop_dist.report.metrics import metrics_of
 from gputop_dist.sources.remote import protocol
 from gputop_dist.sources.remote.agent import Sampler
 from gputop_dist.sources.remote.merge import Part, merge
@@ -131,6 +132,9 @@ def at_scale(size: int, samples: list[tuple[float, list[bytes]]]) -> None:
         )
     memory = psutil.Process().memory_info().rss
     print(f"  slowest key ({key}) {seconds * 1e3:.0f} ms, {memory / 1e6:.0f} MB")
+    start = time.perf_counter()
+    series = sum(len(family.samples) for family in metrics_of(view))
+    print(f"  metrics: {series} series in {(time.perf_counter() - start) * 1e3:.0f} ms")
 
 
 def long_run(samples: int = 100_000) -> None:

@@ -80,6 +80,7 @@ def test_a_hang_is_read_with_nothing_installed_and_nothing_is_left(kube, shared_
     ]
     assert report["unavailable"] == []
     assert_all_end(reader.pid for reader in readers)
+    assert {child.pid for pod in PODS for child in kube.first_process(pod).children()} <= own
     assert kube.kubectl("get", "pods,pytorchjobs", "-o", "json") == before
 
     report = json.loads(tool("dump", JOB, "--native", "--json", **kube.login()).stdout)
@@ -238,6 +239,16 @@ def test_an_image_with_no_python_that_fits(kube, tmp_path):
     kube.start("bare", SLEEP, path=str(tmp_path))
     line = refusal("attach", JOB, **kube.login())
     assert "no Python 3.10 or later" in line and "--remote-command" in line
+
+
+def test_the_jobs_own_python_is_found_where_the_path_has_none(kube, shared_work, tmp_path):
+    for name in ("sh", "readlink"):
+        (tmp_path / name).symlink_to(shutil.which(name))
+    kube.pod("alone", LABELS)
+    kube.start("alone", ["python", "faults.py", "poll", "2"], path=str(tmp_path))
+    shared_work.hear()
+    with watching("--kube=pod/alone", **kube.login()) as reports:
+        assert gist(first_alarm(reports)) == HANG
 
 
 def test_pods_with_a_job_each_are_not_joined(kube, shared_work):

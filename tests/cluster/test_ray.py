@@ -1,4 +1,4 @@
-"""Real Ray, in a network namespace that has only loopback."""
+"""Real Ray, in network namespaces that lead nowhere."""
 
 import contextlib
 import json
@@ -10,11 +10,13 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support.cluster import ADDRESSES, Nodes, can_run_sshd
 from tests.support.jobs import PYTHON, marked_line
 from tests.support.recipes import ON_PATH, blocks
 from tests.support.tool import cited, first, first_alarm, gist, once, refusal, tool, watching
 
 SCRIPT = "ray_jobs.py"
+RAY = Path(PYTHON).with_name("ray")
 # Ray would report its usage, ask clouds' metadata servers for a TPU, and seek an outward address.
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -50,15 +52,21 @@ class Ray:
                 if network.readlink() == self._network:
                     process.kill()
 
+    def make_token(self):
+        assert self.start(RAY, "get-auth-token", "--generate").wait() == 0
+
+    def start_node(self, inside, address, *flags):
+        flags += "--block", f"--node-ip-address={address}", f"--object-store-memory={100 << 20}"
+        if "--head" in flags:
+            flags += "--include-dashboard=false", f"--temp-dir={self.variables['TEST_RAY_FOLDER']}"
+        command = [*inside, RAY, "start", *flags]
+        node = self.work.start(command, self.variables, stdout=subprocess.PIPE)
+        assert any(b"Ray runtime started" in line for line in node.stdout)
+        return node
+
     def start_cluster(self):
-        ray = Path(PYTHON).with_name("ray")
-        assert self.start(ray, "get-auth-token", "--generate").wait() == 0
-        flags = "--head --block --num-cpus=6 --include-dashboard=false --node-ip-address=127.0.0.1"
-        flags += (
-            f" --object-store-memory={100 << 20} --temp-dir={self.variables['TEST_RAY_FOLDER']}"
-        )
-        head = self.start(ray, "start", *flags.split(), stdout=subprocess.PIPE)
-        assert any(b"Ray runtime started" in line for line in head.stdout)
+        self.make_token()
+        head = self.start_node(self._inside, "127.0.0.1", "--head", "--num-cpus=6")
         self.variables["RAY_ADDRESS"] = "127.0.0.1:6379"
         (self.raylet,) = [child for child in head.children() if child.name() == "raylet"]
 
@@ -182,3 +190,29 @@ def test_a_killed_worker_its_restart_and_then_an_exception(cluster, driver, tmp_
     events = [json.loads(line) for line in (tmp_path / "events").read_text().splitlines()]
     failures = [e["verdict"]["summary"] for e in events if e["event"]["type"] == "failed"]
     assert ["SIGKILL" in failures[0], "raised ValueError" in failures[1]] == [True, True]
+
+
+def test_a_team_on_two_nodes_whose_driver_is_on_a_third(work, namespaces):
+    if not can_run_sshd():
+        pytest.skip("needs Debian's openssh-server, openssh-client, iproute2 and procps")
+    for ray in open_ray(work):
+        nodes, head = Nodes(work), f"{ADDRESSES['login']}:6379"
+        ray.variables |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "GLOO_SOCKET_IFNAME": "eth0"}
+        ray.make_token()
+        ray.start_node(nodes.inside("login"), ADDRESSES["login"], "--head", "--num-cpus=0")
+        for name in ("node1", "node2"):
+            ray.start_node(nodes.inside(name), ADDRESSES[name], f"--address={head}", "--num-cpus=1")
+        variables = ray.variables | {"RAY_ADDRESS": head, "TEST_RAY_NODE": ADDRESSES["login"]}
+        work.start([*nodes.inside("login"), PYTHON, SCRIPT, "steered"], variables)
+        work.hear()
+        login = {"variables": nodes.variables, "prefix": nodes.on_login}
+        with watching("--hosts=node[1-2]", **login) as reports:
+            report = first(reports, is_training)
+            assert sorted(rank["host"] for rank in report["ranks"]) == ["node1", "node2"]
+            (work.folder / "stall").touch()
+            assert gist(first_alarm(reports)) == ("hung", "absent", [1])
+            (work.folder / "stall").unlink()
+            first(reports, is_training)
+            (work.folder / "finish").touch()
+            *_, last = reports
+        assert gist(last) == ("finished", None, [])

@@ -3,6 +3,7 @@
 import json
 import time
 
+import psutil
 import pytest
 
 from gputop_dist.probes.memory.reading import ProcessMemory
@@ -29,6 +30,8 @@ def test_nccl_ring_and_counters(machine, ring):
     machine.torchrun(2, "recorder.py", "nccl", variables=ring)
     pid, truth = int(machine.heard), truth_in(machine.work)
     check_ring(pid, truth, nccl_backend())
+    port = psutil.Process(pid).environ()["MASTER_PORT"]
+    assert reader_of(pid).store_address() == f"127.0.0.1:{port}"
     groups = reader_of(pid).read().groups
     assert [group.issued for group in groups] == truth["counts"]
     assert [(group.backend, group.members) for group in groups] == [

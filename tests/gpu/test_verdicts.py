@@ -1,12 +1,15 @@
 """Jobs on NCCL that train, hang and die. Rank 1 is the culprit wherever there is one."""
 
+import shlex
 import signal
+import socket
 
 import pytest
 
 from gputop_dist.interpret.errors import death_of
 from gputop_dist.interpret.logs import exception_in
 from gputop_dist.model.snapshot import Exit
+from gputop_dist.sources.remote.sending.script import SENT
 from tests.support.jobs import assert_all_end, marked_line, nccl_backend, torchrun
 from tests.support.tool import cited, first, first_alarm, gist, handover, once, watching, within
 
@@ -39,6 +42,22 @@ def test_a_blocked_rank_of_a_torchrun_job_is_named_with_its_line(machine):
     assert waiter["collective"].items() >= call.items()
     assert f"(inferred: {SCRIPT}:" in late["verdict"]["summary"]
     assert waiter["location"]["line"] == marked_line(SCRIPT, "result")
+
+
+def test_a_reader_that_was_sent_gives_what_an_installed_one_does(machine):
+    pid = machine.fork(SCRIPT, "blocked_ddp", 2)
+    # ssh's place is taken by a shell that finds nothing of ours.
+    variables = machine.monitor_variables | {"GPUTOP_DIST_SSH": shlex.join(["sh", "-c", SENT])}
+    with watching(
+        "--hosts=here", f"--job={socket.gethostname()}/{pid}", variables=variables
+    ) as sent:
+        report = first_alarm(sent)
+    check(report, ("hung", "absent", [1]), "block")
+    _, local = once("attach", pid, "--hang-after=1", variables=machine.monitor_variables)
+    for theirs, ours in zip(report["ranks"], local["ranks"], strict=True):
+        assert (theirs["groups"], theirs["location"]) == (ours["groups"], ours["location"])
+        assert theirs["gpus"][0]["allocated_bytes"] == ours["gpus"][0]["allocated_bytes"] > 0
+        assert theirs["gpus"][0]["uuid"] == ours["gpus"][0]["uuid"] is not None
 
 
 @pytest.mark.parametrize("model", ["ddp", "fsdp2", "mesh"])

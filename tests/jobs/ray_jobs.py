@@ -13,7 +13,8 @@ HERE = os.environ["TEST_WORKPLACE"]
 def connect():
     own = {"num_cpus": 4, "include_dashboard": False, "object_store_memory": 100 << 20}
     own["_temp_dir"] = os.environ["TEST_RAY_FOLDER"]
-    ray.init(_node_ip_address="127.0.0.1", **{} if "RAY_ADDRESS" in os.environ else own)
+    address = os.environ.get("TEST_RAY_NODE", "127.0.0.1")
+    ray.init(_node_ip_address=address, **{} if "RAY_ADDRESS" in os.environ else own)
 
 
 def train(loop, failures=0):

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.support.environments import torch_release
-from tests.support.jobs import PYTHON, Workplace, marked_line, torchrun
+from tests.support.jobs import PYTHON, Workplace, free_port, marked_line, torchrun
 from tests.support.reading import (
     LARGE_RING,
     SMALL_RING,
@@ -90,3 +90,20 @@ def test_no_wrong_entry_at_full_speed(work):
             assert (operation.op, site.file.rpartition("/")[2], site.line) == wanted
             assert (entry.id, operation.shapes) == (step, ((1 + step % 97,),))
             seen.add(step)
+
+
+@pytest.mark.skipif(torch_release(PYTHON) < (2, 4), reason="this torch has no registry")
+@pytest.mark.parametrize("address", ["127.0.0.1:{port}", "{folder}/store"])
+def test_the_address_of_the_store(work, address):
+    address = address.format(port=free_port(), folder=work.folder)
+    url = f"{'file' if address.startswith('/') else 'tcp'}://{address}"
+    script = f"""if True:
+        import signals, torch.distributed as dist
+        dist.init_process_group("gloo", {url!r}, rank=0, world_size=1)
+        dist.new_group([0])
+        signals.say()
+        signals.listen()
+    """
+    job = work.start([PYTHON, "-c", script])
+    work.hear()
+    assert reader_of(job.pid).store_address() == address

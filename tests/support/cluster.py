@@ -87,15 +87,15 @@ class Nodes:
             self._work.start([*self.inside(name), *command], variables)
 
     @contextlib.contextmanager
-    def covering(self, files):
-        """On both nodes, each of these files is replaced by another."""
-        places = [(self.inside(name), path) for name in ("node1", "node2") for path in files]
-        for inside, path in places:
-            subprocess.run([*inside, "mount", "--bind", files[path], path], check=True)
+    def covering(self, path, other):
+        """On both nodes."""
+        places = [self.inside(name) for name in ("node1", "node2")]
+        for inside in places:
+            subprocess.run([*inside, "mount", "--bind", other, path], check=True)
         try:
             yield
         finally:
-            for inside, path in places:
+            for inside in places:
                 subprocess.run([*inside, "umount", "--lazy", path], check=True)
 
     def readers_on(self, name):

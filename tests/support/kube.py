@@ -130,14 +130,17 @@ class Kubernetes:
         Path(f"{name}.json").write_text(json.dumps(about | {"environment": environment}))
         self.set_status(pod, "Running", {"running": {}}, **status)
 
+    def first_process(self, pod):
+        return self._containers[pod][0].children()[0]
+
     def processes(self, pod):
         """In its namespace, with those that exec has started."""
-        own = os.readlink(f"/proc/{self._containers[pod][0].children()[0].pid}/ns/pid")
+        own = os.readlink(f"/proc/{self.first_process(pod).pid}/ns/pid")
         found = [p for p in self._work.processes() if _pid_namespace(p) == own]
         return list({process.pid: process for process in found}.values())
 
     def kill(self, pod):
-        self._containers[pod][0].children()[0].kill()
+        self.first_process(pod).kill()
         self.wait(pod)
 
     def wait(self, pod):

@@ -112,7 +112,7 @@ def test_a_small_shm(namespaces):
     ],
 )
 def test_the_restriction_is_named_with_the_way_past_it(
-    tmp_path, scope, uid, bounding, reason, remedy
+    tmp_path, monkeypatch, scope, uid, bounding, reason, remedy
 ):
     files = {
         "sys/kernel/yama/ptrace_scope": scope,
@@ -124,6 +124,9 @@ def test_the_restriction_is_named_with_the_way_past_it(
         (tmp_path / name).write_text(f"{text}\n")
     found = restriction(41, 40, str(tmp_path))
     assert reason in found.reason and remedy in found.remedy
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "10.96.0.1")
+    in_a_pod = restriction(41, 40, str(tmp_path)).remedy
+    assert ("{runAsUser: 0, capabilities: {add: [SYS_PTRACE]}}" in in_a_pod) == (scope != 3)
 
 
 @pytest.mark.parametrize(

@@ -36,11 +36,14 @@ class RayRoster:
 
     def find_driver(self, family: Sequence[Process]) -> bool:
         """Whether `family` leaves its training to Ray's workers."""
-        own = [p for p in family if not ray_teams.raylet_above(self._processes, p)] or family[:1]
-        drivers = ((p, found) for p in own if (found := ray_teams.only_drives(p)))
+        own = [
+            process
+            for process in family
+            if not (process.is_loader_worker or ray_teams.raylet_above(self._processes, process))
+        ] or family[:1]  # `ray job submit` starts its driver below the raylet.
+        candidates = () if any(map(ray_teams.is_part_of_a_job, own)) else own
+        drivers = ((p, found) for p in candidates if (found := ray_teams.only_drives(p)))
         self.driver, self._driving = next(drivers, (None, None))
-        if self.driver and any(map(ray_teams.is_part_of_a_job, own)):
-            self.driver = self._driving = None
         return self.driver is not None
 
     def workers(self) -> list[Process]:

@@ -71,8 +71,8 @@ def driver_of(processes: Processes, team: Team) -> Process | None:
 
 def only_drives(process: Process) -> ray_logs.Driving | None:
     """A script may also use Ray for its data alone, and train by itself."""
-    driving = ray_logs.driving(process.pid) if process.is_python else None
-    return None if driving is None or is_part_of_a_job(process) else driving
+    may_drive = process.is_python and not is_part_of_a_job(process)
+    return ray_logs.driving(process.pid) if may_drive else None
 
 
 def is_part_of_a_job(process: Process) -> bool:

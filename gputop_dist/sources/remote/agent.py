@@ -128,6 +128,12 @@ class Agent:
 def serve(task: int | None = None) -> None:
     with contextlib.suppress(BrokenPipeError, KeyboardInterrupt):
         Agent(sys.stdin.fileno(), sys.stdout.buffer, task).serve()
+    # A container's first process seldom reaps orphans, so ours would stay there as zombies.
+    deadline = time.monotonic() + 0.5
+    with contextlib.suppress(ChildProcessError):
+        while time.monotonic() < deadline:
+            os.waitpid(-1, os.WNOHANG)
+            time.sleep(0.005)
 
 
 def _candidates(variables: dict[str, str]) -> list[protocol.Candidate]:

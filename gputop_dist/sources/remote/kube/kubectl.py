@@ -19,7 +19,7 @@ class Kubectl:
             problem = f"{namespace[:80]!r} is not the name of a namespace"
             raise UserError(problem, "give one from `kubectl get namespaces`")
         # Over days the user may well switch to another cluster. Inside a pod there is no context.
-        query = "--output=jsonpath={.current-context}{'\\n'}{..namespace}"
+        query = "--output=jsonpath={.current-context}{'\\n'}{.contexts[0].context.namespace}"
         text, complaint = ask(["kubectl", "config", "view", "--minify", query])
         if complaint.startswith("kubectl "):
             raise UserError(complaint, "install kubectl, and put it on the PATH")

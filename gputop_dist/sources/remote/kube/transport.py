@@ -15,7 +15,8 @@ from gputop_dist.errors import UserError, shortage_in
 from gputop_dist.probes.linux.helpers import Helper
 from gputop_dist.sources.remote.kube import selection
 from gputop_dist.sources.remote.kube.kubectl import Kubectl, remedy_for
-from gputop_dist.sources.remote.kube.pods import Pod, Status, lives_of
+from gputop_dist.sources.remote.kube.pods import Pod, Status
+from gputop_dist.sources.remote.kube.record import PodRecord
 from gputop_dist.sources.remote.transport import Ending, Machine, Transport
 
 _RELIST_SECONDS = 5.0
@@ -24,9 +25,9 @@ _WATCH_SECONDS = 600
 # With no owner to ask, this long is left for a controller to make new pods.
 _REPLACEMENT_SECONDS = 30.0
 _LOGS_A_MINUTE = 8
-_MOST_FORMER = 4096
+_LONGEST_LOG = 128 << 10
 _NOT_FOUND = "(NotFound)"
-_Life = tuple[str, str]
+_NO_WORD_OF_THE_OWNER = "(Forbidden)", "resource type"
 
 
 class _List(Struct):
@@ -49,16 +50,17 @@ class Kube(Transport):
         self._selection = selection.selection_of(target)
         self._kubectl = Kubectl(namespace)
         self.job_name = self._selection.name
-        self._pods: dict[str, Pod] = {}
-        self._lives: dict[_Life, Machine] = {}
+        self._pods = PodRecord(self._log)
         self._machines: list[Machine] = []
         self._logs_read_at: deque[float] = deque([-60.0] * _LOGS_A_MINUTE, _LOGS_A_MINUTE)
         self._active_at = time.monotonic()
         self._closed = threading.Event()
         self._watch: Helper | None = None
-        if complaint := self._list() or (not self._pods and self._why_none()):
+        if complaint := self._list():
             remedy = remedy_for(complaint) or "check that `kubectl get pods` works"
             raise UserError(f"the pods of {self.job_name} cannot be listed ({complaint})", remedy)
+        if not self._pods.by_name:
+            self._require_owner()
         self._note_outcome(grace=0.0)
         threading.Thread(target=self._follow, name="pods", daemon=True).start()
 
@@ -66,7 +68,9 @@ class Kube(Transport):
         return self._machines
 
     def command(self, host: str, script: str) -> list[str]:
-        container = [f"--container={pod.container}"] if (pod := self._pods.get(host)) else []
+        container = (
+            [f"--container={pod.container}"] if (pod := self._pods.by_name.get(host)) else []
+        )
         return self._kubectl.command("exec", "--stdin", host, *container, "--", "sh", "-c", script)
 
     def remedy(self, complaint: str) -> str:
@@ -79,17 +83,17 @@ class Kube(Transport):
         if self._watch:
             self._watch.close()
 
-    def _why_none(self) -> str:
+    def _require_owner(self) -> None:
         """A job that is queued has no pods yet, and that is no error."""
         owner, where = self._selection.owner, self._kubectl.namespace or "kubectl's own"
         complaint = self._kubectl.ask("get", owner, "--output=name").complaint if owner else ""
         if owner and not complaint:
-            return ""
+            return
         remedy = "check its name, --namespace, and `kubectl config current-context`"
         if self._selection.is_by_label:
             problem = f"no pod in the namespace {where} has the labels {self.job_name!r}"
             raise UserError(problem, f"check --namespace, or {selection.REMEDY}")
-        if owner and _NOT_FOUND not in complaint and "resource type" not in complaint:
+        if "(Forbidden)" in complaint:
             raise UserError(f"{self.job_name} has no pod in the namespace {where}", remedy)
         raise UserError(f"there is no {self.job_name} in the namespace {where}", remedy)
 
@@ -99,9 +103,9 @@ class Kube(Transport):
             try:
                 for change in self._changes():
                     if change:
-                        self._note(change.object, change.type == "DELETED")
+                        self._pods.note(change.object, change.type == "DELETED")
                     else:
-                        self._publish()
+                        self._machines = self._pods.machines()
                         self._note_outcome(_REPLACEMENT_SECONDS)
                 if self._closed.wait(_RELIST_SECONDS):
                     return
@@ -141,32 +145,9 @@ class Kube(Transport):
             pods = msgspec.json.decode(text, type=_List).items
         except msgspec.DecodeError as error:
             return f"kubectl's answer was not understood: {error}"
-        listed = {pod.metadata.uid for pod in pods}
-        for gone in [pod for pod in self._pods.values() if pod.metadata.uid not in listed]:
-            self._note(gone, is_deleted=True)
-        for pod in pods:
-            self._note(pod, is_deleted=False)
-        self._publish()
+        self._pods.note_all(pods)
+        self._machines = self._pods.machines()
         return ""
-
-    def _note(self, pod: Pod, is_deleted: bool) -> None:
-        name, before = pod.metadata.name, self._pods.get(pod.metadata.name)
-        lives = list(lives_of(pod, is_deleted))
-        for missed in lives_of(before) if before else ():
-            if all(missed.life != machine.life for machine in lives) and not missed.ending:
-                lives.insert(0, missed._replace(ending=Ending(f"pod {name} was restarted", None)))
-        for machine in lives:
-            known = self._lives.get((name, machine.life))
-            if known and known.ending:
-                continue  # The first word stands: a pod that has failed is often deleted next.
-            if known and not known.obstacle and machine.ending and machine.ending.code != 0:
-                log = "" if is_deleted else self._log(pod, is_previous=machine is not lives[-1])
-                machine = machine._replace(ending=machine.ending._replace(log=log))
-            self._lives[name, machine.life] = machine
-        if is_deleted:
-            self._pods.pop(name, None)
-        else:
-            self._pods[name] = pod
 
     def _log(self, pod: Pod, is_previous: bool) -> str:
         """A rank's exception goes there and nowhere else. The first pods to end tell the most."""
@@ -174,27 +155,28 @@ class Kube(Transport):
             return ""
         self._logs_read_at.append(time.monotonic())
         flags = f"--container={pod.container}", f"--previous={is_previous}", "--tail=2000"
-        return self._kubectl.ask("logs", pod.metadata.name, *flags, seconds=3.0).text
-
-    def _publish(self) -> None:
-        former = [life for life, machine in self._lives.items() if machine.ending]
-        for life in former[:-_MOST_FORMER]:
-            del self._lives[life]
-        self._machines = sorted(self._lives.values(), key=lambda m: (len(m.name), m.name))
+        return self._kubectl.ask("logs", pod.metadata.name, *flags, seconds=3.0).text[
+            -_LONGEST_LOG:
+        ]
 
     def _note_outcome(self, grace: float) -> None:
-        if not all(pod.has_ended for pod in self._pods.values()):
-            self._active_at = time.monotonic()
+        lives, owner, now = self._pods.latest_lives(), self._selection.owner, time.monotonic()
+        if not all(life.ending for life in lives):
+            self._active_at = now
+        if any(not (life.ending or life.obstacle) for life in lives):
             return
-        owner, have_succeeded = self._selection.owner, bool(self._pods)
-        have_succeeded &= all(pod.status.phase == "Succeeded" for pod in self._pods.values())
-        text, complaint = self._kubectl.ask("get", owner, "--output=json") if owner else ("", "-")
-        if _NOT_FOUND in complaint:
-            self.outcome = Ending(f"{self.job_name} was deleted", 0 if have_succeeded else None)
+        code = 0 if lives and all(life.ending and life.ending.code == 0 for life in lives) else None
+        text, complaint = self._kubectl.ask("get", owner, "--output=json") if owner else ("", "")
+        is_unowned = not owner or any(words in complaint for words in _NO_WORD_OF_THE_OWNER)
+        if is_unowned:
+            if code == 0 or (self._active_at < now and now - self._active_at >= grace):
+                self.outcome = Ending(f"{self.job_name} has ended", code)
+        elif _NOT_FOUND in complaint:
+            # Pods can be made by hand, with the labels of an owner that never was.
+            if self._active_at < now:
+                self.outcome = Ending(f"{self.job_name} was deleted", code)
         elif not complaint:
             self.outcome = self._outcome_in(text)
-        elif have_succeeded or time.monotonic() - self._active_at >= grace:
-            self.outcome = Ending(f"{self.job_name} has ended", 0 if have_succeeded else None)
 
     def _outcome_in(self, owner: str) -> Ending | None:
         with contextlib.suppress(msgspec.DecodeError):

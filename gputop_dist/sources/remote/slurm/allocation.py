@@ -40,14 +40,15 @@ def allocation_of(job: str) -> Allocation:
     text, complaint = ask(_squeue(job, "%A %T %N"))
     if complaint.startswith("squeue "):
         raise UserError(complaint, "use --slurm on a login node, or use --hosts")
-    words = text.split()
-    if len(words) != 3 or words[1] != "RUNNING":
-        said = complaint or " ".join(words[1:2]) or "not listed"
+    rows = [line.split() for line in text.splitlines()]
+    running = [row for row in rows if row[1:2] == ["RUNNING"] and len(row) == 3]
+    if len(running) != 1:
+        said = complaint or ", ".join(row[1] for row in rows[:3] if row[1:]) or "not listed"
         problem = f"Slurm job {job} is not one running job ({said})"
         raise UserError(problem, "give a running job from `squeue --me`")
-    job = words[0]  # An array's task has an id of its own, which its processes carry.
+    job, _, nodes = running[0]  # An array's task has an id of its own, which its processes carry.
     held = gpus_in(ask(["scontrol", "--details", "show", "job", job]).text, job)
-    return Allocation(job, {node: held.get(node, 0) for node in expand(words[2])})
+    return Allocation(job, {node: held.get(node, 0) for node in expand(nodes)})
 
 
 def gpus_in(details: str, job: str) -> dict[str, int]:
