@@ -1,4 +1,4 @@
-"""What a node's reader costs on the real 8-rank job: one that is installed, and one that is sent."""
+"""What a node's reader costs on the real 8-rank job, installed and sent."""
 
 import shlex
 import subprocess

@@ -162,6 +162,19 @@ def test_an_eviction_new_pods_and_an_exception_that_only_the_log_has(kube, share
     assert "Rank 1 raised ValueError" in report["verdict"]["summary"]
 
 
+def test_a_pod_that_prepares_with_torch_is_followed_into_its_training(kube, shared_work):
+    kube.create(owner("JobSet", "two"))
+    kube.pod("two-0", {"jobset.sigs.k8s.io/jobset-name": "two"})
+    prepare = "import torch, signals; signals.say(); signals.listen()"
+    kube.start("two-0", ["sh", "-c", f"python -c '{prepare}'; python faults.py poll 2; :"])
+    shared_work.hear()
+    with watching("--kube=jobset/two", **kube.login(), hang_after=4) as reports:
+        assert len(next(reports)["ranks"]) == 1
+        shared_work.tell()
+        report = first(reports, lambda r: gist(r) == HANG and r["job"]["script"] == "faults.py")
+    assert (len(report["ranks"]), report["job"]["ended"]) == (2, False)
+
+
 def test_each_kind_selects_its_own_pods(kube):
     kinds = {
         "pytorchjob/x": {"training.kubeflow.org/job-name": "x"},

@@ -95,11 +95,18 @@ def test_each_reader_gets_all_of_the_jobs_gpus_on_its_node(slurm, tmp_path, requ
     assert {path.name: path.read_text().strip() for path in tmp_path.iterdir()} == held
 
 
-def test_a_slurm_that_cannot_share_gpus_is_asked_for_none(slurm, tmp_path):
+@pytest.mark.parametrize(
+    ("program", "text"),
+    [
+        ("srun", '[ "$1" = --version ] && exec echo slurm 21.08.5; exec /usr/bin/srun "$@"'),
+        ("scontrol", '/usr/bin/scontrol "$@" | sed s/a100:4/a100:5/'),
+    ],
+    ids=["too old", "refuses"],
+)
+def test_a_slurm_that_cannot_share_gpus_is_asked_for_none(slurm, tmp_path, program, text):
     job = slurm.submit("--nodes=2", "--gpus=8", "--wrap=sleep 1000")
-    old = '#!/bin/sh\n[ "$1" = --version ] && exec echo slurm 21.08.5\nexec /usr/bin/srun "$@"\n'
-    (tmp_path / "srun").write_text(old)
-    (tmp_path / "srun").chmod(0o755)
+    (tmp_path / program).write_text(f"#!/bin/sh\n{text}\n")
+    (tmp_path / program).chmod(0o755)
     variables = slurm.variables | {"PATH": f"{tmp_path}:{slurm.variables['PATH']}"}
     command = '--remote-command=echo "holds [$CUDA_VISIBLE_DEVICES]"; exit 1; :'
     line = refusal("attach", "--slurm", job, command, variables=variables, prefix=slurm.prefix)

@@ -19,7 +19,7 @@ class Post(NamedTuple):
 
 
 class Receiver:
-    def __init__(self, *answers):
+    def __init__(self, *answers, tls=None):
         """Its first answers, each a status and headers, or SILENCE. The later ones are 200."""
         posts, answers, closed = queue.SimpleQueue(), list(answers), threading.Event()
 
@@ -41,7 +41,11 @@ class Receiver:
 
         self._posts, self._closed = posts, closed
         self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}/services/{SECRET}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = (
+            f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}/services/{SECRET}"
+        )
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def __enter__(self):

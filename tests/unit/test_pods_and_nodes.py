@@ -2,6 +2,7 @@
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from gputop_dist.model.snapshot import Exit, Group, Job, RankSample, Snapshot
 from gputop_dist.monitor.history import History
@@ -12,6 +13,8 @@ from gputop_dist.sources.remote.merge import Part, merge
 from gputop_dist.sources.remote.slurm.allocation import gpus_in
 from gputop_dist.sources.remote.succession import Succession
 from gputop_dist.sources.remote.transport import Ending
+from tests.support.programs import inject, parallel_job
+from tests.support.simulation import Simulation
 
 GROUPS = (Group("0", "default_pg", "nccl", 4, (0, 1, 2, 3), 9),)
 ERROR, OOM = Ending("it exited", 1), Ending("it was OOMKilled", -9, "oom")
@@ -47,12 +50,34 @@ def test_a_host_that_is_heard_of_first_is_not_blamed_for_that(first, second, nam
         own = part(host, end if isinstance(end, Exit) else None)
         if isinstance(end, Exit):  # One rank only, so that it could be called the first.
             ranks = own.snapshot.ranks[0], part(host).snapshot.ranks[1]
-            own = own._replace(snapshot=msgspec.structs.replace(own.snapshot, ranks=ranks))
+            own = own._replace(snapshot=replace(own.snapshot, ranks=ranks))
         elif isinstance(end, Ending):
             own = own._replace(snapshot=ended(own.snapshot, end, 10.0 + host))
         parts.append(own._replace(trouble=("was lost", "") if end == LOST else None))
     verdict = History(None).view_of(merge(parts, 12.0)).verdict
     assert verdict.identity == ("failed", "died", named)
+
+
+def test_a_hang_is_remembered_while_word_of_the_death_is_on_its_way():
+    program = parallel_job("nccl", 2)
+    assert inject(program, "lock", 1, 13)
+    simulation, history = Simulation(program), History(None)
+
+    def verdict(later, **changes):
+        now = simulation.last_move + later
+        parts = [Part(f"n{r}", on_host(simulation.snapshot(now, [r]), f"n{r}")) for r in (0, 1)]
+        if ending := changes.pop("ending", None):
+            changes["snapshot"] = ended(parts[1].snapshot, ending, now)
+        return history.view_of(merge([parts[0], parts[1]._replace(**changes)], now)).verdict
+
+    assert [verdict(later).status for later in (70, 71, 72)][-1] == "hung"
+    assert verdict(73, trouble=("was lost", "")).status == "unknown"
+    assert verdict(74, ending=OOM).grounds.earlier_hang.identity == ("hung", "absent", (1,))
+
+
+def on_host(snapshot, name):
+    ranks = tuple(replace(sample, host=name) for sample in snapshot.ranks)
+    return replace(snapshot, ranks=ranks, hosts=(replace(snapshot.hosts[0], name=name),))
 
 
 def test_pods_that_come_back_one_by_one_make_one_attempt():

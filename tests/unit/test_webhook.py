@@ -1,6 +1,9 @@
 """A real HTTP server that fails in each way, and the text that it is sent."""
 
 import email.utils
+import shutil
+import ssl
+import subprocess
 import time
 
 import pytest
@@ -76,6 +79,19 @@ def test_silence_and_a_closed_port(deliver, monkeypatch):
     monkeypatch.setattr(posting, "DEADLINE", 0.2)
     with Receiver(*[SILENCE] * 4) as receiver:
         assert "did not answer" in deliver(receiver.url)
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_only_a_certificate_that_is_trusted_gets_the_message(deliver, tmp_path, monkeypatch):
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test"
+    command += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    with Receiver(tls=tls) as receiver:
+        assert "not trusted" in deliver(receiver.url) and receiver.rest() == []
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
+        assert deliver(receiver.url) == "" and len(receiver.rest()) == 1
 
 
 def test_a_login_in_the_url_is_sent_as_a_header(deliver):

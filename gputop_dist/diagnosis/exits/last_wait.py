@@ -20,6 +20,14 @@ class LastWait:
         # Once the timeout has struck, its victims leave their calls and look like culprits.
         if self.timeout_at is not None and 0 < now - self.timeout_at < policy.UNWINDING_SECONDS:
             return
+        # A host that dies takes its reader along, and we hear of the deaths only later.
+        is_any_lost = any(host.problem for host in waiting.job.hosts.values())
+        if (
+            is_any_lost
+            and verdict.status != "hung"
+            and any(s.is_blind for s in waiting.ranks.values())
+        ):
+            return
         self.verdict = verdict if verdict.faults else None
         # The timeout can be shorter than our thresholds, so a young fault is kept too.
         lasting = [fault for fault in faults if fault.age >= policy.NOTICEABLE_SECONDS]

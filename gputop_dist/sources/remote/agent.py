@@ -83,8 +83,7 @@ class Agent:
                 if reply is not None:
                     self._write(protocol.in_pieces(protocol.line_of(reply)))
         finally:
-            if self._sampler:
-                self._sampler.source.close()
+            self._close_source()
 
     def answer(self, request: protocol.Request) -> protocol.Reply | None:
         if isinstance(request, protocol.Ping):
@@ -95,12 +94,18 @@ class Agent:
             pyspy.adopt(zlib.decompress(request.packed))
             return None
         if isinstance(request, protocol.Attach):
+            self._close_source()
             processes = Processes()
             target = find_job(processes, request.pid)
             self._sampler = Sampler(LocalJob(processes, target, Nvml(request.interval)))
             self._patience = _PATIENCE_SECONDS + 2 * request.interval
             return None
         return self._sampler.answer(request) if self._sampler else None
+
+    def _close_source(self) -> None:
+        sampler, self._sampler = self._sampler, None
+        if sampler:
+            sampler.source.close()
 
     def _write(self, line: bytes) -> None:
         self._replies.write(line)

@@ -3,13 +3,11 @@
 import selectors
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gputop_dist.errors import UserError
 from gputop_dist.model.snapshot import Job, Snapshot
-from gputop_dist.sources.remote import protocol
+from gputop_dist.sources.remote import choices, protocol
 from gputop_dist.sources.remote.endings import ended, over
 from gputop_dist.sources.remote.merge import Part, merge
 from gputop_dist.sources.remote.node import Node, Shared
@@ -20,18 +18,10 @@ from gputop_dist.sources.wire.tables import Pool
 _DEADLINE = 1.0
 _PATIENT_DEADLINE = 6.0
 _STRAGGLER_SECONDS = 3.0
-# A container that is going to be restarted ends within this of its launcher.
-_LINGER_SECONDS = 10.0
 _EAGER_LISTING, _RARE_LISTING = 2.0, 30.0
 LARGEST_SMALL_JOB = 256
 _NO_PART = Trouble("runs no part of this job", "check the list of hosts, and that node's launcher")
 _NO_PART_YET = Trouble("runs no part of this job yet", "wait, or read its log")
-_Parts = dict[str, list[tuple[Node, protocol.Candidate]]]
-
-
-class Choice(NamedTuple):
-    key: str
-    description: str
 
 
 class Cluster:
@@ -49,7 +39,7 @@ class Cluster:
         self._sampled = self._profiles = self._is_whole = False
         self._running_at = time.monotonic()
 
-    def find_jobs(self, may_wait: bool) -> list[Choice]:
+    def find_jobs(self, may_wait: bool) -> list[choices.Choice]:
         """Waits for every node, but not long for the last ones once some job has been found.
 
         With `may_wait`, a scheduler's job that has no rank yet gives no choice, and no error.
@@ -62,22 +52,14 @@ class Cluster:
             answered = sum(node.candidates is not None for node in nodes)
             if answered != heard:
                 heard, heard_at = answered, time.monotonic()
-            found = any(node.candidates for node in nodes)
-            if found and time.monotonic() - heard_at > _STRAGGLER_SECONDS:
+            has_any = any(node.candidates for node in nodes)
+            if has_any and time.monotonic() - heard_at > _STRAGGLER_SECONDS:
                 break
-        parts: _Parts = {}
-        for node in nodes:
-            for candidate in node.candidates or ():
-                parts.setdefault(candidate.key, []).append((node, candidate))
-        if not parts and not (may_wait and self._is_yet_to_start()):
-            raise self._no_job()
-        if self._transport.is_scheduled:
-            parts = _joined(parts)
-        self._other_keys = set(parts)
-        return [
-            Choice(key, f"{own[0][1].description} on {own[0][0].name}" + _others(len(own) - 1))
-            for key, own in parts.items()
-        ]
+        found = choices.jobs_on(nodes, self._transport)
+        if not found and not (may_wait and choices.is_yet_to_start(nodes, self._transport)):
+            raise choices.why_none(list(nodes), self._transport)
+        self._other_keys = {choice.key for choice in found}
+        return found
 
     def choose(self, key: str) -> None:
         self._key = key
@@ -103,6 +85,8 @@ class Cluster:
         brief, focus = self._world_size > LARGEST_SMALL_JOB, tuple(sorted(self._focus))
         request, awaited = protocol.Sample(False, brief, focus, stacks, self._profiles), []
         for node in self._nodes.values():
+            if self._transport.linger and node.has_seen_the_end:
+                node.detach()  # A pod's script may start another job, or the same one again.
             if node.candidates is not None and not (node.is_attached or node.is_awaited):
                 self._attach(node)
             if node.is_attached and not node.is_awaited:
@@ -162,16 +146,16 @@ class Cluster:
 
     def _end(self, job: Job) -> Job:
         """Where hosts are replaced, their readers can tell only of an end that they outlive."""
-        if not self._transport.replaces_hosts:
+        if not self._transport.linger:
             return job
         read = [node for node in self._nodes.values() if node.snapshot]
-        have_outlived = any(node.is_attached for node in read) and all(
-            node.is_attached or (node.machine.ending and node.machine.ending.code == 0)
+        have_outlived = any(node.is_connected for node in read) and all(
+            node.is_connected or (node.machine.ending and node.machine.ending.code == 0)
             for node in read
         )
         if not (job.ended and have_outlived):
             self._running_at = time.monotonic()
-        has_ended = time.monotonic() - self._running_at > _LINGER_SECONDS
+        has_ended = time.monotonic() - self._running_at > self._transport.linger
         return replace(job, ended=has_ended, exit_code=job.exit_code if has_ended else None)
 
     def _attach(self, node: Node) -> None:
@@ -181,21 +165,18 @@ class Cluster:
             c for c in candidates if c.key == self._key or (node.part and c.pid == node.part.pid)
         ]
         if not found and self._transport.is_scheduled and not self._is_whole:
-            found = list(filter(self._may_be_a_part, candidates))
+            parts = [n.part for n in self._nodes.values() if n.is_attached and n.part]
+            unseen = (c for c in candidates if c.key not in self._other_keys)
+            found = [c for c in unseen if choices.may_join(c, parts)]
         if found:
             self._key = self._key or found[0].key
             node.attach(found[0], self._interval)
         else:
             trouble = _NO_PART_YET if self._transport.is_scheduled else _NO_PART
-            node.stand_by(trouble, _RARE_LISTING if self._is_whole else _EAGER_LISTING)
-
-    def _may_be_a_part(self, candidate: protocol.Candidate) -> bool:
-        """One that starts late, or anew, may have an address that we have not seen."""
-        parts = (node.part for node in self._nodes.values() if node.is_attached and node.part)
-        return candidate.key not in self._other_keys and not any(
-            candidate.is_whole or part.is_whole or len({candidate.master, part.master} - {""}) > 1
-            for part in parts
-        )
+            node.stand_by(
+                None if node.is_detached else trouble,
+                _RARE_LISTING if self._is_whole else _EAGER_LISTING,
+            )
 
     def _connect(self, only_untried: bool) -> None:
         nodes = self._nodes.values()
@@ -215,40 +196,3 @@ class Cluster:
                 key.data()
             if time.monotonic() >= deadline:
                 return
-
-    def _is_yet_to_start(self) -> bool:
-        transport, nodes = self._transport, self._nodes.values()
-        is_failing = any(node.has_failed for node in nodes)
-        return transport.is_scheduled and not (transport.outcome or is_failing)
-
-    def _no_job(self) -> UserError:
-        transport, nodes = self._transport, list(self._nodes.values())
-        held = [n for n in nodes if n.has_failed] or [n for n in nodes if n.machine.obstacle]
-        if held and (trouble := held[0].trouble):
-            problem = f"{held[0].name} {trouble.problem}{_others(len(held) - 1)}"
-            return UserError(problem, trouble.remedy)
-        if not nodes:
-            endings = (m.ending for m in transport.machines() if m.ending and m.ending.code != 0)
-            first = min(endings, key=lambda ending: not ending.cause, default=None)
-            outcome = transport.outcome
-            problem = outcome.notice if outcome else f"{transport.job_name} has no pod that runs"
-            remedy = "attach while it runs; with --follow, that waits for it to start"
-            return UserError(problem + (f": {first.notice}" if first else ""), remedy)
-        problem = f"no torch job was found on {nodes[0].name}{_others(len(nodes) - 1)}"
-        if transport.is_scheduled:
-            return UserError(problem, "if it has yet to start, attach with --follow, which waits")
-        return UserError(problem, "check the hosts, and that you log in as the job's owner")
-
-
-def _joined(parts: _Parts) -> _Parts:
-    """Within one job of a scheduler's, a part that cannot name its master is no job of its own."""
-    named = {key: own for key, own in parts.items() if own[0][1].master}
-    rest = [part for key, own in parts.items() if key not in named for part in own]
-    if len({node for node, _ in rest}) < len(rest):
-        return parts  # Two on one node cannot be of one job.
-    has_home = any(not own[0][1].is_whole for own in named.values())
-    return named if has_home or not rest else named | {rest[0][1].key: rest}
-
-
-def _others(count: int) -> str:
-    return f" and {count} more host{'s' if count > 1 else ''}" if count else ""

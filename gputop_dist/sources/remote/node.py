@@ -68,7 +68,7 @@ class Node:
         self._failure: Trouble | None = None
         self.candidates: list[protocol.Candidate] | None = None
         self.part: protocol.Candidate | None = None
-        self.is_attached = self.is_idle = False
+        self.is_attached = self.is_detached = self.is_idle = False
         self.snapshot: Snapshot | None = None
         self.lost_at: float | None = None
         self.clock_error = 0.0
@@ -80,6 +80,15 @@ class Node:
     @property
     def is_connecting(self) -> bool:
         return self._link is not None and self.candidates is None
+
+    @property
+    def is_connected(self) -> bool:
+        return self.candidates is not None
+
+    @property
+    def has_seen_the_end(self) -> bool:
+        is_current = self.is_attached and not self.is_awaited and self._decoder is not None
+        return is_current and self.snapshot is not None and self.snapshot.job.ended
 
     @property
     def is_untried(self) -> bool:
@@ -115,7 +124,7 @@ class Node:
         if self._link is not None or now < self._retry_at or not self._can_be_entered:
             return
         self._pings.clear()
-        self._pieces, self._decoder, self._lacks_py_spy = [], None, None
+        self._pieces, self._lacks_py_spy = [], None
         text = script.SENT if self._has_other_release else shared.script()
         try:
             self._link = shared.transport.open(self.name, text, shared.selector, self._on_data)
@@ -125,12 +134,15 @@ class Node:
             self.fail(f"cannot be reached: {error.filename}: {error.strerror}", "install it here")
 
     def attach(self, part: protocol.Candidate, interval: float) -> None:
-        self.part, self.is_attached = part, True
+        self.part, self.is_attached, self.is_detached, self._decoder = part, True, False, None
         self.is_idle, self._failure = False, None if self.is_idle else self._failure
         if self._link:
             self._link.send(protocol.line_of(protocol.Attach(part.pid, interval)))
 
-    def stand_by(self, trouble: Trouble, seconds: float) -> None:
+    def detach(self) -> None:
+        self.is_attached, self.is_detached, self.candidates = False, True, []
+
+    def stand_by(self, trouble: Trouble | None, seconds: float) -> None:
         """Its part of the job may start yet, so it is asked again after `seconds`."""
         self._failure, self.is_idle, self.candidates = trouble, True, []
         if time.time() - self._sent_at > seconds:

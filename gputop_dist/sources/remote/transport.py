@@ -35,7 +35,8 @@ class Transport:
     job_name = ""
     is_scheduled = False
     """A scheduler says which hosts are the job's, and some of those may run no rank."""
-    replaces_hosts = False
+    linger = 0.0
+    """Seconds after its ranks have ended in which a job may yet go on, as a pod's does."""
     sends_reader = True
     most_connecting = 64
     outcome: Ending | None = None

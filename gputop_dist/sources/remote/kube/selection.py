@@ -24,6 +24,8 @@ class Selection(NamedTuple):
     """For `kubectl get pods`."""
     owner: str | None = None
     """The object that makes the pods, and so knows whether more will come."""
+    ends_by_itself: bool = False
+    """It is one job, where a bare pod or a Ray cluster may only be a place to run some."""
 
     @property
     def is_by_label(self) -> bool:
@@ -47,4 +49,4 @@ def selection_of(text: str) -> Selection:
         return Selection(f"pod/{name}", f"--field-selector=metadata.name={name}")
     resource, label = _KINDS[kind]
     flag = f"--selector={label}={name}"
-    return Selection(f"{kind}/{name}", flag, f"{resource}/{name}")
+    return Selection(f"{kind}/{name}", flag, f"{resource}/{name}", kind != "raycluster")

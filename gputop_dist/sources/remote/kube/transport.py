@@ -1,6 +1,7 @@
 """Follows a job's pods as they come and go, and enters them with `kubectl exec`."""
 
 import contextlib
+import math
 import os
 import select
 import threading
@@ -24,6 +25,8 @@ _RELIST_SECONDS = 5.0
 _WATCH_SECONDS = 600
 # With no owner to ask, this long is left for a controller to make new pods.
 _REPLACEMENT_SECONDS = 30.0
+# A container that is going to be restarted ends within this of its launcher.
+_LINGER_SECONDS = 10.0
 _LOGS_A_MINUTE = 8
 _LONGEST_LOG = 128 << 10
 _NOT_FOUND = "(NotFound)"
@@ -44,12 +47,13 @@ class _Owner(Struct):
 
 
 class Kube(Transport):
-    is_scheduled = replaces_hosts = True
+    is_scheduled = True
 
     def __init__(self, target: str, namespace: str | None) -> None:
         self._selection = selection.selection_of(target)
         self._kubectl = Kubectl(namespace)
         self.job_name = self._selection.name
+        self.linger = math.inf if self._selection.ends_by_itself else _LINGER_SECONDS
         self._pods = PodRecord(self._log)
         self._machines: list[Machine] = []
         self._logs_read_at: deque[float] = deque([-60.0] * _LOGS_A_MINUTE, _LOGS_A_MINUTE)

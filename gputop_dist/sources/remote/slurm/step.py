@@ -14,6 +14,7 @@ from gputop_dist.sources.remote.link import ProcessLink
 
 _HOST, _EXIT = b"@gputop-dist host ", b"@gputop-dist exit "
 _START_SECONDS = 4.0
+NO_GPUS = "--gres=none"
 
 
 def framed(script: str) -> str:
@@ -54,6 +55,9 @@ class Step:
         self.links = {link.host: link for link in links}
         self._tasks: dict[bytes, TaskLink] = {}
         self._heard_at = 0.0
+        self._asks_for_gpus = NO_GPUS not in command
+        self.lacks_gpus = False
+        """Slurm has refused them. The links stay open, to go into another step."""
         self._srun: ProcessLink | None = ProcessLink(command, selector, self._on_data)
 
     @property
@@ -97,8 +101,10 @@ class Step:
         heard = dict.fromkeys(map(self._take, self._srun.receive()))
         if not self._srun.is_open:
             ending = self.close(0.2)
+            is_refused = not self._tasks and "gres" in ending[1].lower()
+            self.lacks_gpus = is_refused and self._asks_for_gpus
             for link in self.links.values():
-                if link.is_open:
+                if link.is_open and not self.lacks_gpus:
                     link.is_open, link.ending, heard[link] = False, ending, None
         for link in filter(None, heard):
             link.on_data()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gputop_dist.sources.remote.link import Link
 from gputop_dist.sources.remote.slurm import allocation
-from gputop_dist.sources.remote.slurm.step import Step, TaskLink, framed
+from gputop_dist.sources.remote.slurm.step import NO_GPUS, Step, TaskLink, framed
 from gputop_dist.sources.remote.transport import Machine, Transport
 from gputop_dist.sources.task_thread import TaskThread
 
@@ -20,7 +20,6 @@ _OPTIONS = (
     *("--kill-on-bad-exit=0", "--wait=0", "--no-kill"),
     *("--label", "--input=all", "--quiet", "--job-name=gputop-dist", "--chdir=/"),
 )
-_NO_GPUS = "--gres=none"
 _COMPLETING_SECONDS = 20
 
 
@@ -75,8 +74,6 @@ class Slurm(Transport):
         before, link = self._last_links.get(host), TaskLink(host, on_data)
         self._last_links[host] = link
         was_silent = before is not None and not before.was_heard
-        if before and was_silent and "gres" in before.ending[1].lower():
-            self._without_gpus.add(host)
         request = self._gpu_request(host)
         only_host = host if request.startswith("--gpus") else None
         self._waiting[_Plan(request, only_host, was_silent, script, selector)].append(link)
@@ -91,6 +88,9 @@ class Slurm(Transport):
             step.flush()
             if step.is_held_up and (started := step.give_up()):
                 self._waiting[plan._replace(was_silent=False)] += started
+            if step.lacks_gpus:
+                self._without_gpus.update(step.links)
+                self._waiting[plan._replace(gpu_request=NO_GPUS)] += step.links.values()
             if not step.is_used:
                 step.close(0.2)
                 del self._steps[step]
@@ -108,7 +108,7 @@ class Slurm(Transport):
         """
         count = self._gpus[host]
         if host in self._without_gpus or not count:
-            return _NO_GPUS
+            return NO_GPUS
         return f"--gres=gpu:{count}" if count == self._fewest else f"--gpus={count}"
 
     def _srun(self, hosts: Sequence[str], request: str, script: str) -> list[str]:
@@ -118,7 +118,7 @@ class Slurm(Transport):
         inherited = (name for name in os.environ if re.match(r"SLURM_(?!CONF)|SRUN_", name))
         nodes = NodeSet.fromlist(hosts, resolver=RESOLVER_NOGROUP)
         place = [f"--nodelist={nodes}", f"--nodes={len(hosts)}", f"--ntasks={len(hosts)}"]
-        gpus = [request] if request == _NO_GPUS else [request, "--gpu-bind=none"]
+        gpus = [request] if request == NO_GPUS else [request, "--gpu-bind=none"]
         srun = ["srun", f"--jobid={self._job}", *place, *gpus, *_OPTIONS]
         return ["env", *(f"--unset={n}" for n in inherited), *srun, "sh", "-c", framed(script)]
 
