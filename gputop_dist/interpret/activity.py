@@ -56,7 +56,7 @@ class Activity:
     """Follows one rank through one spell of stillness."""
 
     __slots__ = (
-        *("_efforts", "_most_memory", "_seen_at", "_sites", "_stack_at"),
+        *("_efforts", "_most_memory", "_seen_at", "_sites", "_stack_at", "_was_in_call"),
         *("began", "grew_at", "moved_at", "watched", "work"),
     )
 
@@ -75,6 +75,7 @@ class Activity:
         self._stack_at: float | None = None
         """When the first stack of this spell was taken."""
         self._sites: set[Frame | None] = set()
+        self._was_in_call = False
 
     @property
     def wakeups(self) -> int:
@@ -138,7 +139,10 @@ class Activity:
     ) -> None:
         # A polling loop soon runs out of new lines, and a short one has none to begin with.
         goes_round = trainer.facts is not None and trainer.facts.in_tight_while
-        novel = bool(self._sites) and site not in self._sites and not goes_round
+        # The end of a recv changes no counter, so to have left one is the only sign of it.
+        has_left_a_call, self._was_in_call = self._was_in_call, trainer.call is not None
+        novel = bool(self._sites) and site not in self._sites
+        novel &= has_left_a_call or not goes_round
         if len(self._sites) < _MOST_SITES:
             self._sites.add(site)
         if novel or (spinning and len(self._sites) > 1):

@@ -6,7 +6,11 @@ import re
 import pytest
 from msgspec.structs import replace
 
+from gputop_dist.interpret.activity import Activity
 from gputop_dist.interpret.job import Interpreter
+from gputop_dist.model.code import Frame
+from gputop_dist.model.snapshot import RankSample
+from gputop_dist.model.stacks import Call, Facts, Thread
 from gputop_dist.monitor.history import History
 from gputop_dist.report.grid import collective_grid
 from gputop_dist.report.json_report import json_line
@@ -32,6 +36,16 @@ def test_a_ranks_state_is_the_same_without_the_other_ranks(backend, recorder):
             own = interpreter.state_of(replace(snapshot, ranks=(sample,))).ranks
             assert own == {sample.rank: states[sample.rank]}
     assert states[1].cause and (states[0].wait or states[0].waits_if_ahead)
+
+
+@pytest.mark.parametrize(("call", "moved_at"), [(Call("recv", 1), 20.0), (None, 0.0)])
+def test_to_leave_a_recv_for_a_tight_loop_is_to_move(call, moved_at):
+    activity, facts = Activity(0.0), Facts(pinned_since=0.0, changed_at=0.0, in_tight_while=True)
+    for time, own in ((10.0, call), (20.0, None)):
+        site = Frame("train.py", int(time), "train")
+        thread = Thread("main", 1, True, (site,), time, call=own, facts=facts)
+        activity.observe(RankSample(0, "a", time, sight="ring"), thread, (), site, spinning=False)
+    assert activity.moved_at == moved_at
 
 
 def test_the_log_is_read_once_while_a_rank_stands_still():

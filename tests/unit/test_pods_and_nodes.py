@@ -42,6 +42,9 @@ def part(host, exit=None, life="", pid=7):
         (Exit(9.5, 1), LOST, ()),
         (Exit(9.5, -6), ERROR, ()),
         (Exit(9.5, -15), EVICTED, (2, 3)),
+        (Exit(1.0, 1, "ValueError: x"), EVICTED, (0,)),
+        (Exit(1.0, -11), OOM, (0,)),
+        (Exit(1.0, 1), EVICTED, (2, 3)),
     ],
 )
 def test_a_host_that_is_heard_of_first_is_not_blamed_for_that(first, second, named):

@@ -66,7 +66,10 @@ def first_to_go(deaths: list[Death], bad: list[Death], own: list[Death]) -> list
         return clean if len(bad) > len(clean) else own[:1] if len(clean) > 1 else clean + own
     if bad[0] is not own[0] and first.alone and not first.exception and unexplained:
         return bad[:1]
-    if killed := [death for death in own if is_taken_away(death)]:
+    # Survivors can wait for minutes on NCCL, and lose their hosts meanwhile.
+    has_led = not is_unexplained(own[0]) and "distributed" not in own[0].errors
+    latest = own[0].time + policy.AFTERMATH_SECONDS if has_led else math.inf
+    if killed := [death for death in own if is_taken_away(death) and death.time < latest]:
         # Where a cgroup is killed as a whole, which of them the kernel saw first says nothing.
         return [
             death for death in killed if death.time - killed[0].time < policy.GROUP_KILL_SECONDS
