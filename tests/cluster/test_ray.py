@@ -110,7 +110,9 @@ def driver(cluster):
 
 
 def maps_of(process):
-    return " ".join(m.path for m in process.as_dict(["memory_maps"])["memory_maps"] or ())
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{process.pid}/maps").read_text()
+    return ""
 
 
 def is_training(report):
@@ -147,7 +149,7 @@ def test_a_deadlock_from_the_driver_the_raylet_and_a_worker(cluster, driver):
         first_alarm(reports)
         process.terminate()
         *_, last = reports
-    assert gist(last) == ("failed", "died", [])
+    assert gist(last) == ("failed", "died", []), [rank["exit"] for rank in last["ranks"]]
 
 
 def test_two_teams_under_one_raylet_stay_apart(cluster, driver):

@@ -57,6 +57,7 @@ def raised(time, *texts, where=IN_SCRIPT):
         ([raised(1.0, ABORTED), raised(30.0, OWN[0])], 2, "died", (0,)),
         ([Exit(t, -9, oom_killed=True, alone=False) for t in (1.0, 1.3)], 2, "died", (0, 1)),
         ([Exit(1.0, -9)], 2, "died", (0,)),
+        ([raised(1.0, "ray.exceptions.ActorDiedError: x"), Exit(1.1, -15)], 2, "died", ()),
         ([Exit(1.0, -6, TIMEOUT), Exit(1.1, -15)], 2, "timeout", ()),
     ],
 )

@@ -18,6 +18,7 @@ _PIDFD_GET_INFO = 0xC040FF0B
 _PIDFD_INFO_EXIT = 8
 _PIDFD_THREAD = os.O_EXCL
 _POLL_SECONDS = 0.2
+_REAPING_MILLISECONDS = 15
 _RESERVED_FILES, _MOST_EXTRA_FILES = 256, 2048
 
 
@@ -141,12 +142,21 @@ class ExitWatcher:
         status = stat.wait_status if stat and stat.state == "Z" and not process.denied else None
         process.name = stat.name if stat else process.name
         if (pidfd := self._watched[process]) is not None:
+            if status is None and process not in self._children and not process.denied:
+                _await_reaping(pidfd)
             status = _reaped_status(pidfd) if status is None else status
             os.close(pidfd)
         code = None if status is None else os.waitstatus_to_exitcode(status)
         self._exits[process] = Exit(moment, code, alone=alone)
         del self._watched[process], self._ended_at[process]
         self._changed.notify_all()
+
+
+def _await_reaping(pidfd: int) -> None:
+    """The child of a parent that ignores SIGCHLD is never a zombie, and we may wake mid-way."""
+    hang_up = select.poll()
+    hang_up.register(pidfd, 0)
+    hang_up.poll(_REAPING_MILLISECONDS)
 
 
 def _reaped_status(pidfd: int) -> int | None:
