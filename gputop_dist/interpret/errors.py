@@ -40,12 +40,6 @@ _C10D_TEXT = re.compile(
 )
 # torch/csrc/DataLoader.cpp, and torch/utils/data/dataloader.py
 _LOST_WORKER = re.compile(r"DataLoader worker \(pid.*(signal: Killed|exited unexpectedly$)")
-# A worker gets the last two when its driver is stopped (ray/exceptions.py).
-_FROM_OUTSIDE = (
-    "KeyboardInterrupt",
-    "ray.exceptions.ActorDiedError",
-    "ray.exceptions.OwnerDiedError",
-)
 
 
 def death_of(rank: int, exit: Exit, was_seen: bool = True) -> Death:
@@ -69,7 +63,7 @@ def _errors_in(chain: tuple[Raised, ...]) -> frozenset[Error]:
             found |= {*known, "distributed"}
         if _LOST_WORKER.search(text):
             found.add("lost_worker")
-        if text.startswith(_FROM_OUTSIDE):
+        if text.startswith("KeyboardInterrupt"):
             found.add("interrupt")
     if "timeout" in found:
         found.discard("lost_peer")  # It gave up on a peer that was still there.

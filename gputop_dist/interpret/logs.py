@@ -34,6 +34,8 @@ _LINKS = ("During handling of the above", "The above exception was the", "Origin
 _RAY_DISMISSAL = re.compile(
     r"Force kill actor request has received\. exiting immediately\.* (.+)"
     r"|exit_type=INTENDED_\w+, exit_detail=(.+?), has creation"
+    # The raylet's way with the workers of a driver that has gone. SIGKILL follows.
+    r"|(The process receives a SIGTERM)"
 )
 _RAY_FAILURE = "Error in training function:"
 
@@ -66,7 +68,9 @@ def exception_in(log: str, rank: int, spawn_index: int | None, code: int | None)
 def ray_dismissal(core_log: str) -> str | None:
     """Ray ends a worker with status 1 even when all has gone well."""
     found = _RAY_DISMISSAL.search(core_log)
-    return f"Ray dismissed it ({_first_line(found[1] or found[2])})" if found else None
+    return (
+        f"Ray dismissed it ({_first_line(next(filter(None, found.groups())))})" if found else None
+    )
 
 
 def ray_failure(log: str) -> str:

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from gputop_dist.interpret.logs import exception_in
+from gputop_dist.interpret.logs import exception_in, ray_dismissal
 from gputop_dist.model.code import Frame
 from gputop_dist.model.snapshot import Exit, Job, Raised, RankSample, Snapshot
 from gputop_dist.monitor.history import History
@@ -57,7 +57,6 @@ def raised(time, *texts, where=IN_SCRIPT):
         ([raised(1.0, ABORTED), raised(30.0, OWN[0])], 2, "died", (0,)),
         ([Exit(t, -9, oom_killed=True, alone=False) for t in (1.0, 1.3)], 2, "died", (0, 1)),
         ([Exit(1.0, -9)], 2, "died", (0,)),
-        ([raised(1.0, "ray.exceptions.ActorDiedError: x"), Exit(1.1, -15)], 2, "died", ()),
         ([Exit(1.0, -6, TIMEOUT), Exit(1.1, -15)], 2, "timeout", ()),
     ],
 )
@@ -123,3 +122,16 @@ def test_a_reused_pid_is_another_process(namespaces):
     """
     unshare = ["unshare", "--pid", "--fork", "--mount-proc"]
     subprocess.run([*unshare, sys.executable, "-c", script], check=True)
+
+
+def test_workers_that_their_raylet_has_signalled_are_not_blamed_by_their_order():
+    notice = ray_dismissal("Executing worker exit: Exit code: 1. The process receives a SIGTERM.")
+    assert notice == "Ray dismissed it (The process receives a SIGTERM)"
+    exits = (Exit(time, -9, notice=notice, ended_by="dismissal") for time in (1.0, 1.1))
+    ranks = tuple(RankSample(at, "a", 1.0, pid=at + 2, exit=exit) for at, exit in enumerate(exits))
+    job = Job(1, "ray", world_size=2, ended=True, exit_code=1)
+    assert History(None).view_of(Snapshot(2.0, job, ranks)).verdict.identity == (
+        "failed",
+        "died",
+        (),
+    )

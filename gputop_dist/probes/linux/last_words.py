@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 from collections.abc import Callable, Collection
 from functools import cache
 from typing import BinaryIO
@@ -45,6 +46,8 @@ class LastWords:
         log = _tail(self._log, self._log_start)
         if notice := ray_dismissal(_tail(self._ray_log, 0)):
             exit, log = replace(exit, ended_by="dismissal", notice=notice), ray_failure(log)
+        elif exit.code == -signal.SIGKILL:
+            return exit
         chain = self._from_error_file() or exception_in(log, rank, spawn_index, exit.code)
         return replace(exit, exception=chain[-1].text, chain=chain) if chain else exit
 

@@ -152,7 +152,7 @@ class RankProbe:
 
     def read_last_words(self) -> None:
         exit = self.sample.exit
-        if exit and exit.exception is None and exit.code not in (0, -signal.SIGKILL):
+        if exit and exit.exception is None and exit.code != 0:
             index = self.stacks.own.spawn_index
             told = self._last_words.added_to(exit, self.sample.rank, index)
             if told is not exit:
