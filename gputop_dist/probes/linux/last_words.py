@@ -43,11 +43,12 @@ class LastWords:
             self._root = os.open(f"/proc/{process.pid}/root", os.O_PATH)
 
     def added_to(self, exit: Exit, rank: int, spawn_index: int | None) -> Exit:
-        log = _tail(self._log, self._log_start)
-        if notice := ray_dismissal(_tail(self._ray_log, 0)):
-            exit, log = replace(exit, ended_by="dismissal", notice=notice), ray_failure(log)
-        elif exit.code == -signal.SIGKILL:
+        notice = ray_dismissal(_tail(self._ray_log, 0))
+        if not notice and exit.code == -signal.SIGKILL:
             return exit
+        log = _tail(self._log, self._log_start)
+        if notice:
+            exit, log = replace(exit, ended_by="dismissal", notice=notice), ray_failure(log)
         chain = self._from_error_file() or exception_in(log, rank, spawn_index, exit.code)
         return replace(exit, exception=chain[-1].text, chain=chain) if chain else exit
 

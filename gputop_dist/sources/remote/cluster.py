@@ -49,7 +49,7 @@ class Cluster:
         while any(node.is_untried or node.is_connecting for node in nodes):
             self._connect(only_untried=True)
             self._pump(0.1, lambda: not any(node.is_connecting for node in nodes))
-            answered = sum(node.candidates is not None for node in nodes)
+            answered = sum(node.is_connected for node in nodes)
             if answered != heard:
                 heard, heard_at = answered, time.monotonic()
             has_any = any(node.candidates for node in nodes)
@@ -87,7 +87,7 @@ class Cluster:
         for node in self._nodes.values():
             if self._transport.linger and node.has_seen_the_end:
                 node.detach()  # A pod's script may start another job, or the same one again.
-            if node.candidates is not None and not (node.is_attached or node.is_awaited):
+            if node.is_connected and not (node.is_attached or node.is_awaited):
                 self._attach(node)
             if node.is_attached and not node.is_awaited:
                 node.ask(request)
