@@ -1,36 +1,48 @@
 """Regenerates screenshots/ from real jobs. Needs tmux, rsvg-convert and the DejaVu fonts."""
 
 import contextlib
+import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from scripts.terminal import DARK, LIGHT, Terminal
 from tests.support.gpus import StandInGpus
 from tests.support.jobs import PYTHON, Workplace, torchrun
+from tests.support.terminal import LIGHT, Terminal
 from tests.support.tool import TOOL
 
 FOLDER = Path(__file__).resolve().parent.parent / "screenshots"
-# The scenario, the terminal's size, what to wait for, the keys to press, and the picture's name.
+# The scenario, the terminal's size, what to wait for, the key to press, and the picture's name.
 SHOTS = (
-    ("mismatch", 110, 30, r"HUNG \d\ds", "", "hang"),
+    ("mismatch", 120, 34, r"HUNG \d\ds", "1", "hang"),
     ("absent", 120, 24, "HUNG", "s", "stacks"),
-    ("straggler", 120, 22, "It spends", "c", "straggler"),
+    ("absent", 120, 35, r"HUNG \d\ds", "Enter", "rank"),
+    ("straggler", 120, 24, "It spends", "c", "straggler"),
+    ("straggler", 120, 24, "It spends", "8", "timeline"),
     ("starved", 120, 30, "times slower", "7", "profile"),
-    ("died", 80, 24, "FAILED", "6", "death"),
 )
 
 
 @contextlib.contextmanager
-def demo(folder: Path, scenario: str, width: int, height: int) -> Iterator[Terminal]:
-    terminal = Terminal([TOOL, "demo", scenario], width, height, folder)
+def screen(arguments: list[object], width: int, height: int, folder: Path) -> Iterator[Terminal]:
+    terminal = Terminal([TOOL, *arguments], width, height, folder)
     try:
         yield terminal
     finally:
         terminal.press("q")
         terminal.wait_for("exit status")
         terminal.close()
+
+
+def replay_of_a_death(folder: Path) -> None:
+    recording = folder / "died.gputop"
+    subprocess.run([TOOL, "demo", "died", "--follow", "--record", recording], check=False)
+    with screen(["replay", recording], 80, 24, folder) as terminal:
+        terminal.wait_for("◆.*\n.*FAILED")
+        terminal.press("6")
+        time.sleep(1.5)
+        terminal.save_picture(FOLDER / "death.png", "gputop-dist replay died.gputop", LIGHT)
 
 
 def with_test_gpus(folder: Path) -> None:
@@ -40,28 +52,28 @@ def with_test_gpus(folder: Path) -> None:
         work.hear()
         variables = (f"{name}={value}" for name, value in gpus.variables.items())
         command = ["env", *variables, TOOL, "attach", job.pid]
-        with contextlib.closing(Terminal(command, 160, 36, folder)) as terminal:
+        with contextlib.closing(Terminal(command, 160, 45, folder)) as terminal:
             terminal.wait_for("HEALTHY")
             terminal.press("4")
             terminal.wait_for("That is not the cache")
-            time.sleep(20)
+            time.sleep(40)
             title = "torch's real NCCL backend and allocator, on stand-ins for CUDA and NVML"
             terminal.save_picture(FOLDER / "gpus.png", title)
 
 
 def main() -> None:
-    for scenario, width, height, pattern, keys, name in SHOTS:
+    for scenario, width, height, pattern, key, name in SHOTS:
         with (
             tempfile.TemporaryDirectory() as folder,
-            demo(Path(folder), scenario, width, height) as terminal,
+            screen(["demo", scenario], width, height, Path(folder)) as terminal,
         ):
             terminal.wait_for(pattern)
-            terminal.press(*keys or ["1"])
+            terminal.press(key)
             time.sleep(1.5)
-            theme = LIGHT if name == "death" else DARK
-            terminal.save_picture(FOLDER / f"{name}.png", f"gputop-dist demo {scenario}", theme)
-    with tempfile.TemporaryDirectory() as folder:
-        with_test_gpus(Path(folder))
+            terminal.save_picture(FOLDER / f"{name}.png", f"gputop-dist demo {scenario}")
+    for shot in (replay_of_a_death, with_test_gpus):
+        with tempfile.TemporaryDirectory() as folder:
+            shot(Path(folder))
 
 
 if __name__ == "__main__":

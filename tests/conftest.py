@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,10 @@ sys.modules["torch"] = None
 # No test may post to a real channel, or give other remedies for being run in a pod.
 for name in ("GPUTOP_DIST_WEBHOOK", "KUBERNETES_SERVICE_HOST"):
     os.environ.pop(name, None)
+# Under nohup or a script's `&` these are ignored, and every monitor would inherit that.
+for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture

@@ -71,9 +71,8 @@ def _add_job(parser: argparse.ArgumentParser, or_paths: bool = False) -> None:
     )
 
 
-def _add_printing(parser: argparse.ArgumentParser, once: bool = True) -> None:
-    if once:
-        parser.add_argument("-1", "--once", action="store_true", help="one report, then exit")
+def _add_printing(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-1", "--once", action="store_true", help="one report, then exit")
     style = parser.add_mutually_exclusive_group()
     style.add_argument("--json", action="store_true", help="one JSON report a line")
     style.add_argument("--follow", action="store_true", help="a line whenever the verdict changes")
@@ -126,9 +125,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"gputop-dist {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND")
 
-    def command(name: str, summary: str, module: str = "") -> argparse.ArgumentParser:
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        added.set_defaults(module=module or name)
+        added.set_defaults(module=name)
         return added
 
     attach = command("attach", "watch a running job")

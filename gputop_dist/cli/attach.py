@@ -4,14 +4,14 @@ import argparse
 import contextlib
 
 from gputop_dist.cli.choosing import open_source
-from gputop_dist.cli.output import exit_status, wants_screen
+from gputop_dist.cli.output import exit_status, wants_screen, wants_stream
 
 
 def run(options: argparse.Namespace) -> int:
     # Whoever asks for these means to leave it running.
     if options.is_service and not (options.once or options.json or wants_screen(options)):
         options.follow = True
-    is_lasting = not options.once and (options.json or options.follow or wants_screen(options))
+    is_lasting = wants_stream(options) or wants_screen(options)
     source = open_source(options, options.interval, is_lasting)
     if source is None:
         return 0

@@ -34,7 +34,9 @@ def open_source(
         pid = options.pid or _local_choice(options)
         if pid is not None:
             processes = Processes()
-            return LocalJob(processes, find_job(processes, pid), nvml)
+            job = LocalJob(processes, find_job(processes, pid), nvml)
+            job.begin()
+            return job
     except BaseException:
         nvml.close()
         raise

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from gputop_dist.cli.messages import say
-from gputop_dist.cli.output import exit_status, wants_screen
+from gputop_dist.cli.output import exit_status, wants_screen, wants_stream
 from gputop_dist.cli.printers import Printer, print_answer, print_views
 from gputop_dist.cli.run import launched_job
 from gputop_dist.cli.watching import show, side_outputs
@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> int:
                 monitor = Monitor(source, options.interval, options.hang_after, log_lines)
                 if wants_screen(options):
                     return exit_status(show(monitor, options, beside)[0])
-                if (options.json or options.follow) and not options.once:
+                if wants_stream(options):
                     return exit_status(print_views(monitor.views(), options, beside))
                 say(f"running the {options.scenario} demo until there is something to show")
                 return exit_status(print_answer(monitor.views(), _Outcome(), options, beside))

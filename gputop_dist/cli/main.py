@@ -15,7 +15,7 @@ from gputop_dist.cli.messages import say
 from gputop_dist.errors import UserError, shortage_in
 from gputop_dist.probes.linux import own_limits
 
-COLLECTOR_THRESHOLDS = 50_000, 1, 200
+COLLECTOR_THRESHOLDS = 10_000, 1, 200
 _ERROR = 1
 
 
@@ -39,6 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             sys.stdout.flush()
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    gc.freeze()  # Or else the interpreter would search all that is left for cycles, as it ends.
     sys.exit(status)
 
 

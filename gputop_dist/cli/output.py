@@ -48,6 +48,11 @@ def wants_screen(options: argparse.Namespace) -> bool:
     )
 
 
+def wants_stream(options: argparse.Namespace) -> bool:
+    """Whether to print as the job goes on, and not just one report."""
+    return bool(options.json or options.follow) and not options.once
+
+
 def is_ascii(options: argparse.Namespace) -> bool:
     encodings = (encoding(), getattr(sys.stdout, "encoding", None) or "utf-8")
     unicode = all(name.lower().replace("-", "") == "utf8" for name in encodings)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from gputop_dist.cli.messages import say
-from gputop_dist.cli.output import ReaderGone, is_ascii, print_one, write, write_lines
+from gputop_dist.cli.output import ReaderGone, is_ascii, print_one, wants_stream, write, write_lines
 from gputop_dist.model.view import View
 from gputop_dist.model.wording import clock
 from gputop_dist.monitor.outputs import Output, broadcast
@@ -58,6 +58,7 @@ class Changes(Printer):
 
     def observe(self, view: View) -> None:
         from gputop_dist.report.explain.findings import finding_text
+        from gputop_dist.report.explain.phrases import gap_text
         from gputop_dist.report.verdict import change_line
 
         is_new = self.latest is None or self.latest.verdict.identity != view.verdict.identity
@@ -67,7 +68,7 @@ class Changes(Printer):
             notes.setdefault((finding.kind, finding.ranks), finding_text(finding))
         for gap in view.snapshot.unavailable:
             if gap.source in ("recording", "on-hang", "on-event", "webhook"):
-                notes[gap.source] = f"{gap.reason}; {gap.remedy}."
+                notes[gap.source] = gap_text(gap)
         # One that comes and goes is said again only after a quiet spell.
         self._warned_at = {k: at for k, at in self._warned_at.items() if now - at <= _QUIET_SECONDS}
         for key, text in notes.items():
@@ -81,7 +82,7 @@ def print_views(
     views: Iterable[View], options: argparse.Namespace, beside: Sequence[Output] = ()
 ) -> View | None:
     """As the options ask. Returns the last view."""
-    if options.once or not (options.json or options.follow):
+    if not wants_stream(options):
         return print_answer(views, FirstAnswer(), options, beside)
     printer: Printer = JsonLines()
     if not options.json:

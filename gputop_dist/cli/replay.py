@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from gputop_dist.cli.output import exit_status, print_one, wants_screen
+from gputop_dist.cli.output import exit_status, print_one, wants_screen, wants_stream
 from gputop_dist.cli.printers import print_views
 from gputop_dist.cli.saved import open_saved
 from gputop_dist.cli.watching import show
@@ -15,7 +15,7 @@ def run(options: argparse.Namespace) -> int:
     with open_saved(paths, options.hang_after) as saved:
         if wants_screen(options):
             return exit_status(show(saved, options)[0])
-        if not options.once and (options.json or options.follow):
+        if wants_stream(options):
             return exit_status(print_views((view for _, view in saved.all_views()), options))
         view = saved.last_view()
         print_one(view, options)

@@ -3,9 +3,10 @@
 import argparse
 import contextlib
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from os import PathLike
 
 from gputop_dist.cli import leaving
+from gputop_dist.cli.imports import without
 from gputop_dist.cli.messages import say
 from gputop_dist.cli.output import is_ascii, print_one, wants_screen
 from gputop_dist.model.view import View
@@ -14,12 +15,16 @@ from gputop_dist.monitor.outputs import Farewell, Output
 
 
 @contextlib.contextmanager
-def side_outputs(options: argparse.Namespace, record: str | Path | None) -> Iterator[list[Output]]:
+def side_outputs(
+    options: argparse.Namespace, record: str | PathLike[str] | None
+) -> Iterator[list[Output]]:
     """Those that go beside the screen or the printer. Each is imported only if it is asked for."""
     with contextlib.ExitStack() as opened:
         outputs = [opened.enter_context(contextlib.closing(o)) for o in _notifiers(options)]
         # It is made last, so that bad input leaves no file, and so closed before any waiting.
         if record is not None:
+            from pathlib import Path
+
             from gputop_dist.monitor.recording import RecordingOutput
             from gputop_dist.sources.recording.writer import Recorder
 
@@ -54,7 +59,8 @@ def show(
     feed: Feed, options: argparse.Namespace, beside: Sequence[Output] = (), owns_job: bool = False
 ) -> tuple[View | None, bool]:
     """The screen. Returns its last view, which it leaves printed, and whether to stop the job."""
-    from gputop_dist.tui.app import MonitorApp
+    with without("ssl"):  # asyncio would load OpenSSL, and the screen opens no socket.
+        from gputop_dist.tui.app import MonitorApp
 
     app = MonitorApp(feed, is_ascii(options), owns_job, beside)
     with leaving.screen(app.leave):

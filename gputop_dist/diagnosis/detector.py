@@ -19,7 +19,7 @@ from gputop_dist.diagnosis.thresholds import Thresholds
 from gputop_dist.diagnosis.verdicts import verdict_on
 from gputop_dist.diagnosis.waits.ends import faults_in
 from gputop_dist.diagnosis.waits.ooms import ooms_before
-from gputop_dist.diagnosis.waits.pending_calls import pending_calls
+from gputop_dist.diagnosis.waits.pending_calls import KeptCalls
 from gputop_dist.diagnosis.waits.releases import Releases
 from gputop_dist.diagnosis.waits.waiting import Waiting
 from gputop_dist.diagnosis.warnings import near_timeouts, odd_settings, spinning
@@ -54,6 +54,7 @@ class Detector:
         self._trends = Trends()
         self._last_wait = LastWait()
         self._releases = Releases()
+        self._calls = KeptCalls()
 
     def assess(self, job: JobState) -> Assessment:
         if self._current and job.attempt != self._current.number:
@@ -62,8 +63,8 @@ class Detector:
         self._came_at = self._came_at or job.now
         self._thresholds.learn(job)
         waiting = Waiting(job)
-        self._thresholds.keep_within(waiting.waits.values())
-        calls = pending_calls(waiting)
+        self._thresholds.keep_within(waiting.first_by_timeout)
+        calls = self._calls.of(waiting)
         verdict, faults = ending_of(job, self._last_wait), []
         if verdict is None:
             released = self._releases.recent(waiting)
@@ -126,13 +127,15 @@ def _is_settled(verdict: Verdict, faults: Sequence[Fault], waiting: Waiting) -> 
         return True
     if any(fault.alarm_after is AlarmAfter.DEADLOCK for fault in faults):
         return False
-    if any(fault.alarm_after is AlarmAfter.NEVER for fault in faults) and verdict.since:
+    doubtful = [s for s in waiting.ranks.values() if s.is_undecided or not s.is_dated]
+    doubtful = [state for state in doubtful if not (state.death or state.is_blind)]
+    # What looks like such a rank's work may be a side thread's.
+    if any(state.is_undecided for state in doubtful):
+        return False
+    is_no_alarm = verdict.since and any(fault.alarm_after is AlarmAfter.NEVER for fault in faults)
+    if is_no_alarm or not doubtful:
         return True
     states = [state for state in waiting.ranks.values() if not (state.death or state.is_blind)]
-    if any(state.is_undecided for state in states):
-        return False
-    if all(state.is_dated for state in states):
-        return True
     # With stacks alone nothing is ever dated, and progress shows only as activity.
     by_stacks = (state for state in states if state.by_stacks_alone)
     if any(s.moved_at > s.still_since + policy.NOTICEABLE_SECONDS for s in by_stacks):

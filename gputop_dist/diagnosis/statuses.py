@@ -6,10 +6,10 @@ from gputop_dist.diagnosis import policy
 from gputop_dist.diagnosis.pace.pacing import Pace
 from gputop_dist.diagnosis.waits.pending_calls import PendingCall
 from gputop_dist.diagnosis.waits.waiting import Waiting
-from gputop_dist.model.assessment import Condition, RankCall, RankStatus, WaitEdge
-from gputop_dist.model.collectives import UNNAMED_OP, Collective
+from gputop_dist.model.assessment import Condition, RankStatus, WaitEdge
 from gputop_dist.model.faults import FaultKind
-from gputop_dist.model.state import RankState
+from gputop_dist.model.rank_call import call_of
+from gputop_dist.model.state import JobState
 from gputop_dist.model.verdict import Verdict
 from gputop_dist.model.wait import Wait
 
@@ -26,9 +26,13 @@ def statuses_of(waiting: Waiting, verdict: Verdict, pace: Pace) -> dict[int, Ran
     blamed: dict[int, Condition] = {}
     for fault in reversed(verdict.faults):
         blamed |= dict.fromkeys(fault.ranks, _OF_CULPRITS.get(fault.kind, "stalled"))
+    waits, wait_shares, is_alone = waiting.waits, pace.wait_shares, job.world_size <= 1
+    is_starting, is_final = verdict.status == "starting", verdict.status in policy.FINAL_STATUSES
+    may_hide_peers = not (is_alone or pace.is_timed)
     for rank, state in job.ranks.items():
-        wait = waiting.waits.get(rank)
-        phase = state.phase if job.world_size > 1 or state.phase == "imports" else None
+        wait, phase, call, use = waits.get(rank), state.phase, state.call, state.time_use
+        if is_alone and phase != "imports":
+            phase = None
         condition: Condition
         if state.death:
             condition = "exited"
@@ -38,17 +42,20 @@ def statuses_of(waiting: Waiting, verdict: Verdict, pace: Pace) -> dict[int, Ran
             condition = "stopped"
         elif rank in blamed:
             condition = blamed[rank]
-        elif wait and _is_noticeable(wait, waiting):
+        elif wait and _is_noticeable(wait, job):
             condition = "waiting"
         else:
-            condition = "starting" if phase and verdict.status == "starting" else "running"
-        call = _awaited(state, wait) if wait else _latest(state)
-        site = state.stack.site if state.stack else None
+            condition = "starting" if phase and is_starting else "running"
+        if wait is not state.wait:
+            since = state.still_since if state.is_dated else None
+            call = call_of(state.calls, wait, state.location, since)
+        shares = use.shares if use else None
+        if shares and rank in pace.peer_shares:
+            shares = pace.with_peers_apart(shares, rank)
         statuses[rank] = RankStatus(
-            condition, phase, call, state.calls, site, pace.wait_shares.get(rank), state.exception,
-            state.place, state.time_use, pace.time_shares(state),
-            state.uses_gpu and job.world_size > 1 and not pace.is_timed,
-            state.progress, None if verdict.status in policy.FINAL_STATUSES else state.ends_at,
+            condition, phase, call, state, state.site, wait_shares.get(rank), state.exception,
+            state.place, use, shares, may_hide_peers and state.uses_gpu,
+            state.progress, None if is_final else state.ends_at,
         )  # fmt: skip
     return statuses
 
@@ -58,12 +65,12 @@ def edges_of(
 ) -> tuple[WaitEdge, ...]:
     edges = []
     for call in calls:
-        if not _is_noticeable(call.wait, waiting):
+        if not _is_noticeable(call.wait, waiting.job):
             continue
-        arrived = set(call.waiters)
+        arrived = set(call.waiters if call.sides else ())
         parts = [[rank for rank in side if rank in arrived] for side in call.sides]
         for part in filter(None, parts or [call.waiters]):
-            own, awaited = set(part), statuses[part[0]].call
+            own, awaited = set(part if call.sides else ()), statuses[part[0]].call
             across = [rank for side in call.sides for rank in side if rank not in own]
             assert awaited is not None
             targets = tuple(sorted({*call.targets, *call.hidden, *across}))
@@ -71,48 +78,5 @@ def edges_of(
     return tuple(edges)
 
 
-def _is_noticeable(wait: Wait, waiting: Waiting) -> bool:
-    return waiting.job.now - wait.since >= policy.NOTICEABLE_SECONDS or waiting.job.from_dumps
-
-
-def _awaited(state: RankState, wait: Wait) -> RankCall:
-    if wait.entry is not None:
-        return _recorded(state, wait.entry, pending=True)
-    peer = wait.transfers[0].peer if wait.transfers else None
-    op = None if wait.op == UNNAMED_OP else wait.op
-    group = wait.group.name if wait.group else None
-    inferred = wait.site_inferred and wait.site is not None
-    issued = state.calls.issued.get(wait.group, wait.seq) if wait.group else wait.seq
-    return RankCall(op, group, wait.seq, peer, True, wait.since, wait.site, inferred, issued)
-
-
-def _latest(state: RankState) -> RankCall | None:
-    calls = state.calls
-    if calls.history:
-        entry = calls.pending[0] if calls.pending else calls.history[-1]
-        return _recorded(state, entry, pending=bool(calls.pending))
-    group = max(calls.issued, key=calls.issued.__getitem__, default=None)
-    if group is None or not calls.issued[group]:
-        return None
-    issued, since = calls.issued[group], state.still_since if state.is_dated else None
-    pending = calls.groups[group].is_busy
-    return RankCall(None, group.name, issued, None, pending, since, None, last_issued=issued)
-
-
-def _recorded(state: RankState, entry: Collective, pending: bool) -> RankCall:
-    operation, site = entry.operation, entry.operation.site
-    group = state.calls.group_of(operation)
-    # On a GPU, backward's collectives come from a thread with no frames of the user's.
-    inferred = state.location if pending and site is None else None
-    return RankCall(
-        operation.op,
-        operation.group,
-        None if operation.traits.is_p2p else entry.seq,
-        operation.peer,
-        pending,
-        entry.created,
-        site or inferred,
-        inferred is not None,
-        state.calls.issued.get(group) if group else None,
-        entry,
-    )
+def _is_noticeable(wait: Wait, job: JobState) -> bool:
+    return job.now - wait.since >= policy.NOTICEABLE_SECONDS or job.from_dumps

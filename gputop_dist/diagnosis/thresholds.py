@@ -7,7 +7,6 @@ from gputop_dist.diagnosis import policy
 from gputop_dist.model.collectives import START_UP_CALLS, Collective
 from gputop_dist.model.faults import AlarmAfter
 from gputop_dist.model.state import JobState
-from gputop_dist.model.wait import Wait
 
 
 class Thresholds:
@@ -18,12 +17,12 @@ class Thresholds:
         self._followed: tuple[int, float] | None = None
         self._read_back_to = self._timeout = float("inf")
 
-    def keep_within(self, waits: Iterable[Wait]) -> None:
-        self._timeout = min(filter(None, (wait.timeout for wait in waits)), default=float("inf"))
+    def keep_within(self, timeouts: Iterable[float]) -> None:
+        self._timeout = min(timeouts, default=float("inf"))
 
     def learn(self, job: JobState) -> None:
         """One rank is enough, as a pause of any rank holds up the others."""
-        state = next((s for s in job.ranks.values() if s.calls.groups and not s.is_blind), None)
+        state = next((s for s in job.ranks.values() if s.has_groups and not s.is_blind), None)
         if state is None:
             return
         pauses = self._pauses_before_us(state.calls.history)

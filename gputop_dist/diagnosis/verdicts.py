@@ -42,7 +42,7 @@ def verdict_on(
         hang_in = -max(map(overdue, shown))
         return merged("waiting", shown, timeout_in, "stalled", hang_in if hang_in > 0 else None)
     point = thresholds.point
-    longest = max((job.now - wait.since for wait in waiting.waits.values()), default=0.0)
+    longest = job.now - min([wait.since for wait in waiting.waits.values()], default=job.now)
     for kind, status in _NEVER_AN_ALARM.items():
         found = [fault for fault in faults if fault.kind == kind]
         if found and (final or max(longest, found[0].age) >= point):
@@ -115,7 +115,7 @@ def _all_is_well(job: JobState) -> Verdict:
         return Verdict("unknown", grounds.NothingPendingInDumps())
     states = job.ranks.values()
     live = [state for state in states if not state.death]
-    seen = tuple(state.rank for state in live if not state.is_blind)
+    seen = tuple([state.rank for state in live if not state.is_blind])
     if not seen and (live or any(host.problem for host in job.hosts.values())):
         return Verdict("unknown", grounds.Unreadable(job.unavailable))
     if not states:
@@ -127,5 +127,5 @@ def _all_is_well(job: JobState) -> Verdict:
         phases = [state.phase for state in live if state.phase]
         if phases and (job.world_size > 1 or "imports" in phases):
             return Verdict("starting", grounds.StartingUp(phases[0]))
-    blind = tuple(state.rank for state in live if state.is_blind)
+    blind = tuple(state.rank for state in live if state.is_blind) if len(seen) < len(live) else ()
     return Verdict("healthy", grounds.Running(seen, blind, job.unseen))

@@ -1,5 +1,7 @@
 """Warnings of what may turn into a hang or a failure: odd settings, a timeout, endless work."""
 
+from itertools import starmap
+
 from gputop_dist.diagnosis import policy
 from gputop_dist.diagnosis.waits.waiting import Waiting
 from gputop_dist.model.findings import Finding, SettingDiffers, Spinning, TimeoutNear
@@ -11,7 +13,7 @@ from gputop_dist.model.verdict import Verdict
 def odd_settings(job: JobState) -> list[Finding]:
     alike: dict[Settings, list[int]] = {}
     for state in job.ranks.values():
-        if state.settings and state.calls.groups:
+        if state.settings and state.has_groups:
             alike.setdefault(state.settings, []).append(state.rank)
     if len(alike) < 2:
         return []
@@ -31,12 +33,16 @@ def odd_settings(job: JobState) -> list[Finding]:
 
 
 def near_timeouts(waiting: Waiting) -> list[Finding]:
-    job, left = waiting.job, {}
-    for rank, wait in () if job.from_dumps else (waiting.left_pending | waiting.waits).items():
-        if wait.timeout and job.now - wait.began >= policy.NEAR_TIMEOUT_SHARE * wait.timeout:
-            left[rank] = wait.began + wait.timeout - job.now, wait.timeout
-    if not left:
+    now, left = waiting.job.now, {}
+
+    def is_near(timeout: float, began: float) -> bool:
+        return now - began >= policy.NEAR_TIMEOUT_SHARE * timeout
+
+    if waiting.job.from_dumps or not any(starmap(is_near, waiting.timeouts)):
         return []
+    for rank, wait in (waiting.left_pending | waiting.waits).items():
+        if (timeout := wait.timeout) and is_near(timeout, wait.began):
+            left[rank] = wait.began + timeout - now, timeout
     seconds_left, timeout = min(left.values())
     return [TimeoutNear(ranks=tuple(left), timeout=timeout, seconds_left=seconds_left)]
 

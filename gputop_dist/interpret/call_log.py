@@ -1,7 +1,5 @@
 """Reads from a rank's counters and entries what has finished and what is pending."""
 
-from itertools import takewhile
-
 from gputop_dist.interpret.backends import backend, group_id
 from gputop_dist.model.call_log import CallLog, GroupId, Membership, group_of
 from gputop_dist.model.collectives import Collective, Unfinished
@@ -16,7 +14,7 @@ _LONGEST_RUN_AHEAD, _LONGEST_RUN_AHEAD_SECONDS = 200, 10.0
 class LogReading:
     """The log, and what the entries leave open, which only the stack can settle."""
 
-    __slots__ = ("_groups", "log", "unfinished", "unrecorded")
+    __slots__ = ("_groups", "_recorded", "log", "unfinished")
 
     def __init__(self, sample: RankSample, from_dumps: bool) -> None:
         self._groups = sample.groups
@@ -27,11 +25,13 @@ class LogReading:
         )  # fmt: skip
         self.unfinished = reader.unfinished
         """Each group's oldest call, by its backend's own word."""
-        recorded = reader.recorded
-        self.unrecorded = [
-            (g, g in recorded) for g, n in reader.issued.items() if n > recorded.get(g, 0)
-        ]
+        self._recorded = reader.recorded
+
+    @property
+    def unrecorded(self) -> list[tuple[GroupId, bool]]:
         """Groups whose last collective left no entry, and whether an earlier one did."""
+        recorded = self._recorded
+        return [(g, g in recorded) for g, n in self.log.issued.items() if n > recorded.get(g, 0)]
 
     def is_of(self, sample: RankSample) -> bool:
         return self.log.history is sample.history and (
@@ -40,6 +40,11 @@ class LogReading:
 
 
 class _Reader:
+    __slots__ = (
+        *("_history", "_in_flight", "by_name", "finished", "groups", "has_transfers", "issued"),
+        *("last_done", "pending", "recorded", "unfinished", "untracked"),
+    )
+
     def __init__(self, sample: RankSample, from_dumps: bool) -> None:
         self._history = sample.history
         self._in_flight: dict[GroupId, bool | None] = {}
@@ -55,10 +60,9 @@ class _Reader:
         self.last_done = 0.0
         self.has_transfers = False
         self._read_groups(sample)
-        self._read_history()
-        if self.pending:
+        if not self._read_history():
             self._drop_untracked(from_dumps)
-        if from_dumps or self.last_done:
+        if from_dumps or (self.last_done and len(self.finished) != len(self.issued)):
             self._infer_finished(from_dumps)
         if not (self.pending or self.untracked or from_dumps):
             self.untracked = self._retired_early()
@@ -70,56 +74,73 @@ class _Reader:
 
     def _read_groups(self, sample: RankSample) -> None:
         for own in sample.groups:
-            members, in_flight = own.members, own.in_flight
-            group = group_id(own.name, own.backend, members[0] if members else None)
+            name, members, in_flight = own.name, own.members, own.in_flight
+            group = group_id(name, own.backend, members[0] if members else None)
             done = own.issued if in_flight is False and not group.on_stream else None
             self.groups[group] = Membership(
-                own.description, own.size, members, bool(in_flight), done
+                own.description, own.size, members, in_flight or False, done
             )
-            self.by_name.setdefault(own.name, group)
+            if name not in self.by_name:
+                self.by_name[name] = group
             self._in_flight[group] = in_flight
             if own.issued is not None:
                 self.issued[group] = own.issued
-            if own.oldest:
+            if own.oldest is not None:
                 self.unfinished[group] = own.oldest
             if own.p2p_count:
                 self.has_transfers = True
 
-    def _read_history(self) -> None:
-        """From the newest back. A lane's calls finish in order, so one that has ends its search."""
+    def _read_history(self) -> bool:
+        """From the newest back. A lane's calls finish in order, so one that has ends its search.
+
+        Returns whether the backends say that they have work in hand wherever an entry is pending.
+        """
         history, pending, finished = self._history, self.pending, self.finished
-        by_name, groups = self.by_name, self.groups
+        by_name, recorded, issued = self.by_name, self.recorded, self.issued
         served: set[tuple[GroupId, int | None, bool]] = set()
         batch: Collective | None = None
-        first_open = next((at for at, e in enumerate(history) if not e.retired), len(history))
-        for entry in reversed(history[min(first_open, max(0, len(history) - _ENOUGH)) :]):
-            operation = entry.operation
-            traits, group = operation.traits, group_of(operation, by_name, groups)
+        last_done, is_confirmed = 0.0, True
+        if len(history) > _ENOUGH:
+            first_open = next((at for at, e in enumerate(history) if not e.retired), len(history))
+            history = history[min(first_open, len(history) - _ENOUGH) :]
+        for entry in reversed(history):
+            operation, retired = entry.operation, entry.retired
+            traits, group = operation.traits, by_name.get(operation.group)
+            if group is not None and group.on_stream is not traits.on_stream:
+                group = self._group_of(entry)
             if group is None:
                 continue
             # The calls of a batch never retire. The entry that closes it speaks for them.
-            batched = batch is not None and not entry.retired and _in_batch(entry, batch)
+            batched = batch is not None and not retired and _in_batch(entry, batch)
             if not batched:
                 batch = entry if traits.closes_batch else None
-            if entry.retired and not self.last_done:
-                self.last_done = entry.created
+            if retired and not last_done:
+                last_done = entry.created
             if traits.is_p2p:
                 if batch is not None and pending and pending[-1] is batch:
                     pending.pop()
                 lane = group, operation.peer, traits.sends
-                if entry.retired or (batch is not None and batch.retired):
+                if retired or (batch is not None and batch.retired):
                     served.add(lane)
-                elif lane not in served:
-                    pending.append(entry)
-            elif not batched and group not in finished:
-                if group not in self.recorded:
-                    self.recorded[group] = entry.seq
-                    self.issued[group] = max(entry.seq, self.issued.get(group, 0))
-                if entry.retired:
+                    continue
+                if lane in served:
+                    continue
+            elif batched or group in finished:
+                continue
+            else:
+                if group not in recorded:
+                    recorded[group] = seq = entry.seq
+                    if group not in issued or seq > issued[group]:
+                        issued[group] = max(seq, issued.get(group, 0))
+                if retired:
                     finished[group] = entry.seq
-                else:
-                    pending.append(entry)
+                    continue
+            pending.append(entry)
+            if not self._in_flight[group]:
+                is_confirmed = False
         pending.reverse()
+        self.last_done = last_done
+        return is_confirmed
 
     def _drop_untracked(self, from_dumps: bool) -> None:
         """Blocking-wait mode has no watchdog, and a captured CUDA graph's calls never reach it."""
@@ -146,14 +167,16 @@ class _Reader:
             ]
 
     def _retired_early(self) -> tuple[Collective, ...]:
-        def is_early(entry: Collective) -> bool:
-            traits = entry.operation.traits
-            is_batch = traits.closes_batch and traits.is_numbered
-            return is_batch and backend(entry.operation.backend).retires_batches_early
-
-        # The calls of a batch come before its end, and never retire.
-        ends = (entry for entry in reversed(self._history[-_ENOUGH:]) if entry.retired)
-        return tuple(takewhile(is_early, ends))[::-1]
+        early = []
+        for entry in reversed(self._history[-_ENOUGH:]):
+            # The calls of a batch come before its end, and never retire.
+            if entry.retired:
+                traits = entry.operation.traits
+                is_batch = traits.closes_batch and traits.is_numbered
+                if not (is_batch and backend(entry.operation.backend).retires_batches_early):
+                    break
+                early.append(entry)
+        return tuple(early[::-1])
 
     def _finished_by_backends(self, sample: RankSample) -> None:
         for own, group in zip(sample.groups, self.groups, strict=False):
@@ -172,15 +195,19 @@ class _Reader:
 
     def _infer_finished(self, from_dumps: bool) -> None:
         """A history may hold little but the unfinished entries. What came before has finished."""
-        if not from_dumps and len(self.finished) == len(self.issued):
-            return
-        numbered = (entry for entry in reversed(self.pending) if entry.operation.traits.is_numbered)
-        first_pending = {self._group_of(entry): entry.seq for entry in numbered}
         for group, issued in self.issued.items():
             # NCCL counts a group's first collective before it records it.
-            live = group.on_stream and issued > 1 and group not in self.finished
+            live = group not in self.finished and group.on_stream and issued > 1
             if from_dumps or (live and not self.untracked):
-                self.finished[group] = first_pending.get(group, issued + 1) - 1
+                self.finished[group] = self._first_pending(group, issued + 1) - 1
+
+    def _first_pending(self, group: GroupId, otherwise: int) -> int:
+        for entry in self.pending:
+            operation = entry.operation
+            may_be_it = operation.group == group.name and operation.traits.is_numbered
+            if may_be_it and self._group_of(entry) == group:
+                return entry.seq
+        return otherwise
 
 
 def _in_batch(entry: Collective, closer: Collective) -> bool:

@@ -3,10 +3,10 @@
 from itertools import takewhile
 
 from gputop_dist.interpret import frames as known
-from gputop_dist.interpret.activity import is_polling
 from gputop_dist.interpret.backends import backend
 from gputop_dist.interpret.evidence import Evidence
 from gputop_dist.interpret.owners import Owner, is_users, owner, site_of
+from gputop_dist.interpret.stance import is_polling
 from gputop_dist.model.cause import BlockedOn, Cause, Reason
 from gputop_dist.model.code import Frame
 from gputop_dist.model.stacks import KernelWait, Thread
@@ -78,6 +78,17 @@ def cause_of(rank: Evidence) -> Cause:
     )
 
 
+def thread_blocked_on(thread: Thread) -> BlockedOn:
+    """Of any thread, from one look at it."""
+    if _is_at_a_prompt(thread.frames):
+        return BlockedOn.DEBUGGER_PROMPT
+    return BlockedOn.LOADER if known.LOADER_WAIT.is_among(thread.frames) else _blocked_on(thread)
+
+
+def _is_at_a_prompt(frames: tuple[Frame, ...]) -> bool:
+    return known.DEBUGGER.is_among(frames[:12]) and known.DEBUGGER_PROMPT.is_among(frames)
+
+
 def _reason(rank: Evidence) -> Reason:
     sample, trainer = rank.sample, rank.trainer
     if rank.from_dumps:
@@ -106,7 +117,7 @@ def _reason_before_tracer(rank: Evidence) -> Reason | None:
 
 def _reason_in_stack(rank: Evidence, trainer: Thread) -> Reason:
     frames = trainer.frames
-    if known.DEBUGGER.is_among(frames[:12]) and known.DEBUGGER_PROMPT.is_among(frames):
+    if _is_at_a_prompt(frames):
         return Reason(BlockedOn.DEBUGGER_PROMPT)
     if rank.awaits_gpu:
         return Reason(BlockedOn.GPU)

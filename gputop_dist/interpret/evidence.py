@@ -28,6 +28,9 @@ class Evidence(Struct, frozen=True, gc=False):
 
     @property
     def stack_is_current(self) -> bool:
-        """Whether its stack was taken after the last work that it did."""
-        worked_at = self.activity.moved_at - _SAME_LOOK_SECONDS
-        return bool(self.trainer and self.stack and self.stack.taken_at >= worked_at)
+        return bool(self.trainer and self.stack and is_current(self.stack, self.activity))
+
+
+def is_current(stack: Stack, activity: Activity) -> bool:
+    """Whether it was taken after the last work that its rank did."""
+    return stack.taken_at >= activity.moved_at - _SAME_LOOK_SECONDS

@@ -116,6 +116,7 @@ GPU_WAITS = (
     KnownCall(receivers=("CUDAGraph",)),
     GPU_POLL,
 )
+ON_A_TENSOR = KnownCall(receivers=("TensorBase",))
 # These may also copy on the CPU.
 GPU_COPY = KnownCall(names=("cpu", "cuda", "to", "tolist", "copy_"), receivers=("TensorBase",))
 

@@ -19,7 +19,7 @@ def _lane(operation: Operation) -> int | str | None:
 
 
 @lru_cache(maxsize=1024)
-def _numbered(operation: Operation) -> Operation:
+def numbered(operation: Operation) -> Operation:
     return replace(operation, traits=replace(operation.traits, is_numbered=True))
 
 
@@ -30,7 +30,7 @@ def _number_batches(ordered: list[Collective]) -> None:
         if traits.closes_batch and not traits.is_numbered:
             before = ordered[at - 1] if at and ordered[at - 1].id == entry.id - 1 else None
             if not (before.operation.traits.is_p2p if before else entry.p2p_seq):
-                ordered[at] = replace(entry, operation=_numbered(entry.operation))
+                ordered[at] = replace(entry, operation=numbered(entry.operation))
 
 
 def recent(entries: Iterable[Collective], depth: int) -> tuple[Collective, ...]:

@@ -1,5 +1,9 @@
 """Which thread makes the calls of each process group."""
 
+import math
+
+from msgspec import Struct
+
 from gputop_dist.interpret.owners import is_users
 from gputop_dist.model.collectives import MAIN_THREAD
 from gputop_dist.model.snapshot import RankSample
@@ -11,32 +15,33 @@ def key_of(thread: Thread) -> int | None:
     return MAIN_THREAD if thread.is_main else thread.ident
 
 
-class Issuers:
+class Issuers(Struct, gc=False):
     """It remembers, as one thread's calls can push all of another's out of the ring."""
 
-    __slots__ = ("_newest", "_oldest", "by_group", "last_call_at")
-
-    def __init__(self) -> None:
-        self._oldest = self._newest = 0.0
-        self.by_group: dict[str, int] = {}
-        self.last_call_at: dict[str, float] = {}
+    by_group: dict[str, int] = {}
+    last_call_at: dict[str, float] = {}
+    _oldest: float = 0.0
+    _newest: float = 0.0
 
     def note(self, sample: RankSample) -> None:
         history = sample.history
+        if not history:
+            return
+        last_call_at, by_group = self.last_call_at, self.by_group
         # Older entries can arrive a look later than the newest.
-        reaches_further = bool(history) and history[0].created < self._oldest
+        known_until = -math.inf if history[0].created < self._oldest else self._newest
         for entry in reversed(history):
-            if entry.created <= self._newest and not reaches_further:
+            if entry.created <= known_until:
                 break
-            group, thread = entry.operation.group, entry.operation.thread
-            if entry.created > self.last_call_at.get(group, 0.0):
-                self.last_call_at[group] = entry.created
+            operation = entry.operation
+            group, thread = operation.group, operation.thread
+            if entry.created > last_call_at.get(group, 0.0):
+                last_call_at[group] = entry.created
                 if thread is not None:
-                    self.by_group[group] = thread
-            elif thread is not None:
-                self.by_group.setdefault(group, thread)
-        if history:
-            self._oldest, self._newest = history[0].created, history[-1].created
+                    by_group[group] = thread
+            elif thread is not None and group not in by_group:
+                by_group[group] = thread
+        self._oldest, self._newest = history[0].created, history[-1].created
 
     def may_be_several(self, sample: RankSample) -> bool:
         issuers = set(self.by_group.values())
@@ -46,16 +51,13 @@ class Issuers:
         return sum(any(map(is_users, thread.frames)) for thread in threads) > 1
 
 
-class Bystander:
+class Bystander(Struct, gc=False):
     """With the recorder off: a group that moves while a thread stands still is another's."""
 
-    __slots__ = ("_first", "_previous", "_since", "has_moved")
-
-    def __init__(self) -> None:
-        self._since: object = None
-        self._first: RankSample | None = None
-        self._previous: RankSample | None = None
-        self.has_moved = False
+    _since: object = None
+    _first: RankSample | None = None
+    _previous: RankSample | None = None
+    has_moved: bool = False
 
     def groups_that_move(self, sample: RankSample, thread: Thread) -> set[str]:
         facts, stack = thread.facts, sample.stack

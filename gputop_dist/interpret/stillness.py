@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from gputop_dist.model.collectives import Collective
 from gputop_dist.model.snapshot import Group
 
@@ -12,11 +14,13 @@ class Still(NamedTuple):
     looks: int
 
 
-class Stillness:
-    def __init__(self) -> None:
-        self._progress: object = None
-        self._still = Still(0.0, False, 0)
-        self._looked_at = 0.0
+UNSEEN = Still(0.0, False, 0)
+
+
+class Stillness(Struct, gc=False):
+    _progress: object = None
+    _still: Still = UNSEEN
+    _looked_at: float = 0.0
 
     def after_look(
         self, groups: tuple[Group, ...], history: tuple[Collective, ...], now: float

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gputop_dist.interpret import frames as known
 from gputop_dist.interpret.issuers import Bystander, Issuers, key_of
-from gputop_dist.interpret.stillness import Still, Stillness
+from gputop_dist.interpret.stillness import UNSEEN, Stillness
 from gputop_dist.model.collectives import Collective
 from gputop_dist.model.snapshot import Effort, RankSample
 from gputop_dist.model.stacks import Stack, Thread
@@ -41,11 +41,9 @@ def _sign(thread: Thread, issues: bool) -> int:
     return int(sign == "holds_model" and (issues or thread.is_main))
 
 
-def awaited_by(
-    trainer: Thread | None, stack: Stack | None, stalled_at: float = math.inf
-) -> tuple[Thread, ...]:
+def awaited_by(trainer: Thread, stack: Stack, stalled_at: float = math.inf) -> tuple[Thread, ...]:
     """Those that can end its wait, and those that they wait for in turn. The nearest come first."""
-    if trainer is None or stack is None or len(stack.threads) < 2:
+    if len(stack.threads) < 2:
         return ()
     others = {thread.tid: thread for thread in stack.threads if thread is not trainer}
     chain = [trainer]
@@ -116,7 +114,7 @@ class TrainingPart:
         self._issuers = Issuers()
         self._bystander = Bystander()
         self._stillness = Stillness()
-        self._still = Still(0.0, False, 0)
+        self._still = UNSEEN
         self._history: tuple[Collective, ...] = ()
         self._looked_at = 0.0
         self.may_train_elsewhere = False
@@ -126,10 +124,12 @@ class TrainingPart:
 
     def of(self, sample: RankSample) -> tuple[RankSample, Thread | None]:
         self._issuers.note(sample)
-        stack, issuers = sample.stack, self._issuers.by_group
-        trainer = training_thread(stack, issuers.values())
         self.may_train_elsewhere = self.is_undecided = False
-        if trainer is None or stack is None or len(stack.threads) < 2:
+        stack, issuers = sample.stack, self._issuers.by_group
+        if stack is None:
+            return sample, None
+        trainer = training_thread(stack, issuers.values())
+        if trainer is None or len(stack.threads) < 2:
             return sample, trainer
         training = (trainer, *awaited_by(trainer, stack))
         side = {key_of(t) for t in stack.threads if not _is_autograds(t)}

@@ -1,15 +1,14 @@
 """What a rank is blocked on: its oldest pending collective, else the call in its stack."""
 
-from typing import NamedTuple
-
+from msgspec import Struct
 from msgspec.structs import replace
 
-from gputop_dist.interpret.activity import in_gpu_wait
 from gputop_dist.interpret.backends import backend
 from gputop_dist.interpret.calls import SET_UPS
 from gputop_dist.interpret.evidence import Evidence
 from gputop_dist.interpret.operations import RECV, SEND, family, traits_of
 from gputop_dist.interpret.owners import site_of
+from gputop_dist.interpret.stance import in_gpu_wait
 from gputop_dist.model.call_log import CallLog, GroupId
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import (
@@ -26,7 +25,7 @@ _DOUBTFUL, _LIKELY, _SURE = Certainty
 _ANY_PEER = (Transfer(sends=False, peer=None),)
 
 
-class Waits(NamedTuple):
+class Waits(Struct, frozen=True, gc=False):
     """A RankState's `wait`, `waits_if_ahead` and `wait_if_level`."""
 
     sure: Wait | None = None

@@ -9,7 +9,8 @@ from gputop_dist.model.code import Frame, Handled
 from gputop_dist.model.collectives import Collective
 from gputop_dist.model.findings import Finding
 from gputop_dist.model.profile import Progress, Shares, Spot, StepBasis, TimeUse
-from gputop_dist.model.state import Phase
+from gputop_dist.model.rank_call import RankCall
+from gputop_dist.model.state import Phase, RankState
 from gputop_dist.model.verdict import Verdict
 
 Condition = Literal[
@@ -17,26 +18,11 @@ Condition = Literal[
 ]
 
 
-class RankCall(Struct, frozen=True, gc=False):
-    """A rank's oldest pending call, else its latest."""
-
-    op: str | None
-    group: str | None
-    seq: int | None
-    peer: int | None
-    pending: bool
-    since: float | None
-    site: Frame | None
-    site_inferred: bool = False
-    last_issued: int | None = None
-    entry: Collective | None = None
-
-
 class RankStatus(Struct, frozen=True, gc=False):
     state: Condition
     phase: Phase | None
     call: RankCall | None
-    calls: CallLog
+    basis: RankState
     location: Frame | None
     wait_share: float | None
     exception: Handled | None = None
@@ -47,6 +33,10 @@ class RankStatus(Struct, frozen=True, gc=False):
     """The share of `gpu` may hold waits for other ranks."""
     progress: Progress | None = None
     ends_at: float | None = None
+
+    @property
+    def calls(self) -> CallLog:
+        return self.basis.calls
 
     @property
     def pending(self) -> tuple[Collective, ...]:

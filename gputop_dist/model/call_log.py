@@ -56,6 +56,13 @@ class CallLog(Struct, frozen=True, gc=False):
     def is_numbered_in(self, group: GroupId, entry: Collective) -> bool:
         return entry.operation.traits.is_numbered and self.group_of(entry.operation) == group
 
+    def first_pending_collective(self) -> Collective | None:
+        """A send or recv may rightly be posted long before its time, and does not count."""
+        for entry in self.pending:
+            if entry.operation.traits.is_numbered:
+                return entry
+        return None
+
     def last_completed(self, group: GroupId) -> int | None:
         done = self.groups[group].all_done_at
         return self.finished.get(group) if done is None else done

@@ -1,5 +1,6 @@
 """Hosts and their GPUs. An unknown figure is None."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -133,4 +134,12 @@ class Host(Struct, frozen=True, gc=False):
     link: Link = ""
 
     def gpu(self, index: int) -> Gpu | None:
-        return next((gpu for gpu in self.gpus if gpu.index == index), None)
+        for gpu in self.gpus:
+            if gpu.index == index:
+                return gpu
+        return None
+
+
+def gpus_used(host: Host | None, uses: Iterable[GpuUse]) -> list[Gpu]:
+    """Those that the host has figures for."""
+    return [gpu for use in uses if (gpu := host.gpu(use.index))] if host else []

@@ -106,6 +106,10 @@ class TimeUse(Struct, frozen=True, gc=False):
     shares: Shares | None
     """None until there are samples enough."""
 
+    @property
+    def newest(self) -> Profile:
+        return self.profiles[-1]
+
 
 class Progress(Struct, frozen=True, gc=False):
     step: int | None = None

@@ -10,7 +10,7 @@ from gputop_dist.model.hardware import Allocator, GpuUse, Host
 from gputop_dist.model.profile import Profile, Progress
 from gputop_dist.model.settings import Settings
 from gputop_dist.model.stacks import Stack, Thread
-from gputop_dist.model.state import EndedBy
+from gputop_dist.model.state import EndedBy, RankState
 from gputop_dist.model.unavailable import Unavailable
 
 ProcessState = Literal["alive", "disk", "stopped", "traced", "exited"]
@@ -123,6 +123,12 @@ class RankSample(Struct, frozen=True, gc=False):
     allocators: tuple[Allocator, ...] = ()
     profile: Profile | None = None
     progress: Progress | None = None
+    state: RankState | None = None
+    """What its node has made of it, in a large job. Recordings leave it out."""
+
+    @property
+    def has_groups(self) -> bool:
+        return bool(self.groups)
 
     def allocator(self, index: int) -> Allocator | None:
         return next((found for found in self.allocators if found.index == index), None)
@@ -130,7 +136,10 @@ class RankSample(Struct, frozen=True, gc=False):
     @property
     def stack(self) -> Stack | None:
         """The rank's own, as against its workers'."""
-        return next((stack for stack in self.stacks if not stack.is_worker), None)
+        for stack in self.stacks:
+            if not stack.is_worker:
+                return stack
+        return None
 
     @property
     def main_thread(self) -> Thread | None:

@@ -102,4 +102,7 @@ class Stack(Struct, frozen=True, gc=False):
 
     @property
     def main(self) -> Thread | None:
-        return next((thread for thread in self.threads if thread.is_main), None)
+        for thread in self.threads:
+            if thread.is_main:
+                return thread
+        return None

@@ -7,8 +7,9 @@ from msgspec import Struct
 from gputop_dist.model.call_log import CallLog
 from gputop_dist.model.cause import Cause
 from gputop_dist.model.code import Frame, Handled, Scope
-from gputop_dist.model.hardware import Allocator, Gpu, GpuUse, Host, Load
+from gputop_dist.model.hardware import Allocator, Gpu, GpuUse, Host, Load, gpus_used
 from gputop_dist.model.profile import Progress, Spot, TimeUse
+from gputop_dist.model.rank_call import RankCall
 from gputop_dist.model.settings import Settings
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.model.wait import Wait
@@ -100,6 +101,8 @@ class RankState(Struct, frozen=True, gc=False):
     """The last of them, while it waits for its GPU. It is in that if every member is."""
     oldest_pending: Wait | None
     """Of any thread, whether or not it holds the rank up."""
+    call: RankCall | None
+    """Given that it is in `wait`."""
 
     # Why it does not work
     is_stopped: bool
@@ -139,6 +142,25 @@ class RankState(Struct, frozen=True, gc=False):
     loader_memory: int | None
     settings: Settings
 
+    # Rules that go over all ranks ask these, which a node can tell without the whole log.
+    @property
+    def has_groups(self) -> bool:
+        return bool(self.calls.groups)
+
+    @property
+    def calls_mark(self) -> object:
+        """While it stays equal, so do `calls`."""
+        return self.calls
+
+    @property
+    def pending_since(self) -> float | None:
+        return self.oldest_pending.since if self.oldest_pending else None
+
+    @property
+    def site(self) -> Frame | None:
+        """Of its last whole stack, however old."""
+        return self.stack.site if self.stack else None
+
 
 class JobState(Struct, frozen=True, gc=False, kw_only=True):
     now: float
@@ -160,6 +182,4 @@ class JobState(Struct, frozen=True, gc=False, kw_only=True):
     unavailable: tuple[Unavailable, ...]
 
     def gpus_of(self, state: RankState) -> list[Gpu]:
-        host = self.hosts.get(state.host)
-        found = (host.gpu(use.index) for use in state.gpus) if host else ()
-        return [gpu for gpu in found if gpu]
+        return gpus_used(self.hosts.get(state.host), state.gpus)

@@ -3,19 +3,12 @@
 from msgspec import Struct
 
 from gputop_dist.model.assessment import Assessment
+from gputop_dist.model.curve import Curves
 from gputop_dist.model.snapshot import Snapshot
 from gputop_dist.model.verdict import Kind, Status, Verdict
 
-
-class Curve(Struct, frozen=True):
-    label: str
-    unit: str
-    """`bytes` or `watts`."""
-    values: tuple[float, ...]
-    """The highest of each stretch of time, oldest first."""
-    latest: float
-    limit: float
-    since: float
+STALE_SECONDS = 5.0
+"""What is older than this is shown with its age, or dimmed."""
 
 
 class Explanation(Struct, frozen=True):
@@ -35,22 +28,39 @@ class Event(Struct, frozen=True):
     summary: str
 
 
-class View(Struct, frozen=True):
+class Mark(Struct, frozen=True, gc=False):
+    time: float
+    status: Status | None
+    """Of the verdict from then on. None marks a new warning."""
+
+
+class Run(Struct, frozen=True):
+    """A whole recording."""
+
+    start: float
+    end: float
+    read_to: float
+    marks: tuple[Mark, ...]
+    """Those up to `read_to`. The first is the verdict that it starts with."""
+
+    @property
+    def events(self) -> tuple[Mark, ...]:
+        return self.marks[1:]
+
+
+class View(Struct, frozen=True, dict=True):
     snapshot: Snapshot
     assessment: Assessment
     explanation: Explanation
-    sparks: dict[int, bytes] = {}
-    """By rank: recent GPU utilization, or CPU without a GPU, in percent."""
-    curves: dict[str, tuple[Curve, ...]] = {}
-    """By host."""
+    curves: Curves = Curves()
     events: tuple[Event, ...] = ()
     log: tuple[str, ...] = ()
     is_provisional: bool = False
     """One more look may turn it into an alarm, which should then be the first answer."""
     answers_request: bool = False
     """It holds the stacks that were asked for."""
-    span: tuple[float, float] | None = None
-    """The first and last time of the recording that it comes from."""
+    run: Run | None = None
+    """In the screen's replay."""
 
     @property
     def verdict(self) -> Verdict:

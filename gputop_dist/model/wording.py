@@ -1,5 +1,6 @@
 """Ranks, times and sizes in the words that every message uses."""
 
+import bisect
 import signal
 import time
 from collections.abc import Iterable
@@ -7,14 +8,14 @@ from collections.abc import Iterable
 
 def rank_list(ranks: Iterable[int], most: int = 8) -> str:
     """Like `0-2,5`, cut short after `most` runs."""
-    runs: list[list[int]] = []
-    for rank in sorted(set(ranks)):
-        if runs and runs[-1][1] == rank - 1:
-            runs[-1][1] = rank
-        else:
-            runs.append([rank, rank])
-    text = ",".join(f"{low}" if low == high else f"{low}-{high}" for low, high in runs[:most])
-    rest = sum(high - low + 1 for low, high in runs[most:])
+    ordered, runs, start = sorted(set(ranks)), list[str](), 0
+    while start < len(ordered) and len(runs) < most:
+        # Within a run, each rank is as far ahead of its index as the first.
+        low, places = ordered[start], range(len(ordered))
+        end = bisect.bisect_right(places, low - start, start, key=lambda at: ordered[at] - at)
+        runs.append(str(low) if end - start == 1 else f"{low}-{ordered[end - 1]}")
+        start = end
+    text, rest = ",".join(runs), len(ordered) - start
     return f"{text} and {rest} more" if rest else text
 
 

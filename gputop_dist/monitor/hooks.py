@@ -10,6 +10,7 @@ from gputop_dist.model.view import View
 from gputop_dist.monitor.alerts import AlertOutput
 from gputop_dist.monitor.outputs import Farewell, Output
 from gputop_dist.probes.linux.syscalls import memory_file
+from gputop_dist.report.explain.phrases import gap_text
 from gputop_dist.report.json_report import alert_line, json_line
 
 _SILENT_WAIT = 1.0
@@ -58,7 +59,7 @@ class Command:
                 say(f"{waiting}; Ctrl-C leaves it running")
                 self._wait(_LONGEST_WAIT)
         if self._problem and self._problem is not shown:
-            say(f"{self._problem.reason}; {self._problem.remedy}.")
+            say(gap_text(self._problem))
         for process in self._running:
             say(f"the --{self._option} command goes on, as process {process.pid}")
 

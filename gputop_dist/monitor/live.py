@@ -35,7 +35,8 @@ class Monitor:
         self._history = History(hang_after)
         self._wakings: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._stopped = False
-        self._requested = False
+        self._requests: list[bool] = []
+        """For each that is unanswered, whether it is for native stacks."""
         self._first_view: Callable[[], View] = self._next_view
 
     def start_early(self) -> None:
@@ -55,8 +56,7 @@ class Monitor:
         self._first_view = first.result
 
     def request_stacks(self, native: bool = False) -> None:
-        self._source.request_stacks(native)
-        self._requested = True
+        self._requests.append(native)
         self.wake()
 
     def wake(self) -> None:
@@ -71,7 +71,7 @@ class Monitor:
         """Until the job ends."""
         budget = CpuBudget()
         began = calm_at = time.monotonic()
-        next_view, is_provisional = self._first_view, True
+        next_view, is_provisional, answers = self._first_view, True, False
         while not self._stopped:
             started = time.monotonic()
             while not self._wakings.empty():
@@ -79,7 +79,10 @@ class Monitor:
             view, next_view = next_view(), self._patient_view
             urgent = view.assessment.urgent
             is_provisional &= urgent and started - began <= _FIRST_ANSWER_SECONDS
-            yield replace(view, is_provisional=is_provisional)
+            # The screen gets no provisional view, so an answer is passed on to the next.
+            answers |= view.answers_request
+            yield replace(view, is_provisional=is_provisional, answers_request=answers)
+            answers &= is_provisional
             if view.snapshot.job.ended:
                 return
             calm_at = calm_at if urgent else started
@@ -103,7 +106,9 @@ class Monitor:
             time.sleep(_URGENT_INTERVAL)
 
     def _next_view(self) -> View:
-        requested, self._requested = self._requested, False
+        if requests := self._requests[:]:
+            self._source.request_stacks(native=any(requests))
         view = self._history.view_of(self._source.sample())
+        del self._requests[: len(requests)]
         self._source.request_history(view.assessment.focus)
-        return replace(view, log=self._log(), answers_request=requested)
+        return replace(view, log=self._log(), answers_request=bool(requests))

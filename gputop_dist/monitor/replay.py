@@ -3,6 +3,7 @@
 import bisect
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 
@@ -13,12 +14,14 @@ from gputop_dist.model.findings import Finding, RecordingCut, RecordingDamaged
 from gputop_dist.model.snapshot import Snapshot
 from gputop_dist.model.view import View
 from gputop_dist.monitor.history import History
-from gputop_dist.sources.local.host import boot_id
+from gputop_dist.monitor.survey import Survey
+from gputop_dist.probes.linux.procfs import boot_id
 from gputop_dist.sources.recording.reader import Recording
 
 # Diagnosis has a memory, so a jump starts this much earlier: more than its longest threshold.
 _WARM_UP_SECONDS = 900.0
 _LONGEST_PAUSE = 2.0
+_SURVEY_SECONDS = 0.5
 
 
 class Replay:
@@ -33,11 +36,10 @@ class Replay:
 
     def all_views(self, start: int = 0) -> Iterator[tuple[int, View]]:
         history, previous = History(self._hang_after), None
-        span = self._times[0], self._times[-1]
         for index, snapshot in self._recording.snapshots(start):
             if previous:
                 yield previous
-            previous = index, replace(history.view_of(snapshot), span=span)
+            previous = index, history.view_of(snapshot)
         if previous is None:
             problem = f"{self._recording.path} is damaged, and holds no whole sample"
             raise UserError(problem, "try another recording")
@@ -69,10 +71,13 @@ class Replay:
         """It opens at the end, which is what one comes to see, and waits there."""
         ahead: Iterator[tuple[int, View]] = iter(())
         index, view = len(self._times), None
+        survey = Survey((view for _, view in self.all_views()), self._times[0], self._times[-1])
+        due = 0.0
         while not self._stopped:
             self._wake.clear()
             goal, self._goal = self._goal, None
-            wanted = index + 1 if self.playing else index
+            wanted = index + 1 if self.playing and time.monotonic() >= due else index
+            before = index
             if goal is not None:
                 wanted = max(0, bisect.bisect_right(self._times, goal) - 1)
                 start = self._warm_up_from(wanted)
@@ -82,9 +87,20 @@ class Replay:
                 index, view = found
             self.playing &= index < len(self._times) - 1
             if view is not None and self._goal is None:
-                yield view
-            gap = self._times[min(index + 1, len(self._times) - 1)] - self._times[index]
-            self._wake.wait(min(max(0.0, gap), _LONGEST_PAUSE) if self.playing else None)
+                yield replace(view, run=survey.run)
+            if index != before:
+                gap = self._times[min(index + 1, len(self._times) - 1)] - self._times[index]
+                due = time.monotonic() + min(gap, _LONGEST_PAUSE)
+            self._spend(survey, max(0.0, due - time.monotonic()) if self.playing else None)
+
+    def _spend(self, survey: Survey, seconds: float | None) -> None:
+        """The time until the next view goes into the survey. A key ends it."""
+        if survey.is_done:
+            self._wake.wait(seconds)
+            return
+        until = time.monotonic() + (_SURVEY_SECONDS if seconds is None else seconds)
+        while not (survey.is_done or self._wake.is_set()) and time.monotonic() < until:
+            survey.step()
 
     def _warm_up_from(self, index: int) -> int:
         return min(index, bisect.bisect_left(self._times, self._times[index] - _WARM_UP_SECONDS))

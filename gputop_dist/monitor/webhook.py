@@ -13,6 +13,7 @@ from gputop_dist.monitor.alerts import AlertOutput
 from gputop_dist.monitor.outputs import Farewell
 from gputop_dist.monitor.receiver import Failure, Receiver
 from gputop_dist.report.chat import chat_text
+from gputop_dist.report.explain.phrases import gap_text
 from gputop_dist.report.json_report import webhook_body
 
 _PAUSES = 1.0, 3.0, 9.0
@@ -54,7 +55,7 @@ class Webhook(AlertOutput):
         if not self._is_through.is_set():
             say("the webhook has not taken the last message")
         elif self._failure and self._failure is not self.problem:
-            say(f"{self._failure.reason}; {self._failure.remedy}.")
+            say(gap_text(self._failure))
 
     def _run(self) -> None:
         while body := self._bodies.get():

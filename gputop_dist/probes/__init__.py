@@ -1,1 +1,1 @@
-"""One module for each outside source of facts. Probes only read."""
+"""One folder for each outside source of facts. Probes only read."""

@@ -15,7 +15,7 @@ from gputop_dist.probes.memory.environ import LiveEnvironment
 from gputop_dist.probes.memory.reading import BadRead, ProcessMemory
 from gputop_dist.probes.torch import layouts
 from gputop_dist.probes.torch.allocator import AllocatorReader
-from gputop_dist.probes.torch.image import GpuMaker, TorchImage, library_symbols, read_image
+from gputop_dist.probes.torch.image import GpuMaker, TorchImage, local_symbol, read_image
 from gputop_dist.probes.torch.reader import C10dReader, C10dState
 from gputop_dist.probes.torch.settings import SettingsReader
 
@@ -60,9 +60,18 @@ class Process:
         stat = procfs.stat(self.pid)
         return stat if stat and stat.start_ticks == self.start_ticks else None
 
+    @property
+    def is_unreadable(self) -> bool:
+        return self.denied or self.memory_denied
+
     def is_alive(self) -> bool:
         stat = self.stat()
         return stat is not None and stat.state != "Z"
+
+    def is_stopped(self) -> bool:
+        """By a signal, or by a tracer."""
+        stat = self.stat()
+        return stat is not None and stat.state in "Tt"
 
     @property
     def is_loader_worker(self) -> bool:
@@ -192,7 +201,7 @@ class Process:
         self.memory_denied = False
         if not layouts.fit_this_machine():
             return None
-        symbols = partial(library_symbols, self.pid, image)
+        symbols = partial(local_symbol, self.pid, image)
         self._reader = C10dReader(self._memory, image, symbols, self.source_lines.annotate)
         return self._reader
 

@@ -15,7 +15,7 @@ DUMP_WIDTH = 140
 
 
 def summary(view: View, width: int) -> list[Line]:
-    facts = [*job_facts(view), memory_fact(view.snapshot)]
+    facts = [*job_facts(view), memory_fact(view)]
     table = table_lines(view, rows_of(view), width) if view.snapshot.ranks else []
     parts = [
         [[("  ".join(facts), "dim")]],

@@ -8,6 +8,8 @@ from gputop_dist.model.collectives import Collective, Operation
 from gputop_dist.model.snapshot import Group, RankSample
 from gputop_dist.model.view import View
 from gputop_dist.model.wording import rank_list
+from gputop_dist.report.explain.phrases import is_described
+from gputop_dist.report.memo import by_rank, once_a_view
 from gputop_dist.report.spans import Line, Span, fit
 
 _MOST_GROUPS = 4
@@ -18,14 +20,15 @@ _KEY = "[A] pending   · not issued   ✓ issued, no entry kept   ▼ first disa
 Calls = dict[tuple[object, ...], tuple[str, Operation]]
 
 
+@once_a_view
 def collective_grid(view: View, width: int, chosen: int | None = None) -> list[Line]:
     """For the groups of a suspect, or else of the `chosen` rank."""
-    samples = {sample.rank: sample for sample in view.snapshot.ranks}
+    samples = by_rank(view)
     candidates = (
         *view.verdict.ranks,
         *sorted(view.verdict.suspects)[:1],
         chosen,
-        *list(samples)[:1],
+        next(iter(samples), None),
     )
     focus = next((samples[rank] for rank in candidates if rank in samples), None)
     if focus is None or not focus.groups:
@@ -38,9 +41,10 @@ def collective_grid(view: View, width: int, chosen: int | None = None) -> list[L
     for group in [g for g in groups if g.issued or g.name in used or g.name in first][
         :_MOST_GROUPS
     ]:
-        members = [rank for rank in group.members or samples if rank in samples]
-        members.sort(key=lambda rank: rank not in view.verdict.ranks)
-        ranks = [samples[rank] for rank in sorted(members[:_MOST_RANKS])]
+        members = samples.keys() & (group.members or samples)
+        blamed = sorted(members.intersection(view.verdict.ranks))[:_MOST_RANKS]
+        some = list(dict.fromkeys((*blamed, *sorted(members)[:_MOST_RANKS])))[:_MOST_RANKS]
+        ranks = [samples[rank] for rank in sorted(some)]
         marked = parting[1] if parting and parting[0] == group.name else None
         lines += _group_grid(view, group, ranks, marked, width)
         if len(members) > _MOST_RANKS:
@@ -99,7 +103,7 @@ def _group_grid(
             rows.setdefault(tuple(row), []).append(rank)
     labels = {cells: rank_list(ranks, most=3) for cells, ranks in rows.items()}
     label_width = min(14, max([5, *map(len, labels.values())]))
-    described = f" ({group.description})" if group.description not in ("", "undefined") else ""
+    described = f" ({group.description})" if is_described(group.description) else ""
     lines: list[Line] = [
         [(f"Group {group.name[:8]}{described}", "head"), (f"  {group.backend}", "dim")]
     ]
@@ -137,7 +141,7 @@ def _cell(
     if entry is None:
         return ("[?]", "warn") if pending else ("✓ " if issued else "· ", "dim")
     operation = entry.operation
-    key = operation.op, operation.site, operation.tensors
+    key = operation.op, operation.site, operation.shapes, operation.dtypes
     if key not in calls:
         calls[key] = _LETTERS[len(calls) : len(calls) + 1] or "?", operation
     letter = calls[key][0]

@@ -15,6 +15,7 @@ from gputop_dist.model.profile import PARTS
 from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.verdict import Status, Verdict
 from gputop_dist.model.view import View
+from gputop_dist.report.memo import by_rank
 from gputop_dist.report.spans import clean
 
 MOST_RANKS = 128
@@ -57,7 +58,7 @@ def _suspects(verdict: Verdict) -> tuple[int, ...]:
 
 def _detailed(view: View) -> list[RankSample]:
     """All of a small job. Of a large one, those at fault and then those that are warned of."""
-    samples = {sample.rank: sample for sample in view.snapshot.ranks}
+    samples = by_rank(view)
     if len(samples) <= MOST_RANKS:
         return list(samples.values())
     named = itertools.chain(_suspects(view.verdict), *(f.ranks for f in view.assessment.findings))

@@ -1,9 +1,12 @@
 """How far the job has come, and how fast it goes."""
 
-from gputop_dist.model.assessment import RankStatus, StepRate
+import itertools
+
+from gputop_dist.model.assessment import Assessment, RankStatus, StepRate
 from gputop_dist.model.profile import StepBasis
 from gputop_dist.model.view import View
 from gputop_dist.model.wording import duration
+from gputop_dist.report.memo import once_a_view
 
 _BY: dict[StepBasis, str] = {"optimizer": "", "backward": " by backward", "pattern": " by pattern"}
 BASES: dict[StepBasis, str] = {
@@ -15,13 +18,17 @@ BASES: dict[StepBasis, str] = {
 _MOST_SEARCHED = 1024
 
 
-def leading(view: View) -> tuple[int, RankStatus] | None:
+def leading(assessment: Assessment) -> tuple[int, RankStatus] | None:
     """The lowest rank that knows a loss, or else any progress."""
-    statuses = list(view.assessment.statuses.items())
-    some = statuses[:_MOST_SEARCHED] + statuses[_MOST_SEARCHED:][-1:]
-    known = [(rank, status) for rank, status in some if status.progress]
-    with_loss = (item for item in known if item[1].progress and item[1].progress.loss is not None)
-    return next(with_loss, known[0] if known else None)
+    statuses, first = assessment.statuses, None
+    for rank in itertools.chain(
+        itertools.islice(statuses, _MOST_SEARCHED), itertools.islice(reversed(statuses), 1)
+    ):
+        if progress := statuses[rank].progress:
+            if progress.loss is not None:
+                return rank, statuses[rank]
+            first = first or (rank, statuses[rank])
+    return first
 
 
 def rate_text(rate: StepRate) -> str:
@@ -30,9 +37,10 @@ def rate_text(rate: StepRate) -> str:
     return f"{figure:{'.3g' if figure < 100 else '.0f'}} {unit}{_BY[rate.basis]}"
 
 
+@once_a_view
 def progress_facts(view: View) -> list[str]:
     """The most telling first."""
-    found, rate = leading(view), view.assessment.rate
+    found, rate = leading(view.assessment), view.assessment.rate
     progress, ends_at = (found[1].progress, found[1].ends_at) if found else (None, None)
     step, epoch, loss = (progress.step, progress.epoch, progress.loss) if progress else (None,) * 3
     total = f"/{progress.total_steps}" if progress and progress.total_steps else ""

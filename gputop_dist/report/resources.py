@@ -1,94 +1,100 @@
-"""One host's memory and GPUs, plotted over time."""
+"""The Resources tab: one host's GPUs and memory as bars, and the figures over time as plots."""
 
-import math
+from collections.abc import Sequence
 
 from gputop_dist.model.hardware import POWER_CAP, Gpu, Host
 from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.unavailable import FIGURE_SOURCES
-from gputop_dist.model.view import Curve, View
+from gputop_dist.model.view import STALE_SECONDS, View
 from gputop_dist.model.wording import duration, size, size_of_limit
+from gputop_dist.report.bars import LEGEND, bar, level_style, memory_bar
 from gputop_dist.report.explain.findings import finding_text
-from gputop_dist.report.memory_bar import LEGEND, memory_bar
-from gputop_dist.report.spans import Line, fit, sparkline, wrap
+from gputop_dist.report.explain.phrases import gap_text
+from gputop_dist.report.plot import plots
+from gputop_dist.report.spans import Line, fit, wrap
 
-_STALE_SECONDS = 5.0
 
-
-def resource_lines(view: View, width: int, host_name: str | None) -> list[Line]:
-    snapshot = view.snapshot
-    host = next(
-        (h for h in snapshot.hosts if h.name == host_name), next(iter(snapshot.hosts), None)
-    )
-    if host is None:
+def resource_lines(
+    view: View, width: int, height: int, chosen: RankSample | None, whole: bool
+) -> list[Line]:
+    """With no rank chosen, the host is the one that is nearest to its limit."""
+    snapshot, curves = view.snapshot, view.curves
+    hosts = [host for host in snapshot.hosts if chosen is None or host.name == chosen.host]
+    if not hosts:
         return [[("There are no figures of memory or GPUs.", "dim")]]
-    curves = view.curves.get(host.name, ())
-    note = (
-        f"  last {duration(snapshot.time - curves[0].since)}, from zero to the limit"
-        if curves
-        else ""
-    )
-    lines: list[Line] = [
-        [(host.name, "head"), (f"  {host.problem}" if host.problem else note, "dim")]
-    ]
-    lines += [_plot(curve, width) for curve in curves]
-    age = snapshot.time - (host.gpus_seen_at or snapshot.time)
-    if host.gpus and age > _STALE_SECONDS:
-        lines.append([(f"The GPU figures are {duration(age)} old.", "warn")])
-    lines += map(_gpu_line, host.gpus)
-    lines += _allocators([s for s in snapshot.ranks if s.host == host.name], host, width)
+    host = max(hosts, key=lambda host: (host.memory_used or 0) / (host.memory_limit or 1))
+    own = curves.ranks.get(chosen.rank) if chosen else None
+    who = f"Rank {chosen.rank}" if own and chosen else "The lowest and highest rank,"
+    span = "the whole watch" if whole else "the last samples"
+    heading: Line = [(f"{who} and host {host.name}", "head"), (f"  {span}  w: change", "dim")]
+    bars = gpu_lines(view, host, [s for s in snapshot.ranks if s.host == host.name], width)
+    drawn = [*(own or curves.job).values(), *curves.hosts.get(host.name, {}).values()]
+    lines = [heading, *plots(drawn, snapshot.time, whole, width, height - 1 - len(bars)), *bars]
+    if host.problem:
+        lines[1:1] = wrap(f"{host.name} {host.problem}", width, "warn")
     for finding in view.assessment.findings:
         lines += wrap(finding_text(finding), width, "warn", "! ", "  ")
     for gap in snapshot.unavailable:
         if gap.source in FIGURE_SOURCES:
-            lines += wrap(f"GPUs: {gap.reason}; {gap.remedy}.", width, "dim")
+            lines += wrap(f"GPUs: {gap_text(gap)}", width, "dim")
     return lines
 
 
-def _plot(curve: Curve, width: int) -> Line:
-    room = max(4, width - 32)
-    stride = math.ceil(len(curve.values) / room) or 1
-    values = [max(curve.values[at : at + stride]) for at in range(0, len(curve.values), stride)]
-    figure = size_of_limit(curve.latest, curve.limit)
-    if curve.unit == "watts":
-        figure = f"{curve.latest:.0f}/{curve.limit:.0f} W"
-    style = "warn" if curve.unit == "bytes" and curve.latest > 0.9 * curve.limit else "accent"
-    plot = sparkline(values, curve.limit, len(values))
-    return [(fit(curve.label, 15), ""), (fit(figure, 15, right=True) + " ", "bold"), (plot, style)]
+def gpu_lines(
+    view: View, host: Host, ranks: Sequence[RankSample], width: int, only_theirs: bool = False
+) -> list[Line]:
+    used = {use.index for sample in ranks for use in sample.gpus}
+    gpus = [gpu for gpu in host.gpus if gpu.index in used or not only_theirs]
+    lines = [line for gpu in gpus for line in _gpu_lines(gpu, width)]
+    age = view.snapshot.time - (host.gpus_seen_at or view.snapshot.time)
+    if gpus and age > STALE_SECONDS:
+        lines.append([(f"The GPU figures are {duration(age)} old.", "warn")])
+    return lines + _allocators(ranks, host, width)
 
 
-def _allocators(ranks: list[RankSample], host: Host, width: int) -> list[Line]:
+def _bar_width(width: int) -> int:
+    return max(6, min(40, (width - 60) // 3))
+
+
+def _allocators(ranks: Sequence[RankSample], host: Host, width: int) -> list[Line]:
     lines: list[Line] = []
     for sample in ranks:
         for held in () if sample.exit else sample.allocators:
-            figures = f" peak {size(held.peak_allocated)}"
             troubles = {"retries": held.retries, "OOMs": held.ooms}
             lines.append(
                 [
-                    (fit(f"rank {sample.rank}, GPU {held.index}", 15), ""),
-                    (fit(size_of_limit(held.allocated, held.reserved), 15, True) + " ", "bold"),
-                    *memory_bar(held, host.gpu(held.index), max(8, min(40, width - 68))),
-                    (figures, ""),
+                    (fit(f"rank {sample.rank}, GPU {held.index}", 17), ""),
+                    *memory_bar(held, host.gpu(held.index), 2 * _bar_width(width)),
+                    (fit(size_of_limit(held.allocated, held.reserved), 14, True), "bold"),
+                    (f"  peak {size(held.peak_allocated)}", ""),
                     ("".join(f"  {name} {n}" for name, n in troubles.items() if n), "warn"),
                 ]
             )
     return [[("Allocated of reserved", "head"), *LEGEND], *lines] if lines else []
 
 
-def _gpu_line(gpu: Gpu) -> Line:
+def _gpu_lines(gpu: Gpu, width: int) -> list[Line]:
+    line: Line = [(f"GPU {gpu.index:<3}", "bold")]
+    if gpu.memory_used is not None and gpu.memory_total:
+        share = gpu.memory_used / gpu.memory_total
+        line += [("mem ", "dim"), *bar(share, _bar_width(width), level_style(share))]
+        line.append((fit(size_of_limit(gpu.memory_used, gpu.memory_total), 13, True) + "  ", ""))
+    if gpu.utilization is not None:
+        line += [("util ", "dim"), *bar(gpu.utilization / 100, _bar_width(width), "user")]
+        line.append((f"{gpu.utilization:>4}%  ", ""))
+    limit = f"/{gpu.power_limit:.0f}" if gpu.power_limit else ""
     figures = [
-        gpu.name,
-        "" if gpu.utilization is None else f"{gpu.utilization}%",
-        "" if gpu.power is None else f"{gpu.power:.0f} W",
+        "" if gpu.power is None else f"{gpu.power:.0f}{limit} W",
         "" if gpu.temperature is None else f"{gpu.temperature} C",
-        "at its power cap" if POWER_CAP in gpu.throttling else "",
-        f"{gpu.earlier_ecc_errors} older ECC errors" if gpu.earlier_ecc_errors else "",
     ]
+    line += [("  ".join(filter(None, figures)), ""), (f"  {gpu.name}", "dim")]
     reasons = ", ".join(reason for reason in gpu.throttling if reason != POWER_CAP)
     troubles = ["does not answer"] if gpu.lost else []
     troubles += [f"throttled: {reasons}"] if reasons else []
     troubles += [f"Xid {xid}" for xid in gpu.xids]
-    return [
-        (f"GPU {gpu.index}  ", "bold"),
-        ("  ".join(filter(None, figures)), ""),
-        ("".join(f"  {text}" for text in troubles), "warn"),
-    ]
+    notes = ["at its power cap"] * (POWER_CAP in gpu.throttling)
+    notes += [f"{gpu.earlier_ecc_errors} older ECC errors"] * bool(gpu.earlier_ecc_errors)
+    if not troubles and not notes:
+        return [line]
+    style = "warn" if troubles else "dim"
+    return [line, *wrap(", ".join([*troubles, *notes]), width, style, " " * 7, " " * 7)]

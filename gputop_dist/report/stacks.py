@@ -2,17 +2,20 @@
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from gputop_dist.interpret.owners import is_users, site_of
 from gputop_dist.model.code import Frame
-from gputop_dist.model.snapshot import RankSample
+from gputop_dist.model.stacks import Stack, Thread
 from gputop_dist.model.view import View
 from gputop_dist.model.wording import duration, named, rank_list
-from gputop_dist.report.spans import Line, cell_width, fit_line, line_width
+from gputop_dist.report.memo import once_a_view
+from gputop_dist.report.spans import Line, fit_line, line_width
 
 _MOST_STACKS, _MOST_NATIVE = 100, 2
+_AGE_BOUNDS = 2, 10, 30
 _RUNTIMES = "/libc.so", "/libc-", "/libpthread", "/libstdc++"
 _MAIN, _TORN = "Main thread", "Main thread, running, so perhaps torn"
 _NUMBERING = re.compile(r"^Thread-\d+ ?|-\d+")
@@ -34,87 +37,134 @@ class _Node:
         self.children: dict[Step, _Node] = {}
 
 
-class _Section:
-    def __init__(self) -> None:
-        self.stacks: dict[object, tuple[tuple[Frame, ...], list[int]]] = {}
-        """By the identity of the frames: equal stacks of a large job are one object."""
-        self.oldest, self.newest = float("inf"), 0.0
+class _Alike(NamedTuple):
+    """Threads of one name with the same frames."""
 
-    def has_any(self, places: set[Frame | None]) -> bool:
-        return any(not places.isdisjoint(frames) for frames, _ in self.stacks.values())
+    thread: Thread
+    stack: Stack
+    ranks: list[int]
+    times: list[float]
+
+    @property
+    def frames(self) -> tuple[Frame, ...]:
+        return _frames_of(self.stack, self.thread)
 
 
 def stack_tree(
     view: View, width: int, unfold: bool = False, only: Collection[int] | None = None
 ) -> list[Line]:
     """`unfold` shows library frames, and the threads that are in nothing else."""
-    samples = [s for s in view.snapshot.ranks if only is None or s.rank in only]
-    suspects, lines = view.verdict.suspects, []
+    suspects, lines, places = view.verdict.suspects, [], _by_location(view).keys()
     # The training thread comes first, as it is the one that a rank's place is from.
-    places = {status.location for status in view.assessment.statuses.values()}
-    sections = sorted(_sections(samples, unfold).items(), key=lambda s: not s[1].has_any(places))
+    sections = sorted(
+        _sections(view, unfold, only).items(),
+        key=lambda section: all(places.isdisjoint(alike.frames) for alike in section[1]),
+    )
     for title, section in sections:
-        ages = [duration(view.snapshot.time - t) for t in (section.newest, section.oldest)]
-        age = ages[1] if section.newest - section.oldest < 1 else " to ".join(ages)
-        lines.append([(title, "head"), (f"  taken {age} ago", "dim")])
+        newest, oldest = max(max(a.times) for a in section), min(min(a.times) for a in section)
+        age = _age(view.snapshot.time - newest, view.snapshot.time - oldest)
+        lines.append([(title, "head"), (f"  taken {age}", "dim")])
         lines += _aligned(list(_branches(_tree(section, suspects, unfold), "", suspects)), width)
-    if without := [sample.rank for sample in samples if sample.stack is None]:
+    if without := [rank for rank in _threads(view)[1] if only is None or rank in only]:
         lines.append([(f"No stack of {named(without)}.", "dim")])
     return lines
 
 
-def side_by_side(view: View, width: int, unfold: bool, chosen: Collection[int]) -> list[Line]:
+def side_by_side(view: View, width: int, unfold: bool, chosen: frozenset[int]) -> list[Line]:
     """The stacks of `chosen` beside the commonest stack of the rest."""
-    alike: dict[object, list[int]] = {}
-    for rank, status in view.assessment.statuses.items():
-        if rank not in chosen:
-            alike.setdefault(status.location, []).append(rank)
-    majority = max(alike.values(), key=len, default=None)
-    if majority is None:
+    rests = (frozenset(ranks) - chosen for ranks in _by_location(view).values())
+    majority = max(rests, key=len, default=None)
+    if not majority:
         return stack_tree(view, width, unfold)
     half = (width - 3) // 2
     columns = [
-        [[(named(ranks).capitalize(), style)], *stack_tree(view, half, unfold, frozenset(ranks))]
+        [[(named(ranks).capitalize(), style)], *stack_tree(view, half, unfold, ranks)]
         for ranks, style in (
             (chosen, "bad" if view.verdict.suspects else "bold"),
             (majority, "bold"),
         )
     ]
     return [
-        [*fit_line(left or [], half), (" │ ", "dim"), *(right or [])]
+        [*fit_line(left or [], half), (" │ ", "dim"), *fit_line(right or [], half)]
         for left, right in itertools.zip_longest(*columns)
     ]
 
 
-def _sections(samples: Sequence[RankSample], unfold: bool) -> dict[str, _Section]:
-    sections: dict[str, _Section] = {_MAIN: _Section()}
-    telling: dict[int, bool] = {}
-    for sample in samples:
+def _age(least: float, most: float) -> str:
+    """Coarse while they are recent, so that the screen need not be painted for it."""
+    if bound := next((bound for bound in _AGE_BOUNDS if most < bound), None):
+        return f"within {bound}s"
+    return f"{duration(least)} to " * (most - least >= 1) + f"{duration(most)} ago"
+
+
+def _frames_of(stack: Stack, thread: Thread) -> tuple[Frame, ...]:
+    return thread.frames if stack.native else (*thread.native_frames, *thread.frames)
+
+
+def gather_stacks(view: View) -> None:
+    """Goes through every rank now, so that a tree is quick to draw later."""
+    _threads(view)
+    _by_location(view)
+
+
+def frame_lines(stack: Stack, thread: Thread, unfold: bool) -> list[Line]:
+    """One thread's, the outermost first."""
+    return [_step_text(step) for step in _steps(_frames_of(stack, thread), unfold)]
+
+
+@once_a_view
+def _by_location(view: View) -> dict[Frame | None, list[int]]:
+    found: defaultdict[Frame | None, list[int]] = defaultdict(list)
+    for rank, status in view.assessment.statuses.items():
+        found[status.location].append(rank)
+    return found
+
+
+@once_a_view
+def _threads(view: View) -> tuple[list[_Alike], list[int]]:
+    """All that were read, and the ranks that have no stack of their own."""
+    found: dict[object, _Alike] = {}
+    without = []
+    for sample in view.snapshot.ranks:
+        has_own = False
         for stack in sample.stacks:
-            for thread in stack.threads:
-                key, native = id(thread.frames), () if stack.native else thread.native_frames
-                if thread.is_main and not stack.is_worker:
-                    title = _MAIN if thread.confirmed or stack.native else _TORN
-                else:
-                    if key not in telling:
-                        telling[key] = unfold or any(map(is_users, thread.frames))
-                    if not telling[key] and not (thread.is_main and stack.is_worker):
-                        continue
-                    title = f"Thread {_NUMBERING.sub('', thread.name)}".rstrip()
-                    if stack.is_worker:
-                        title = f"Worker {stack.name}" + ("" if thread.is_main else f", {title}")
-                section = sections.get(title) or sections.setdefault(title, _Section())
-                if (key, native) not in section.stacks:
-                    section.stacks[key, native] = (*native, *thread.frames), []
-                section.stacks[key, native][1].append(sample.rank)
-                if stack.taken_at < section.oldest:
-                    section.oldest = stack.taken_at
-                if stack.taken_at > section.newest:
-                    section.newest = stack.taken_at
-    return {title: section for title, section in sections.items() if section.stacks}
+            has_own = has_own or not stack.is_worker
+            kind = stack.is_worker and (stack.name,), stack.native
+            for t in stack.threads:
+                # Equal stacks of a large job are one object.
+                key = id(t.frames), t.native_frames, t.name, t.is_main, t.confirmed, kind
+                alike = found.get(key) or found.setdefault(key, _Alike(t, stack, [], []))
+                alike.ranks.append(sample.rank)
+                alike.times.append(stack.taken_at)
+        if not has_own:
+            without.append(sample.rank)
+    return list(found.values()), without
+
+
+def _sections(view: View, unfold: bool, only: Collection[int] | None) -> dict[str, list[_Alike]]:
+    sections: dict[str, list[_Alike]] = {_MAIN: []}
+    for alike in _threads(view)[0]:
+        thread, stack, ranks, times = alike
+        if thread.is_main and not stack.is_worker:
+            title = _MAIN if thread.confirmed or stack.native else _TORN
+        elif unfold or thread.is_main or any(map(is_users, thread.frames)):
+            title = f"Thread {_NUMBERING.sub('', thread.name)}".rstrip()
+            if stack.is_worker:
+                title = f"Worker {stack.name}" + ("" if thread.is_main else f", {title}")
+        else:
+            continue
+        if only is not None:
+            kept = list(map(only.__contains__, ranks))
+            ranks, times = [*itertools.compress(ranks, kept)], [*itertools.compress(times, kept)]
+        if ranks:
+            sections.setdefault(title, []).append(_Alike(thread, stack, ranks, times))
+    return {title: section for title, section in sections.items() if section}
 
 
 def _steps(frames: Sequence[Frame], unfold: bool) -> Iterator[Step]:
+    if not frames:
+        yield Folded("", 0)
+        return
     site = site_of([frame for frame in frames if frame.line])
     below = itertools.takewhile(lambda frame: not frame.line, frames)
     telling = itertools.dropwhile(_is_runtime, below)
@@ -138,12 +188,14 @@ def _is_runtime(frame: Frame) -> bool:
     return frame.function.startswith("std::") or any(name in frame.file for name in _RUNTIMES)
 
 
-def _tree(section: _Section, suspects: frozenset[int], unfold: bool) -> _Node:
-    stacks = sorted(section.stacks.values(), key=lambda s: (suspects.isdisjoint(s[1]), -len(s[1])))
+def _tree(section: list[_Alike], suspects: frozenset[int], unfold: bool) -> _Node:
+    stacks = sorted(
+        section, key=lambda alike: (suspects.isdisjoint(alike.ranks), -len(alike.ranks))
+    )
     root = _Node()
-    for frames, ranks in stacks[:_MOST_STACKS]:
+    for frames, ranks in ((alike.frames, alike.ranks) for alike in stacks[:_MOST_STACKS]):
         node = root
-        for step in _steps(frames, unfold) if frames else [Folded("", 0)]:
+        for step in _steps(frames, unfold):
             node = node.children.get(step) or node.children.setdefault(step, _Node())
             node.ranks += ranks
     return root
@@ -183,6 +235,6 @@ def _step_text(step: Step) -> Line:
 
 def _aligned(halves: list[tuple[Line, Line]], width: int) -> list[Line]:
     labels = max((line_width(label) for _, label in halves), default=0)
-    widest = max((sum(cell_width(text) for text, _ in line) for line, _ in halves), default=0)
+    widest = max((line_width(line) for line, _ in halves), default=0)
     room = max(1, min(widest, width - labels - 2))
     return [[*fit_line(line, room), ("  ", ""), *label] for line, label in halves]

@@ -5,14 +5,16 @@ import itertools
 from gputop_dist.model.code import Frame
 from gputop_dist.model.profile import Spot
 from gputop_dist.model.snapshot import Snapshot
-from gputop_dist.model.verdict import Verdict
+from gputop_dist.model.verdict import Status, Verdict
 from gputop_dist.model.view import Event, View
 from gputop_dist.model.wording import clock, duration, named, size_of_limit
 from gputop_dist.report.explain.findings import finding_text
+from gputop_dist.report.explain.phrases import gap_text
 from gputop_dist.report.explain.verdicts import explain
+from gputop_dist.report.memo import once_a_view
 from gputop_dist.report.place import place_line
 from gputop_dist.report.progress import progress_facts
-from gputop_dist.report.spans import Line, bullet, wrap
+from gputop_dist.report.spans import Line, bullet, labelled, wrap
 
 _MOST_PLACES = 3
 _STYLES = {
@@ -24,8 +26,8 @@ _STYLES = {
 }
 
 
-def status_style(verdict: Verdict | Event) -> str:
-    return _STYLES.get(verdict.status, "good")
+def status_style(status: Status) -> str:
+    return _STYLES.get(status, "good")
 
 
 def title(verdict: Verdict | Event, age: str = "") -> str:
@@ -51,11 +53,12 @@ def change_line(view: View) -> Line:
     verdict = view.verdict
     return [
         (f"{clock(view.snapshot.time)}  ", "dim"),
-        (headline(verdict, view.snapshot), status_style(verdict)),
+        (headline(verdict, view.snapshot), status_style(verdict.status)),
         (f"  {view.explanation.summary}", ""),
     ]
 
 
+@once_a_view
 def job_facts(view: View) -> list[str]:
     """The most telling first."""
     snapshot, job = view.snapshot, view.snapshot.job
@@ -78,9 +81,10 @@ def job_facts(view: View) -> list[str]:
     return [fact for fact in facts if fact]
 
 
-def memory_fact(snapshot: Snapshot) -> str:
+@once_a_view
+def memory_fact(view: View) -> str:
     """Of the host that is nearest to its limit."""
-    uses = [(h.memory_used, h.memory_limit, h) for h in snapshot.hosts]
+    uses = [(h.memory_used, h.memory_limit, h) for h in view.snapshot.hosts]
     known = [
         (used / limit, used, limit, h.memory_scope) for used, limit, h in uses if used and limit
     ]
@@ -112,7 +116,7 @@ def explanation_lines(view: View, width: int) -> list[Line]:
     attempts = [
         f"Attempt {a.number + 1}: {explain(a.verdict).summary}" for a in assessment.attempts
     ]
-    gaps = [f"{g.source}: {g.reason}; {g.remedy}." for g in view.snapshot.unavailable]
+    gaps = [f"{g.source}: {gap_text(g)}" for g in view.snapshot.unavailable]
     sections = {
         "Where": [*_inside_frameworks(view, width), *map(site_line, verdict.sites)],
         "Evidence": [line for text in words.evidence for line in bullet(text, width)],
@@ -130,8 +134,16 @@ def explanation_lines(view: View, width: int) -> list[Line]:
 
 def verdict_lines(view: View, width: int) -> list[Line]:
     verdict = view.verdict
-    start = [(headline(verdict, view.snapshot), status_style(verdict))]
+    start = [(headline(verdict, view.snapshot), status_style(verdict.status))]
     return [
         [*start, (f"   {timeout_text(verdict)}", "dim")],
         *wrap(view.explanation.summary, width, "bold"),
     ]
+
+
+def change_lines(view: View, width: int) -> list[Line]:
+    lines: list[Line] = [[("Verdicts so far", "head")]]
+    for event in view.events:
+        name = f"{title(event)}  ", status_style(event.status)
+        lines += labelled([(f"{clock(event.time)}  ", "dim"), name], event.summary, width)
+    return lines

@@ -1,6 +1,6 @@
 """Who waits for whom, and what waiting costs a job that moves."""
 
-from gputop_dist.model.assessment import RankCall
+from gputop_dist.model.rank_call import RankCall
 from gputop_dist.model.view import View
 from gputop_dist.model.wording import duration, named
 from gputop_dist.report.spans import Line
@@ -38,7 +38,7 @@ def wait_lines(view: View) -> list[Line]:
 
 def _call(view: View, call: RankCall) -> Line:
     number = "" if call.seq is None else f" #{call.seq}"
-    group = f" of group {call.group[:8]}" if call.group not in (None, "0") and call.group else ""
+    group = f" of group {call.group[:8]}" if call.group and call.group != "0" else ""
     age = f"  for {duration(view.snapshot.time - call.since)}" if call.since else ""
     site = f"  {'~' * call.site_inferred}{call.site.place}" if call.site else ""
     return [(f"  in {call.op or 'a collective'}{number}{group}", ""), (site, "user"), (age, "dim")]

@@ -10,7 +10,7 @@ class Source(Protocol):
         """One look, within a few seconds whatever the job and its host do."""
 
     def request_stacks(self, native: bool = False) -> None:
-        """Have the next sample take the stacks of every rank and worker. Any thread may ask."""
+        """Have the next sample take the stacks of every rank and worker."""
 
     def request_history(self, ranks: frozenset[int]) -> None:
         """Name the ranks whose whole history and stacks matter now."""

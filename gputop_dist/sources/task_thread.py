@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
-_TURN_SECONDS = 0.05
+_TURN_SECONDS, _STUCK_SECONDS = 0.05, 0.5
 
 Task = tuple["TaskThread", Callable[[], None]]
 
@@ -18,6 +18,7 @@ class TaskThread:
         self._idle = threading.Event()
         self._idle.set()
         self._starting = threading.Lock()
+        self._started_at = 0.0
         self._error: Exception | None = None
         # Unlike an executor's threads, a daemon cannot hold up our exit.
         threading.Thread(target=self._run, name=name, daemon=True).start()
@@ -26,9 +27,15 @@ class TaskThread:
     def busy(self) -> bool:
         return not self._idle.is_set()
 
+    @property
+    def is_stuck(self) -> bool:
+        """Another thread may have given it a task only a moment ago."""
+        return self.busy and time.monotonic() - self._started_at > _STUCK_SECONDS
+
     def start(self, task: Callable[[], None]) -> None:
         with self._starting:
             if not self.busy:
+                self._started_at = time.monotonic()
                 self._idle.clear()
                 self._tasks.put(task)
 

@@ -1,43 +1,51 @@
-"""What both screens share."""
+"""What the monitor and the picker share."""
+
+import os
+from collections.abc import Sequence
 
 from textual.app import App
+from textual.filter import LineFilter
+from textual.scrollbar import ScrollBar
 
 from gputop_dist.errors import shortage_in
-from gputop_dist.tui.lines import Lines
+from gputop_dist.tui.theme import TERMINAL, AsciiOnly, WholeCells
 
 
-class PlainApp(App[int | None], inherit_bindings=False):
+class BaseApp(App[int | None], inherit_bindings=False):
     CSS_PATH = "app.tcss"
-    ENABLE_COMMAND_PALETTE = False
-    ALLOW_SELECT = False
 
-    def __init__(self, ascii_only: bool, *panes: str) -> None:
-        super().__init__(ansi_color=True)
-        self.theme = "ansi-dark"
-        self.panes = {name: Lines(name, ascii_only) for name in panes}
-        self._failure: Exception | None = None
+    def __init__(self, ascii_only: bool) -> None:
+        # Otherwise NO_COLOR would turn the terminal's own colours into black on black.
+        super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
+        ScrollBar.renderer = WholeCells
+        self.animation_level = "none"
+        self.register_theme(TERMINAL)
+        wanted = os.environ.get("TEXTUAL_THEME", "")
+        self.theme = wanted if wanted in self.available_themes else TERMINAL.name
+        self.ascii_only = ascii_only
+        self._own_filters = [AsciiOnly()] * ascii_only
+        self.failure: Exception | None = None
 
-    def compose(self) -> list[Lines]:
-        return list(self.panes.values())
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        return [*super().get_line_filters(), *self._own_filters]
 
     def run_to_end(self) -> int | None:
         result = self.run()
-        if self._failure:
-            raise self._failure
+        if self.failure:
+            raise self.failure
         return result
 
     def leave(self, failure: Exception | None = None) -> None:
         """Any thread, or a signal handler, may call this."""
-        self._failure = self._failure or failure
+        self.failure = self.failure or failure
         if self.is_running:
             self.call_later(self.exit)
         else:
             self.exit()
 
     def _handle_exception(self, error: Exception) -> None:
-        # Textual would answer with a traceback, for which there may be no memory either.
-        if shortage := shortage_in(error):
-            self._failure = shortage
-            self.panic()
-        else:
-            super()._handle_exception(error)
+        if self._exit:  # What was under way, such as mounting, fails as the widgets go.
+            return
+        # Textual's own traceback prints every local, and so the whole of a large job.
+        self.failure = self.failure or shortage_in(error) or error
+        self.panic()

@@ -1,54 +1,77 @@
-"""The one widget: it draws the lines that it is given, and repaints only those that changed."""
+"""Draws `report`'s lines through Textual's Line API. They scroll, and can be selected."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 from rich.segment import Segment
 from rich.style import Style
-from textual.geometry import Region
+from textual.geometry import Region, Size
+from textual.scroll_view import ScrollView
+from textual.selection import Selection
 from textual.strip import Strip
-from textual.widget import Widget
 
-from gputop_dist.report.spans import STYLES, Line, fit_line, to_ascii
+from gputop_dist.report.spans import Line, as_text, fit_line
+from gputop_dist.tui.session import Session
+from gputop_dist.tui.theme import role_style
 
-CHOSEN = "chosen"
 
+class Lines(ScrollView, can_focus=False, inherit_bindings=False):
+    """A subclass says what its lines are. Only those that changed are painted again."""
 
-class Lines(Widget):
-    COMPONENT_CLASSES: ClassVar[set[str]] = {*STYLES, CHOSEN}
-    ALLOW_SELECT = False
+    ALLOW_SELECT = True
 
-    def __init__(self, name: str, ascii_only: bool) -> None:
-        super().__init__(id=name)
-        self._ascii_only = ascii_only
-        self._roles: dict[str, Style] = {}
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
         self.lines: Sequence[Line] = ()
+        self._roles: dict[str, Style] = {}
+
+    @property
+    def room(self) -> Size:
+        return self.scrollable_content_region.size
+
+    @property
+    def top(self) -> int:
+        """The index of the line that is drawn first."""
+        return self.scroll_offset.y
+
+    def draw(self) -> None:
+        raise NotImplementedError
 
     def show(self, lines: Sequence[Line], height: int | None = None) -> None:
-        before, self.lines = self.lines, lines
-        if height is not None and (
-            self.styles.height is None or self.styles.height.value != height
-        ):
-            self.styles.height = height
-        changed = [
-            Region(0, y, self.size.width, 1)
-            for y in range(max(len(before), len(lines)))
-            if before[y : y + 1] != lines[y : y + 1]
-        ]
+        """`height` is how far it scrolls, where that is not its number of lines."""
+        before, self.lines, (width, rows) = self.lines, lines, self.room
+        self.virtual_size = Size(0, len(lines) if height is None else height)
+        shown = enumerate(range(self.top, self.top + rows))
+        changed = [y for y, at in shown if before[at : at + 1] != lines[at : at + 1]]
         if changed:
-            self.refresh(*changed)
+            self.refresh(*(Region(0, y, width, 1) for y in changed))
+
+    def on_resize(self) -> None:
+        self.draw()
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._roles = {}
 
     def render_line(self, y: int) -> Strip:
-        width = self.size.width
-        line = fit_line(self.lines[y] if y < len(self.lines) else [], width)
-        segments = (
-            Segment(to_ascii(text) if self._ascii_only else text, self._role(role))
-            for text, role in line
-        )
-        return Strip(segments).adjust_cell_length(width, self._role(""))
+        at, width = self.top + y, self.room.width
+        line = fit_line(self.lines[at] if at < len(self.lines) else [], width)
+        segments = Segment.simplify(Segment(text, self._role(role)) for text, role in line)
+        strip = Strip(segments, width)
+        if self.text_selection and (span := self.text_selection.get_span(at)):
+            start, end = (
+                width if edge < 0 else strip.index_to_cell_position(edge) for edge in span
+            )
+            style = self.screen.get_component_rich_style("screen--selection") + Style(reverse=True)
+            selected = Segment(strip.crop(start, end).text, style)
+            strip = Strip.join([strip.crop(0, start), Strip([selected]), strip.crop(end, width)])
+        # Marking each segment with its place is slow, and only a selection needs it.
+        return strip.apply_offsets(0, at) if self.session.is_selecting else strip
+
+    def get_selection(self, selection: Selection) -> tuple[str, str] | None:
+        return selection.extract(as_text(self.lines)), "\n"
 
     def _role(self, role: str) -> Style:
         if role not in self._roles:
-            own = self.get_component_rich_style(role, partial=True) if role else Style()
-            self._roles[role] = self.rich_style + own
+            self._roles[role] = self.rich_style + role_style(role, self.app.theme_variables)
         return self._roles[role]

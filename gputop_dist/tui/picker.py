@@ -1,38 +1,37 @@
 """Asks which of several jobs to watch."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
-from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.content import Content
+from textual.widgets import Footer, Label, OptionList
 
-from gputop_dist.tui.base import PlainApp
-from gputop_dist.tui.chrome import key_hints
-from gputop_dist.tui.lines import CHOSEN
+from gputop_dist.report.spans import clean
+from gputop_dist.tui.base import BaseApp
 
 
-class Picker(PlainApp):
+class Jobs(OptionList):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "select", "watch", key_display="Enter"),
+        Binding("k", "cursor_up", show=False),
+        Binding("j", "cursor_down", show=False),
+    ]
+
+
+class Picker(BaseApp):
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("q,escape,ctrl+c", "quit", "quit")]
+
     def __init__(self, choices: Sequence[str], ascii_only: bool) -> None:
-        super().__init__(ascii_only, "heading", "choices", "footer")
+        super().__init__(ascii_only)
         self._choices = choices
-        self._cursor = 0
 
-    def on_resize(self) -> None:
-        self.call_later(self._draw)
+    def compose(self) -> ComposeResult:
+        yield Label(f"{len(self._choices)} jobs are running. Watch which?", id="title")
+        yield Jobs(*(Content(clean(choice)) for choice in self._choices), compact=True)
+        yield Footer(compact=True)
 
-    def on_key(self, event: events.Key) -> None:
-        step = {"up": -1, "k": -1, "down": 1, "j": 1}.get(event.key, 0)
-        self._cursor = (self._cursor + step) % len(self._choices)
-        if event.key == "enter":
-            self.exit(self._cursor)
-        elif event.key in ("q", "escape", "ctrl+c"):
-            self.exit(None)
-        self._draw()
-
-    def _draw(self) -> None:
-        lines = [
-            [(f"▶ {text} ", CHOSEN) if at == self._cursor else (f"  {text}", "")]
-            for at, text in enumerate(self._choices)
-        ]
-        self.panes["heading"].show([[(f"{len(lines)} jobs are running. Watch which?", "bold")]])
-        self.panes["choices"].show(lines[max(0, self._cursor + 3 - self.size.height) :])
-        keys = (("↑↓", "choose"), ("Enter", "watch"), ("q", "quit"))
-        self.panes["footer"].show([key_hints(keys, self.size.width)])
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.exit(event.option_index)

@@ -1,12 +1,9 @@
-"""The rank table's cursor, scroll position, order and filter, which outlive every refresh."""
+"""The rank table's cursor, order, filter and folds, which outlive every refresh."""
 
 from collections.abc import Hashable
 
 from gputop_dist.model.view import View
-from gputop_dist.report.rows import MOST_UNFOLDED, SORTS, Row, rows_of
-from gputop_dist.report.spans import Line
-from gputop_dist.report.table import table_lines
-from gputop_dist.tui.lines import CHOSEN
+from gputop_dist.report.rows import SORTS, Row, rows_of
 
 
 class TableState:
@@ -14,76 +11,59 @@ class TableState:
         self.sort = "rank"
         self.needle = ""
         self.rows: list[Row] = []
-        self.top = 0
-        self._cursor: int | None = None
+        self.cursor: int | None = None
         self._fold: bool | None = None
-        self._opened: set[Hashable] = set()
-        self._widths: dict[str, int] = {}
+        self._opened: frozenset[Hashable] = frozenset()
         self._suspects: frozenset[int] = frozenset()
-        self._revealed: int | None = None
 
     @property
     def chosen(self) -> Row | None:
-        return self.rows[self._cursor] if self._cursor is not None and self.rows else None
+        return self.rows[self.cursor] if self.cursor is not None and self.rows else None
+
+    def rows_in(self, view: View) -> list[Row]:
+        return rows_of(view, self.sort, self.needle, self._fold, self._opened)
 
     def arrange(self, view: View) -> None:
         """The cursor stays on its rank, wherever that has moved to."""
-        chosen = self.chosen
-        self.rows = rows_of(view, self.sort, self.needle, self._fold, self._opened)
-        if chosen is not None:
-            same = (at for at, row in enumerate(self.rows) if row.key == chosen.key)
-            found = next(same, None)
-            self._cursor = self._row_of(chosen.samples[0].rank) if found is None else found
-        if view.verdict.suspects != self._suspects:
-            self._suspects, self._widths = view.verdict.suspects, {}
-            if self._suspects and chosen is None:
-                self._revealed = self._row_of(min(self._suspects))
+        chosen, self._suspects = self.chosen, view.verdict.suspects
+        self.rows = self.rows_in(view)
+        if chosen is None:
+            self.cursor = None
+        else:
+            self.cursor = self.row_of(chosen.samples[0].rank, chosen.key)
 
-    def _row_of(self, rank: int) -> int:
-        rows = enumerate(self.rows)
-        return next((at for at, row in rows if any(s.rank == rank for s in row.samples)), 0)
+    def row_of(self, rank: int, key: Hashable = None) -> int:
+        """The row with that key, or else the rank's own, or else the one that it is folded in."""
+        keys = [row.key for row in self.rows]
+        for wanted in (key, rank):
+            if wanted in keys:
+                return keys.index(wanted)
+        folded = ((at, row) for at, row in enumerate(self.rows) if row.ranks_label)
+        return next((at for at, row in folded if any(s.rank == rank for s in row.samples)), 0)
 
-    def move(self, by: int) -> None:
-        start = self.top - 1 if self._cursor is None else self._cursor
-        self._cursor = max(0, min(len(self.rows) - 1, start + by))
-
-    def choose(self, position: int) -> None:
-        """Of the rows that are visible."""
-        if 0 <= position < len(self.rows) - self.top:
-            self._cursor = self.top + position
-
-    def choose_none(self) -> None:
-        self._cursor = None
+    def move(self, by: int, top: int = 0) -> None:
+        """With no cursor yet, it starts from the row `top`."""
+        start = top - 1 if self.cursor is None else self.cursor
+        self.cursor = max(0, min(len(self.rows) - 1, start + by))
 
     def next_suspect(self) -> bool:
         found = [at for at, row in enumerate(self.rows) if row.samples[0].rank in self._suspects]
         if found:
-            later = (at for at in found if self._cursor is None or at > self._cursor)
-            self._cursor = next(later, found[0])
+            later = (at for at in found if self.cursor is None or at > self.cursor)
+            self.cursor = next(later, found[0])
         return bool(found)
 
     def cycle_sort(self, by: int) -> None:
         names = list(SORTS)
         self.sort = names[(names.index(self.sort) + by) % len(names)]
 
-    def toggle_row(self) -> None:
-        if self.chosen and len(self.chosen.samples) > 1:
-            self._opened ^= {self.chosen.key}
+    def toggle_row(self) -> bool:
+        """False if the chosen row is no folded one."""
+        if self.chosen is None or len(self.chosen.samples) == 1:
+            return False
+        self._opened ^= {self.chosen.key}
+        return True
 
-    def toggle_folding(self, view: View) -> None:
-        folded = len(view.snapshot.ranks) > MOST_UNFOLDED if self._fold is None else self._fold
-        self._fold, self._widths = not folded, {}
-
-    def lines(self, view: View, width: int, count: int) -> list[Line]:
-        """The heading and `count` rows."""
-        wanted = self._revealed if self._cursor is None else self._cursor
-        if wanted is not None:
-            self.top = max(min(self.top, wanted), wanted - count + 1)
-        self.top, self._revealed = max(0, min(self.top, len(self.rows) - count)), None
-        lines = table_lines(view, self.rows[self.top : self.top + count], width, self._widths)
-        if not self.rows:
-            lines = [[("  No rank matches." if self.needle else "  No ranks yet.", "dim")]]
-        elif self._cursor is not None and 0 <= self._cursor - self.top < count:
-            at = self._cursor - self.top + 1
-            lines[at] = [(text, CHOSEN) for text, _ in lines[at]]
-        return lines
+    def toggle_folding(self) -> None:
+        shows_folds = any(row.ranks_label for row in self.rows)
+        self._fold = not (shows_folds if self._fold is None else self._fold)

@@ -1,13 +1,12 @@
 """Scale, on generated jobs: the monitor's side of many nodes, a long run, and many dumps."""
 
-import asyncio
 import gc
 import multiprocessing
 import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import psutil
@@ -16,66 +15,47 @@ from msgspec.structs import replace
 from gputop_dist.cli.main import COLLECTOR_THRESHOLDS
 from gputop_dist.model.hardware import Gpu, GpuUse
 from gputop_dist.model.profile import Profile, Progress, Steps
-from gputop_dist.model.snapshot import Snapshot
-from gputop_dist.model.view import View
 from gputop_dist.monitor.history import History
 from gputop_dist.report.metrics import metrics_of
 from gputop_dist.sources.remote import protocol
 from gputop_dist.sources.remote.agent import Sampler
 from gputop_dist.sources.remote.merge import Part, merge
-from gputop_dist.sources.wire.decoder import Decoder
+from gputop_dist.sources.remote.stream import Stream
 from gputop_dist.sources.wire.tables import Pool
-from gputop_dist.tui.app import MonitorApp, Sampled
+from scripts.bench.keys import slowest_key
+from scripts.bench.turns import measure
 from tests.support.dumps import write_full_dumps
+from tests.support.nodes import Stand
 from tests.support.paces import ALL_REDUCE, BACKWARD, DATA, FORWARD
 from tests.support.programs import inject, parallel_job
 from tests.support.simulation import START, Simulation
 from tests.support.tool import tool
 
+Samples = list[tuple[float, list[bytes]]]
+
+_SIZES, _LARGEST_COMPARED = (1024, 4096, 16384, 131072), 16384
 _RANKS_A_NODE = 8
 _MOVING_SAMPLES = 3
-_KEYS = ("down", "n", "s", "2", "3", "4", "6", "7", "c", "1", ">", "z", "end", "/", "w", "escape")
 _GPUS = tuple(
     Gpu(i, f"GPU-{i:036}", "Test GPU", "", 18 << 30, 24 << 30, 97, 281.0, 350.0) for i in range(8)
 )
 
 
-class Stand:
-    """A source or a feed that holds what it was last given."""
-
-    snapshot: Snapshot
-
-    def sample(self) -> Snapshot:
-        return self.snapshot
-
-    def views(self) -> Iterator[View]:
-        return iter(())
-
-    def request_stacks(self, native: bool = False) -> None: ...
-    def request_history(self, ranks: frozenset[int]) -> None: ...
-    def stop(self) -> None: ...
-    def close(self) -> None: ...
-
-
-def streams(size: int) -> list[tuple[float, list[bytes]]]:
+def streams(size: int) -> Samples:
     """What each node would send, with a whole step of calls in each sample, until a rank blocks."""
     program = parallel_job("nccl", size // 32, 8, 4, rounds=8)
     inject(program, "lock", size - 3, len(program.steps[size - 3]) * 7 // 8)
-    simulation, stand = Simulation(program), Stand()
-    samplers = [Sampler(stand) for _ in range(size // _RANKS_A_NODE)]
+    simulation, stand, pool = Simulation(program), Stand(), Pool()
     end = simulation.last_move
-    times = [end - later / 4 for later in range(_MOVING_SAMPLES, 0, -1)] + [
-        end + 1,
-        end + 2,
-        end + 70,
-    ]
-    found = []
-    for moment in times:
-        lines, counts = [], ((DATA, 2), (FORWARD, 3), (BACKWARD, 4), (ALL_REDUCE, 1))
-        profile = Profile(moment, 0.25, counts, Steps(len(found), moment, "optimizer", 1))
-        progress = Progress(len(found), 0, 0.625, 5000, len(found) / 5000, "`step` in train()")
-        for node, sampler in enumerate(samplers):
-            snapshot = simulation.snapshot(moment, range(8 * node, 8 * node + 8))
+    times = [end - later / 4 for later in range(_MOVING_SAMPLES, 0, -1)]
+    found: Samples = [(moment, []) for moment in (*times, end + 1, end + 2, end + 70)]
+    counts = (DATA, 2), (FORWARD, 3), (BACKWARD, 4), (ALL_REDUCE, 1)
+    for first in range(0, size, _RANKS_A_NODE):
+        sampler = Sampler(stand, pool)
+        for step, (moment, lines) in enumerate(found):
+            profile = Profile(moment, 0.25, counts, Steps(step, moment, "optimizer", 1))
+            progress = Progress(step, 0, 0.625, 5000, step / 5000, "`step` in train()")
+            snapshot = simulation.snapshot(moment, range(first, first + _RANKS_A_NODE))
             ranks = tuple(
                 replace(s, gpus=(GpuUse(s.rank % 8, 17 << 30),), profile=profile, progress=progress)
                 for s in snapshot.ranks
@@ -83,58 +63,60 @@ def streams(size: int) -> list[tuple[float, list[bytes]]]:
             host = replace(snapshot.hosts[0], gpus=_GPUS, memory_used=1 << 38, memory_limit=1 << 40)
             stand.snapshot = replace(snapshot, ranks=ranks, hosts=(host,))
             lines.append(protocol.line_of(sampler.answer(protocol.Sample(brief=True))))
-        found.append((moment, lines))
     return found
 
 
-async def slowest_key(view: View) -> tuple[float, str]:
-    """From the key to the lines being drawn."""
-    app, times = MonitorApp(Stand(), ascii_only=False), []
-    async with app.run_test(size=(160, 45)) as pilot:
-        app.post_message(Sampled(view))
-        await pilot.pause()
-        for key in _KEYS:
-            start = time.perf_counter()
-            app.press_key(key)
-            for pane in app.panes.values():
-                for y in range(pane.size.height):
-                    pane.render_line(y)
-            times.append((time.perf_counter() - start, key))
-    return max(times)
+class Collections:
+    """The garbage collector holds the interpreter, so no key is answered meanwhile."""
+
+    def __init__(self) -> None:
+        self.longest = self._began = 0.0
+        gc.callbacks.append(self._note)
+
+    def _note(self, phase: str, _: object) -> None:
+        if phase == "start":
+            self._began = time.process_time()
+        else:
+            self.longest = max(self.longest, time.process_time() - self._began)
 
 
-def at_scale(size: int, samples: list[tuple[float, list[bytes]]]) -> None:
+def at_scale(size: int, samples: Iterable[tuple[float, list[bytes]]]) -> None:
     gc.set_threshold(*COLLECTOR_THRESHOLDS)
-    pool, history = Pool(), History(None)
-    decoders = [Decoder(pool, 0.0, f"node{at}") for at in range(size // _RANKS_A_NODE)]
+    pool, history, collections = Pool(), History(None), Collections()
+    nodes = {f"node{at}": Stream(pool, f"node{at}") for at in range(size // _RANKS_A_NODE)}
     costs = []
     for moment, lines in samples:
-        start, parts = time.perf_counter(), []
-        for at, (decoder, line) in enumerate(zip(decoders, lines, strict=True)):
+        start, parts = time.process_time(), []
+        for (name, stream), line in zip(nodes.items(), lines, strict=True):
             changes = protocol.reply_in(line)
             assert isinstance(changes, protocol.Changes)
-            parts.append(Part(f"node{at}", decoder.decode(changes.data)))
-        snapshot, merged = merge(parts, moment), time.perf_counter()
+            parts.append(Part(name, stream.snapshot_in(changes)))
+        snapshot, merged = merge(parts, moment), time.process_time()
         view = history.view_of(snapshot)
         costs.append(
-            (merged - start, time.perf_counter() - merged, sum(map(len, lines)) / len(lines))
+            (merged - start, time.process_time() - merged, sum(map(len, lines)) / len(lines))
         )
     assert view.verdict.identity == ("hung", "absent", (size - 3,)), view.verdict
-    seconds, key = asyncio.run(slowest_key(view))
-    print(f"{size} ranks on {len(decoders)} nodes:")
+    pause = collections.longest
+    seconds, key = slowest_key(view)
+    print(f"{size} ranks on {len(nodes)} nodes:")
     for name, (decoding, diagnosis, sent) in (
         ("moving", costs[_MOVING_SAMPLES - 1]),
         ("stall begins", costs[-2]),
         ("hung", costs[-1]),
     ):
         print(
-            f"  {name}: decoding {decoding:.2f} s, verdict {diagnosis:.2f} s, {sent:.0f} B a node"
+            f"  {name}: decoding {decoding:.3f} s, verdict {diagnosis:.3f} s, {sent:.0f} B a node"
         )
     memory = psutil.Process().memory_info().rss
     print(f"  slowest key ({key}) {seconds * 1e3:.0f} ms, {memory / 1e6:.0f} MB")
-    start = time.perf_counter()
+    print(f"  longest garbage collection {pause * 1e3:.0f} ms")
+    start = time.process_time()
+    logs = [status.calls for status in view.assessment.statuses.values()]
+    print(f"  opening all {len(logs)} logs: {time.process_time() - start:.3f} s")
+    start = time.process_time()
     series = sum(len(family.samples) for family in metrics_of(view))
-    print(f"  metrics: {series} series in {(time.perf_counter() - start) * 1e3:.0f} ms")
+    print(f"  metrics: {series} series in {(time.process_time() - start) * 1e3:.0f} ms")
 
 
 def long_run(samples: int = 100_000) -> None:
@@ -177,9 +159,9 @@ def many_dumps(count: int = 1024) -> None:
     print(f"{count:,} full dumps: {seconds:.0f} s, {peak:.0f} MB at most")
 
 
-def apart(task: Callable[..., None], *arguments: object) -> None:
+def apart(task: Callable[[], None]) -> None:
     """In a new process, so that its memory is its own."""
-    process = multiprocessing.get_context("spawn").Process(target=task, args=arguments)
+    process = multiprocessing.get_context("spawn").Process(target=task)
     process.start()
     process.join()
     if process.exitcode:
@@ -187,8 +169,8 @@ def apart(task: Callable[..., None], *arguments: object) -> None:
 
 
 def main() -> None:
-    for size in map(int, sys.argv[1:]) if sys.argv[1:] else (1024, 4096, 16384):
-        apart(at_scale, size, streams(size))
+    for size in map(int, sys.argv[1:]) if sys.argv[1:] else _SIZES:
+        measure(size, beside_first_release=size <= _LARGEST_COMPARED)
     if not sys.argv[1:]:
         apart(long_run)
         apart(many_dumps)

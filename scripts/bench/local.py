@@ -1,4 +1,7 @@
-"""gputop-dist on a real 8-rank job, beside py-spy, pystack and nvitop."""
+"""gputop-dist on a real 8-rank job, beside py-spy, pystack and nvitop.
+
+Usage: python -m scripts.bench.local [targets] [recording] [growth]. The default is all three.
+"""
 
 import contextlib
 import random
@@ -7,20 +10,22 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
-from scripts.terminal import Terminal
 from tests.support.gpus import GIB, StandInGpus
 from tests.support.jobs import Workplace, torchrun
+from tests.support.terminal import Terminal
 from tests.support.tool import TOOL
 
 BIN = Path(sys.executable).parent
 _SETTLE_SECONDS, _WATCH_SECONDS = 5, 20
-_REPEATS, _COST_ROUNDS = 5, 3
+_REPEATS, _COST_TURNS = 9, 8
 _ROUNDS, _ROUND_SECONDS = 10, 2.0
 
 
@@ -48,6 +53,9 @@ class Job:
     def attach(self, *options: object) -> list[object]:
         return [*self.with_gpus, TOOL, "attach", self.launcher.pid, *options]
 
+    def nvitop(self) -> list[object]:
+        return [*self.with_gpus, BIN / "nvitop", "--interval", 1]
+
     @contextlib.contextmanager
     def screen(self, command: Sequence[object]) -> Iterator[Terminal]:
         folder = Path(tempfile.mkdtemp(dir=self.work.folder))
@@ -59,7 +67,8 @@ class Job:
     @contextlib.contextmanager
     def headless(self, *options: object, source: Path | None = None) -> Iterator[psutil.Process]:
         """`source` holds another copy of the package to run."""
-        command = ["env", f"PYTHONPATH={source or ''}", *self.attach("--json", *options)]
+        prefix = ["env", f"PYTHONPATH={source}"] if source else []
+        command = [*prefix, *self.attach("--json", *options)]
         monitor = self.work.start(command, stdout=subprocess.DEVNULL)
         yield monitor
         monitor.terminate()
@@ -83,13 +92,13 @@ class Cost(NamedTuple):
         return f"{self.cpu_share:.1%} of a core, {self.memory / 1e6:.0f} MB"
 
 
-def cost(process: psutil.Process) -> Cost:
+def cost(process: psutil.Process, settle_seconds: float = _SETTLE_SECONDS) -> Cost:
     """CPU and resident memory, with those of its children, living or ended."""
 
     def family() -> list[psutil.Process]:
         return [process, *(p for p in process.children() if p.name() != "py-spy")]
 
-    time.sleep(_SETTLE_SECONDS)
+    time.sleep(settle_seconds)
     before = sum(sum(member.cpu_times()[:4]) for member in family())
     time.sleep(_WATCH_SECONDS)
     used = sum(sum(member.cpu_times()[:4]) for member in family()) - before
@@ -97,55 +106,87 @@ def cost(process: psutil.Process) -> Cost:
     return Cost(used / _WATCH_SECONDS, memory)
 
 
-def seconds_for(*commands: Sequence[object]) -> str:
-    times = []
-    for _ in range(_REPEATS):
-        start = time.perf_counter()
-        for command in commands:
-            done = subprocess.run(list(map(str, command)), capture_output=True, check=False)
-            if done.returncode != (3 if TOOL in command else 0):
-                sys.exit(f"{command} ended with {done.returncode}: {done.stderr.decode()}")
-        times.append(time.perf_counter() - start)
-    return f"{statistics.median(times):.2f} s"
+def seconds_for(*commands: Sequence[object]) -> float:
+    start = time.perf_counter()
+    for command in commands:
+        done = subprocess.run(list(map(str, command)), capture_output=True, check=False)
+        if done.returncode != (3 if TOOL in command else 0):
+            sys.exit(f"{command} ended with {done.returncode}: {done.stderr.decode()}")
+    return time.perf_counter() - start
 
 
-def beside_nvitop(job: Job) -> None:
+def medians(*timings: Callable[[], float]) -> list[float]:
     """They take turns, so that a slow spell of the machine falls on all of them."""
-    screens = {
-        "gputop-dist": (job.attach(), r"^ +7 .*running"),
-        "nvitop": ([*job.with_gpus, BIN / "nvitop", "--interval", 1], rf"\b{job.ranks[-1]}\b"),
-    }
-    times: dict[str, list[float]] = {name: [] for name in screens}
-    costs: dict[str, list[Cost]] = {name: [] for name in ("headless", *screens)}
-    for repeat in range(_REPEATS):
-        for name, (command, last_row) in screens.items():
-            start = time.perf_counter()
-            with job.screen(command) as terminal:
-                terminal.wait_for(last_row)
-                times[name].append(time.perf_counter() - start)
-                if repeat < _COST_ROUNDS:
-                    (program,) = psutil.Process(terminal.shell_pid).children()
-                    costs[name].append(cost(program))
-        if repeat < _COST_ROUNDS:
-            with job.headless() as monitor:
-                costs["headless"].append(cost(monitor))
-    for name, found in costs.items():
-        print(f"8 ranks at 20 collectives a second, {name}: {statistics.median_low(found)}")
-    for name, seconds in times.items():
-        print(f"{name}, first screen with all ranks: {statistics.median(seconds):.2f} s")
+    rounds = [[timing() for timing in timings] for _ in range(_REPEATS)]
+    return [statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
+
+
+def row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def ratio_row(figure: str, ours: float, other: str, theirs: float, form: str, most: float) -> None:
+    beside = f"{other}: {form.format(theirs)}"
+    row(figure, form.format(ours), beside, f"{ours / theirs:.2f}", f"{most:g} times at most")
+
+
+def first_screens(job: Job) -> None:
+    def seconds_to(command: Sequence[object], last_row: str) -> float:
+        start = time.perf_counter()
+        with job.screen(command) as terminal:
+            terminal.wait_for(last_row)
+            return time.perf_counter() - start
+
+    ours, theirs = medians(
+        partial(seconds_to, job.attach(), r"^ +7 .*running"),
+        partial(seconds_to, job.nvitop(), rf"\b{job.ranks[-1]}\b"),
+    )
+    ratio_row("First screen with all ranks", ours, "nvitop", theirs, "{:.2f} s", 2)
+
+
+def lasting_costs(job: Job) -> None:
+    """All three run at once, so that a slow spell of the machine falls on all of them."""
+
+    def turns(process: psutil.Process) -> list[Cost]:
+        return [cost(process), *(cost(process, 0) for _ in range(_COST_TURNS - 1))]
+
+    with (
+        job.headless() as monitor,
+        job.screen(job.attach()) as ours,
+        job.screen(job.nvitop()) as theirs,
+        ThreadPoolExecutor() as pool,
+    ):
+        ours.wait_for("running")
+        theirs.wait_for("NVITOP")
+        shown = (psutil.Process(terminal.shell_pid).children()[0] for terminal in (ours, theirs))
+        headless, screen, nvitop = pool.map(turns, (monitor, *shown))
+
+    def cpu(costs: list[Cost]) -> float:
+        return statistics.median(each.cpu_share for each in costs)
+
+    def memory(costs: list[Cost]) -> str:
+        early, middle, late = (costs[at].memory / 1e6 for at in (0, _COST_TURNS // 2, -1))
+        return f"{early:.1f}, {middle:.1f}, {late:.1f} MB"
+
+    ratio_row("CPU, headless", cpu(headless), "nvitop", cpu(nvitop), "{:.2%}", 1)
+    ratio_row("CPU, with the screen", cpu(screen), "nvitop", cpu(nvitop), "{:.2%}", 1.5)
+    turn_ends = (1, _COST_TURNS // 2 + 1, _COST_TURNS)
+    when = ", ".join(str(_SETTLE_SECONDS + turn * _WATCH_SECONDS) for turn in turn_ends)
+    for name, costs, most in (("headless", headless, 50), ("with the screen", screen, 75)):
+        beside = f"nvitop: {memory(nvitop)}"
+        row(f"Memory after {when} s, {name}", memory(costs), beside, "", f"{most} MB, and flat")
 
 
 def old_hang(job: Job) -> None:
     job.hang()
-    print("Old hang, attach --once:", seconds_for(job.attach("--once", "--hang-after=3")))
-    print(
-        "  pystack remote on each rank:",
-        seconds_for(*([BIN / "pystack", "remote", pid] for pid in job.ranks)),
+    py_spy = [BIN / "py-spy", "dump", "--subprocesses", "--pid", job.launcher.pid]
+    ours, spied, stacked = medians(
+        partial(seconds_for, job.attach("--once", "--hang-after=3")),
+        partial(seconds_for, py_spy),
+        partial(seconds_for, *([BIN / "pystack", "remote", pid] for pid in job.ranks)),
     )
-    print(
-        "  py-spy dump --subprocesses:",
-        seconds_for([BIN / "py-spy", "dump", "--subprocesses", "--pid", job.launcher.pid]),
-    )
+    ratio_row("`attach --once` on an old hang", ours, "py-spy", spied, "{:.3f} s", 2)
+    row("", "", f"pystack on each rank: {stacked:.3f} s", f"{ours / stacked:.2f}", "")
 
 
 def effect_on_throughput() -> None:
@@ -164,25 +205,42 @@ def effect_on_throughput() -> None:
             member.resume()
     alone, beside = statistics.fmean(rates[False]), statistics.fmean(rates[True])
     noise = 2.1 * (sum(map(statistics.variance, rates.values())) / _ROUNDS) ** 0.5 / alone
-    print(f"Throughput at {alone:.0f} a second: {beside / alone - 1:+.1%} +- {noise:.1%} (95%)")
+    change = f"{beside / alone - 1:+.1%} +- {noise:.1%} (95%)"
+    row("Effect on throughput", change, f"alone: {alone:.0f} a second", "", "within the noise")
 
 
-def main() -> None:
+def targets() -> None:
+    row("8 ranks", "gputop-dist", "Beside it", "Ratio", "Target")
+    row(*["---"] * 5)
     with running() as job:
-        recording = job.work.folder / "recording"
-        with job.headless("--record", recording):
-            time.sleep(_SETTLE_SECONDS)
-            before = recording.stat().st_size
-            time.sleep(_WATCH_SECONDS)
-            hourly = (recording.stat().st_size - before) * 3600 / _WATCH_SECONDS
-            print(f"Recording: {hourly / 1e6:.1f} MB an hour")
-        beside_nvitop(job)
+        first_screens(job)
+        lasting_costs(job)
         old_hang(job)
-    for ranks, rate, groups in ((2, 20, 1), (20, 20, 1), (2, 200, 1), (2, 20, 10)):
-        with running(ranks, rate, groups) as job, job.headless() as monitor:
-            print(f"{ranks} ranks, {rate} collectives a second, {groups} groups: {cost(monitor)}")
     effect_on_throughput()
 
 
+def recording() -> None:
+    with running() as job, job.headless("--record", path := job.work.folder / "recording"):
+        time.sleep(_SETTLE_SECONDS)
+        before = path.stat().st_size
+        time.sleep(_WATCH_SECONDS)
+        hourly = (path.stat().st_size - before) * 3600 / _WATCH_SECONDS
+    print(f"Recording: {hourly / 1e6:.1f} MB an hour")
+
+
+def growth() -> None:
+    for ranks, rate, groups in ((2, 20, 1), (20, 20, 1), (2, 200, 1), (2, 20, 10)):
+        with running(ranks, rate, groups) as job, job.headless() as monitor:
+            print(f"{ranks} ranks, {rate} collectives a second, {groups} groups: {cost(monitor)}")
+
+
+def main(names: Sequence[str]) -> None:
+    parts = {part.__name__: part for part in (targets, recording, growth)}
+    if not parts.keys() >= set(names):
+        sys.exit(f"The parts are: {', '.join(parts)}")
+    for name in names or parts:
+        parts[name]()
+
+
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -2,10 +2,11 @@
 
 import shlex
 import subprocess
+from functools import partial
 
 from gputop_dist.sources.remote.sending.parcel import parcel
 from gputop_dist.sources.remote.sending.script import SENT
-from scripts.bench.local import Job, cost, running, seconds_for
+from scripts.bench.local import Job, cost, medians, running, seconds_for
 from tests.support.tool import TOOL
 
 _READERS = {"installed": f"exec {shlex.quote(TOOL)} node", "sent": SENT}
@@ -30,7 +31,8 @@ def main() -> None:
             monitor.wait()
         job.hang()
         for name, script in _READERS.items():
-            print(f"  {name}, to a verdict: {seconds_for(attach(job, script, '--once'))}")
+            (seconds,) = medians(partial(seconds_for, attach(job, script, "--once")))
+            print(f"  {name}, to a verdict: {seconds:.2f} s")
 
 
 if __name__ == "__main__":

@@ -7,11 +7,11 @@ import shutil
 import pytest
 import yaml
 
-from scripts.terminal import Terminal
 from tests.support import kube as real_kube
 from tests.support.jobs import assert_all_end, free_port, marked_line
 from tests.support.kube import owner
 from tests.support.recipes import blocks
+from tests.support.terminal import Terminal
 from tests.support.tool import cited, first, first_alarm, gist, once, refusal, tool, watching
 
 HANG = ("hung", "absent", [1])

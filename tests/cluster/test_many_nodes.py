@@ -45,6 +45,23 @@ def test_the_rank_and_line_on_the_second_node_are_named(nodes, login, tmp_path):
     assert_all_end(readers)
 
 
+def test_nodes_that_interpret_their_own_ranks_give_the_same_answer(nodes, tmp_path):
+    as_if_large = (
+        "import sys; from gputop_dist.cli.main import main;"
+        "from gputop_dist.sources.remote import cluster; cluster.LARGEST_SMALL_JOB = 1;"
+        "del sys.argv[0]; main()"
+    )
+    prefix = [*nodes.on_login, sys.executable, "-c", as_if_large]
+    recording = tmp_path / "r"
+    with watching(
+        *HOSTS, "--record", recording, variables=nodes.variables, prefix=prefix
+    ) as reports:
+        first_alarm(reports)
+        report = next(reports)
+    assert (gist(report), cited(report)[0]) == (HANG, marked_line("blocked.py", "stuck"))
+    assert gist(once("replay", recording)[1]) == HANG
+
+
 def test_dump_has_the_stacks_of_both_nodes(login):
     text = tool("dump", *HOSTS, "--hang-after=1", **login).stdout
     assert "threading.Event().wait()" in text and "dist.all_reduce(torch.ones(4))" in text

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 
 import pytest
 
@@ -118,6 +119,15 @@ def test_refusals(slurm):
     job = slurm.submit("--nodes=2", "--wrap=sleep 1000")
     missing = "--remote-command=/nowhere/gputop-dist"
     assert "node1 has no gputop-dist" in refusal("attach", "--slurm", job, missing, **slurm.login)
+
+
+def test_a_missing_srun_is_not_taken_for_a_missing_reader(slurm, tmp_path):
+    job = slurm.submit("--nodes=2", "--wrap=sleep 1000")
+    for program in ("squeue", "scontrol", "env"):
+        (tmp_path / program).symlink_to(shutil.which(program))
+    prefix = [*slurm.prefix, "env", f"PATH={tmp_path}"]
+    line = refusal("attach", "--slurm", job, variables=slurm.variables, prefix=prefix)
+    assert "srun cannot be run" in line and "login node" in line
 
 
 def test_the_recipe_reports_a_hang_and_cancels_the_job(slurm, shared_work):

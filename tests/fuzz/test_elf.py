@@ -17,7 +17,7 @@ def test_a_damaged_file_never_raises(tmp_path):
         ways = damaged(head, rng) + middle + tail, head + middle + damaged(tail, rng)
         (tmp_path / "library").write_bytes(rng.choice((*ways, mangled(whole, rng))))
         fd = os.open(tmp_path / "library", os.O_RDONLY)
-        found = elf.local_symbols(fd, [name])
+        found = elf.local_symbols(fd, [name], elf.FUNCTIONS)
         os.close(fd)
         outcomes.add(None if found is None else name in found)
     assert {None, True} <= outcomes

@@ -166,6 +166,11 @@ def test_a_rank_that_left_before_the_attach(machine):
     [
         pytest.param(lambda machine: machine.fork(SCRIPT, "compute", 2), id="on_the_cpu"),
         pytest.param(
+            lambda machine: machine.fork(SCRIPT, "compute", 2, variables={"STAND_IN_GPUS": "1"}),
+            id="on_the_cpu_of_a_shared_gpu",
+            marks=STAND_INS,
+        ),
+        pytest.param(
             lambda machine: machine.torchrun(2, "nccl_evaluation.py"),
             id="on_the_gpu",
         ),

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from scripts.terminal import Terminal
 from tests.support.jobs import PYTHON, marked_line
+from tests.support.terminal import Terminal
 
 ROOT = Path(__file__).parents[2]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gputop_dist.probes.linux.host_memory import HostMemory
+from gputop_dist.probes.linux.host_memory import HostMemory, OomCounter
 from tests.support.jobs import PYTHON, assert_all_end
 from tests.support.tool import first, first_alarm, gist, watching
 
@@ -51,8 +51,14 @@ def limited(cgroup, work, namespaces):
         work.hear()
         limit.write_text(str(2 << 30))
         limit.write_text(str(HostMemory(job.pid).read().used + (room << 20)))
-        with watching(job.pid, hang_after=None, prefix=NO_KERNEL_LOG) as reports:
-            yield reports
+        kills = OomCounter(job.pid)
+        try:
+            with watching(job.pid, hang_after=None, prefix=NO_KERNEL_LOG) as reports:
+                yield reports
+        finally:
+            # It may, while the first frees its memory. Only CAP_SYS_RESOURCE could shield the rest.
+            if kills.rise().kills > 1:
+                pytest.skip("the kernel killed a second process, which is another scenario")
 
     return watch
 

@@ -1,5 +1,6 @@
 """A real job's metrics in a real Prometheus, with the rules and the dashboard that we ship."""
 
+import contextlib
 import json
 import shutil
 import socket
@@ -82,6 +83,11 @@ def test_a_job_from_its_pace_through_a_hang_to_its_death(work, gpus):
 
     (work.folder / "raise").touch()
     (work.folder / "stall").unlink()
+    # Another client, which sees the end first, must not cost Prometheus its last scrape.
+    with contextlib.suppress(OSError):
+        while monitor.poll() is None:
+            urllib.request.urlopen(f"http://{target}/metrics").close()
+            time.sleep(0.02)
     assert monitor.wait() == 4
     prometheus.wait_for('ALERTS{alertname="TrainingFailed",alertstate="firing"}')
 

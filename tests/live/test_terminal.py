@@ -5,8 +5,8 @@ import shutil
 import psutil
 import pytest
 
-from scripts.terminal import Terminal
 from tests.support.jobs import PYTHON, assert_all_end
+from tests.support.terminal import Terminal
 from tests.support.tool import TOOL
 
 pytestmark = pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
@@ -34,6 +34,10 @@ def test_the_demo_hangs_and_its_keys_work(terminal, work):
     family = [child.pid for child in psutil.Process(screen.shell_pid).children(recursive=True)]
     screen.press("s")
     screen.wait_for(r"dist.broadcast\(.*│.*accuracy\(")
+    screen.press("Enter")
+    screen.wait_for(r"Rank 1  DIVERGED(.*\n)+ +MainThread  in broadcast #\d+")
+    screen.press("8")
+    screen.wait_for(r"^  0 .*▒ .*all_reduce\n▶ 1 .*▒ .*broadcast")
     screen.press("5")
     screen.wait_for("^step 40")
     screen.press("d")
@@ -80,3 +84,16 @@ def test_the_bare_command_offers_a_choice_of_jobs(terminal, work, namespaces):
     screen.wait_for(r"2 jobs are running.*\n.*threads.py.*\n.*faults.py")
     screen.press("Down", "Enter")
     screen.wait_for(r"faults.py.*\n.*HEALTHY")
+
+
+def test_text_that_is_dragged_over_reaches_the_terminals_clipboard(terminal, data):
+    screen = terminal(TOOL, "replay", data / "format-1.gputop")
+    screen.accept_copies()
+    lines = screen.wait_for("STATE(.*\n)+.*1 Stacks").splitlines()
+    row = next(at for at, line in enumerate(lines) if "STATE" in line)
+    screen.drag(row, lines[row].index("RANK"), lines[row].index("STATE") + len("STATE") - 1)
+    screen.press("C-c")
+    screen.wait_for("Copied")
+    assert (
+        screen.clipboard() == lines[row][lines[row].index("RANK") : lines[row].index("STATE") + 5]
+    )

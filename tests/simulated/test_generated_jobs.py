@@ -4,6 +4,7 @@ import os
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from gputop_dist.monitor.history import History
 from tests.support.programs import inject, parallel_job
@@ -121,6 +122,28 @@ def as_the_job_resumes(modes):
         for time in (*(back - early for early in (75, 74, 40, 2, 1)), back + rng.uniform(0, 0.1)):
             verdict = history.view_of(simulation.snapshot(time)).verdict
         yield simulation, verdict
+
+
+@pytest.mark.parametrize("backend_and_mode", MODES, ids=str)
+def test_several_faults_and_unreadable_ranks_never_read_as_healthy(backend_and_mode):
+    backend, mode = backend_and_mode
+    for seed in range(SEEDS // 3):
+        rng = random.Random(f"several {backend_and_mode} {seed}")
+        program = parallel_job(backend, *rng.choice(SMALL), rounds=ROUNDS, **mode)
+        ranks = list(program.steps)
+        for fault in (*rng.choices(FAULTS, k=rng.randrange(4)), "lock"):
+            rank = rng.choice(ranks)
+            middle = len(program.steps[rank]) // 2
+            inject(program, fault, rank, rng.randrange(middle, middle + max(1, middle // 4)))
+        unreadable = rng.sample(ranks, rng.randrange(len(ranks)))
+        history = History(None)
+        for snapshot in looks(Simulation(program, rng.random()), rng):
+            samples = tuple(
+                replace(s, sight="none", stacks=()) if s.rank in unreadable else s
+                for s in snapshot.ranks
+            )
+            verdict = history.view_of(replace(snapshot, ranks=samples)).verdict
+        assert verdict.status in ("hung", "waiting", "unknown"), (seed, verdict)
 
 
 def test_a_late_arrival_is_no_stuck_network():

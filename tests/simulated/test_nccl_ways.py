@@ -12,7 +12,7 @@ from gputop_dist.model.hardware import Allocator, Gpu, GpuUse, Trap
 from gputop_dist.model.snapshot import Group, Job, RankSample, Snapshot
 from gputop_dist.model.stacks import Call, Callee, Facts
 from gputop_dist.monitor.history import History
-from tests.support.programs import inject, parallel_job
+from tests.support.programs import Step, inject, parallel_job
 from tests.support.simulation import START, Simulation
 
 IN_ITEM = Facts(pinned_since=0, changed_at=0, callee=Callee("item", "TensorBase"))
@@ -145,6 +145,32 @@ def first_collective(sample):
     return with_main(sample, call=Call("all_reduce")) if group.issued else sample
 
 
+@pytest.mark.parametrize(
+    ("others", "callee", "verdict"),
+    [
+        ("none", Callee("sum", "range"), ("hung", "absent", (1,))),
+        ("ranks", Callee("sum", "range"), ("waiting", "busy", (1,))),
+        ("strangers", Callee("sort", "ndarray"), ("waiting", "busy", (1,))),
+        ("ranks", Callee("add", "TensorBase"), ("hung", "absent", (1,))),
+    ],
+)
+def test_a_gpu_that_others_fill_does_not_make_a_long_call_a_wait_for_it(others, callee, verdict):
+    simulation, history = job("busy"), History(None)
+    figures = {"utilization": 100, "power": 90.0, "power_limit": 350.0}
+    gpus = tuple(Gpu(at, "", **figures, has_strangers=others == "strangers") for at in range(3))
+    facts = Facts(pinned_since=0, changed_at=0, callee=callee)
+    for later in (5, 6, 7, 30, 80):
+        snapshot = simulation.snapshot(START + later)
+        ranks = [
+            replace(s, gpus=(GpuUse(0 if others == "ranks" else s.rank, 1 << 34),))
+            for s in snapshot.ranks
+        ]
+        ranks[1] = with_main(ranks[1], frames=SYNC, still=True, looping=False, facts=facts)
+        hosts = (replace(snapshot.hosts[0], gpus=gpus),)
+        view = history.view_of(replace(snapshot, ranks=tuple(ranks), hosts=hosts))
+    assert gist(view) == verdict
+
+
 def test_a_first_collective_leaves_no_entry():
     simulation = job("lock", at=0)
     assert gist(assess(simulation, first_collective, seconds=(1, 2, 3, 310))[-1]) == (
@@ -169,6 +195,39 @@ def test_backward_has_no_user_frames_so_the_main_threads_line_is_inferred():
 
     call = assess(job("lock"), edit)[-1].assessment.statuses[0].call
     assert (call.site.line, call.site_inferred) == (70, True)
+
+
+@pytest.mark.parametrize("backend", ["gloo", "nccl"])
+@pytest.mark.parametrize("how", ["never seen", "unreadable", "stale"])
+def test_a_standstill_is_not_healthy_because_one_rank_is_out_of_sight(backend, how):
+    program = parallel_job(backend, 3)
+    for rank in range(3):
+        assert inject(program, "lock", rank, 13)
+    simulation, history = Simulation(program), History(None)
+    for later in (1, 2, 3, 30, 70, 3000):
+        snapshot = simulation.snapshot(simulation.last_move + later)
+        *seen, last = snapshot.ranks
+        hidden = {
+            "never seen": (),
+            "unreadable": (replace(last, sight="none", stacks=()),),
+            "stale": (replace(last, seen_at=simulation.last_move + 1),),
+        }
+        view = history.view_of(replace(snapshot, ranks=(*seen, *hidden[how])))
+    assert gist(view) == ("unknown", None, ())
+    assert "out of sight may be working" in view.explanation.summary
+
+
+def test_an_extra_call_while_the_idle_peer_has_an_async_one_pending_elsewhere():
+    program, usual = parallel_job("gloo", 2), Step("all_reduce", "0", 10)
+    program.groups["1"] = 0, 1
+    program.steps[0] = [*[usual] * 20, Step("all_reduce", "0", 11), usual]
+    program.steps[1] = [*[usual] * 21, Step("all_reduce", "1", 12)]
+    locked = (Frame("/src/train.py", 80, "step", "with lock:"),)
+
+    def on_a_lock(sample):
+        return with_main(sample, frames=locked, call=None) if sample.rank else sample
+
+    assert gist(assess(Simulation(program), on_a_lock)[-1]) == ("hung", "mismatch", (0,))
 
 
 def test_a_culprit_that_is_out_of_sight_blames_no_local_rank():

@@ -40,7 +40,8 @@ def test_a_ranks_state_is_the_same_without_the_other_ranks(backend, recorder):
 
 @pytest.mark.parametrize(("call", "moved_at"), [(Call("recv", 1), 20.0), (None, 0.0)])
 def test_to_leave_a_recv_for_a_tight_loop_is_to_move(call, moved_at):
-    activity, facts = Activity(0.0), Facts(pinned_since=0.0, changed_at=0.0, in_tight_while=True)
+    activity = Activity.since(0.0)
+    facts = Facts(pinned_since=0.0, changed_at=0.0, in_tight_while=True)
     for time, own in ((10.0, call), (20.0, None)):
         site = Frame("train.py", int(time), "train")
         thread = Thread("main", 1, True, (site,), time, call=own, facts=facts)

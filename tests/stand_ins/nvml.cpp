@@ -21,6 +21,7 @@ struct Memory { uint64_t total, free, used; };
 struct MemoryV2 { unsigned version; uint64_t total, reserved, free, used; };
 struct Rates { unsigned gpu, memory; };
 struct Pci { char old_bus_id[16]; unsigned domain, bus, device, id, subsystem; char bus_id[32]; };
+struct ProcessRates { unsigned pid; uint64_t time; unsigned gpu, memory, encoder, decoder; };
 struct Event { void *device; uint64_t type, data; unsigned instance, compute_instance; };
 
 // A handle is the GPU's index plus one, as null is no handle.
@@ -219,6 +220,27 @@ int nvmlDeviceGetNvLinkRemoteDeviceType() { return kNotSupported; }
 int nvmlDeviceGetNvLinkRemotePciInfo_v2() { return kNotSupported; }
 int nvmlDeviceGetGpuFabricInfoV() { return kNotSupported; }
 int nvmlSystemGetCudaDriverVersion_v2() { return kNotSupported; }
+
+// Only nvitop asks for these. The benchmark is fair to neither side if it meets errors instead.
+int nvmlSystemGetCudaDriverVersion(int *out) { return *out = 13'000, kSuccess; }
+int nvmlDeviceGetClockInfo(Device, int, unsigned *out) { return *out = 1'400, kSuccess; }
+int nvmlDeviceGetFanSpeed(Device, unsigned *out) { return *out = 50, kSuccess; }
+int nvmlDeviceGetPerformanceState(Device, unsigned *out) { return *out = 0; }
+int nvmlDeviceGetComputeMode(Device, unsigned *out) { return *out = 0; }
+int nvmlDeviceGetPersistenceMode(Device, unsigned *out) { return *out = 0; }
+int nvmlDeviceGetDisplayActive(Device, unsigned *out) { return *out = 0; }
+int nvmlDeviceGetEncoderUtilization(Device, unsigned *out, unsigned *period) { return *out = *period = 0; }
+int nvmlDeviceGetDecoderUtilization(Device, unsigned *out, unsigned *period) { return *out = *period = 0; }
+int nvmlDeviceGetDriverModel() { return kNotSupported; }
+
+int nvmlDeviceGetProcessUtilization(Device device, ProcessRates *out, unsigned *count, uint64_t since) {
+    Process processes[kMostProcesses];
+    Rates rates;
+    if (int error = nvmlDeviceGetComputeRunningProcesses_v3(device, count, processes)) return error;
+    if (int error = nvmlDeviceGetUtilizationRates(device, &rates)) return error;
+    for (unsigned at = 0; at < *count; at++) out[at] = {processes[at].pid, since + 1, rates.gpu, rates.memory};
+    return kSuccess;
+}
 
 int nvmlEventSetCreate(void **set) {
     *set = device_at(0);

@@ -3,6 +3,7 @@
 import bisect
 import lzma
 import re
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -10,8 +11,8 @@ import msgspec
 from gputop_dist.probes.memory.libraries import Library
 from gputop_dist.probes.memory.reading import BadRead, ProcessMemory
 from gputop_dist.probes.torch.allocator import AllocatorReader
-from gputop_dist.probes.torch.image import TorchImage, library_symbols, read_image
-from gputop_dist.probes.torch.layouts import LOCAL_SYMBOLS
+from gputop_dist.probes.torch.image import TorchImage, local_symbol, read_image
+from gputop_dist.probes.torch.layouts import LOCAL_FUNCTIONS, LOCAL_VARIABLES
 from gputop_dist.probes.torch.reader import C10dReader
 
 FOLDER = Path(__file__).parent.parent / "data/images"
@@ -42,7 +43,10 @@ class Image(msgspec.Struct):
 
     def reader(self):
         libraries = {role: Library(role, base, "", ("", 0)) for role, base in self.bases.items()}
-        return C10dReader(self, TorchImage(libraries, self.python_minor, None), self.symbols.get)
+        return C10dReader(self, TorchImage(libraries, self.python_minor, None), self.symbol)
+
+    def symbol(self, role, name):
+        return self.symbols.get(role, {}).get(name)
 
 
 def allocator_of(memory, bases):
@@ -89,12 +93,17 @@ def whole_history(reader):
 def capture(pid, entries, folder, name, stats=()):
     memory, torch = _Noting(pid), read_image(pid)
     symbols = {
-        role: library_symbols(pid, torch, role) for role in LOCAL_SYMBOLS.keys() & torch.libraries
+        role: {
+            name: address
+            for name in (*LOCAL_VARIABLES[role], *LOCAL_FUNCTIONS[role])
+            if (address := local_symbol(pid, torch, role, name))
+        }
+        for role in LOCAL_VARIABLES.keys() & torch.libraries
     }
     bases = {role: library.base for role, library in torch.libraries.items()}
     if stats:
         allocator_of(memory, bases).read()
-    whole_history(C10dReader(memory, torch, symbols.get))
+    whole_history(C10dReader(memory, torch, partial(local_symbol, pid, torch)))
     pieces = []
     for address, byte in sorted(memory.seen.items()):
         if not pieces or pieces[-1][0] + len(pieces[-1][1]) != address:

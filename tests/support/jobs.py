@@ -84,6 +84,7 @@ class Workplace:
             "HF_HUB_OFFLINE": "1",
             "OMP_NUM_THREADS": "1",
             "TMPDIR": str(folder),
+            "XDG_CACHE_HOME": str(folder / "cache"),  # torch leaves its dumps there.
             "XDG_STATE_HOME": str(folder / "state"),
             "TEST_OUTER_NETWORK": os.readlink("/proc/self/ns/net"),
             "TEST_WORKPLACE": str(folder),

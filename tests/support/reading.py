@@ -3,7 +3,7 @@
 import pickle
 
 from gputop_dist.probes.memory.reading import ProcessMemory
-from gputop_dist.probes.torch.image import library_symbols, read_image
+from gputop_dist.probes.torch.image import local_symbol, read_image
 from gputop_dist.probes.torch.reader import C10dReader
 from tests.support import images
 from tests.support.tool import capture_folder
@@ -18,8 +18,8 @@ _OPS = {"all_reduce_barrier": "barrier", "_all_gather_base": "all_gather_into_te
 def reader_of(pid, memory=None, stripped=False):
     image = read_image(pid)
 
-    def symbols(role):
-        return None if stripped else library_symbols(pid, image, role)
+    def symbols(role, name):
+        return None if stripped else local_symbol(pid, image, role, name)
 
     return C10dReader(memory or ProcessMemory(pid), image, symbols)
 

@@ -1,10 +1,13 @@
 """Recordings of real jobs keep their verdicts. `scripts/golden.py` says how they may change."""
 
+import contextlib
 import json
 from pathlib import Path
 
 import pytest
 
+from gputop_dist.monitor.replay import Replay
+from gputop_dist.sources.recording.reader import Recording
 from tests.support.golden import FOLDER, verdict_changes
 from tests.support.tool import once, refusal, tool
 
@@ -55,3 +58,12 @@ def test_dump_of_a_recording_has_its_last_verdict_and_stacks(data):
     report = json.loads(tool("dump", path, "--json").stdout)
     assert report["verdict"] == last["verdict"] and report["ranks"][0]["stacks"]
     assert "cannot be read" in refusal("dump", data / "nothing")
+
+
+def test_no_single_answer_rests_on_work_that_may_be_a_side_threads():
+    """The job hangs. At the last look, one rank was read just between two of its heartbeats."""
+    path = FOLDER / "a_heartbeat_with_the_recorder_off.gputop"
+    with contextlib.closing(Recording(path)) as recording:
+        views = [view for _, view in Replay(recording, None).all_views()]
+    assert views[-1].verdict.kind == "busy"
+    assert not any(view.assessment.settled for view in views)

@@ -67,6 +67,7 @@ def job(tmp_path, monkeypatch):
         (1, "Wb", [None, False], [("child", 1)]),
         (1, "L", [None, None], [("launcher", None)]),
         (1, "", [None, None], [("unseen", None)]),
+        (2, "bL", [None, True], [("launcher", None)]),
         (3, "aWb", [True, True], [("child", 1)]),
     ],
 )
@@ -97,3 +98,17 @@ def test_the_hosts_count_serves_once_the_cgroup_is_removed(job):
     (job.folder / "fs/job/memory.events").unlink()
     job.kill("a")
     assert job.told() == ([True, None], [])
+
+
+def test_the_exit_of_a_forgotten_process_is_not_that_of_the_next_with_its_descriptor(job):
+    exits, (old, new) = job.exits, (job.handles[name] for name in "aW")
+    exits.forget(new)
+    descriptor = exits._watched[old]
+    exits.forget(old)
+    exits.watch(new)
+    assert exits._watched[new] == descriptor
+    with exits._changed:
+        exits._note({descriptor}, 0.0)  # As polled just before the old one was forgotten
+    assert exits.exit_of(new) is None
+    job.kill("W")
+    assert exits.exit_of(new).code == -9

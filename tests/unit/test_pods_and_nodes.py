@@ -6,10 +6,12 @@ from msgspec.structs import replace
 
 from gputop_dist.model.snapshot import Exit, Group, Job, RankSample, Snapshot
 from gputop_dist.monitor.history import History
+from gputop_dist.sources.remote.choices import Company
 from gputop_dist.sources.remote.endings import ended
 from gputop_dist.sources.remote.kube.kubectl import grant
 from gputop_dist.sources.remote.kube.pods import Pod, lives_of
 from gputop_dist.sources.remote.merge import Part, merge
+from gputop_dist.sources.remote.protocol import Candidate
 from gputop_dist.sources.remote.slurm.allocation import gpus_in
 from gputop_dist.sources.remote.succession import Succession
 from gputop_dist.sources.remote.transport import Ending
@@ -134,3 +136,16 @@ JobId=7 ArrayJobId=7 JobName=a
      Nodes=c CPU_IDs=0 Mem=1 GRES=
 """
     assert gpus_in(details, "7") == {"a1": 3, "a2": 3, "b": 3, "c": 0}
+
+
+def test_a_late_part_is_held_against_the_parts_that_are_attached_now():
+    first, other = Candidate("a", 1, "", master="a:1"), Candidate("b", 2, "", master="b:1")
+    unnamed, whole = Candidate("c", 3, ""), Candidate("d", 4, "", is_whole=True)
+    company = Company([first, unnamed, first])
+    assert list(filter(company.admits, (first, other, unnamed, whole))) == [first, unnamed]
+    company.remove(first)
+    assert not company.admits(other)
+    company.remove(first)
+    assert company.admits(other)
+    company.add(whole)
+    assert not company.admits(unnamed)

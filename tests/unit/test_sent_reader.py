@@ -9,6 +9,7 @@ from itertools import islice
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from gputop_dist.sources.recording.reader import Recording
 from gputop_dist.sources.remote import protocol
@@ -16,18 +17,24 @@ from gputop_dist.sources.remote.sending import msgspec as plain
 from gputop_dist.sources.remote.sending.parcel import parcel
 from gputop_dist.sources.wire.decoder import Decoder
 from gputop_dist.sources.wire.encoder import Detail, Encoder
+from gputop_dist.sources.wire.states.reader import ReportReader
+from gputop_dist.sources.wire.states.reporter import Reporter
 from gputop_dist.sources.wire.tables import Pool
 from tests.support.golden import FOLDER
+from tests.support.nodes import as_read, packed
 
 ENCODE = """
 import pickle, sys, types
 sys.path.insert(0, sys.argv[1])
 import msgspec
 from gputop_dist.sources.wire.encoder import Detail, Encoder
+from gputop_dist.sources.wire.states.reporter import Reporter
+from gputop_dist.sources.wire.tables import Pool
 # How the real one has pickled its structs.
 sys.modules["msgspec._utils"] = types.SimpleNamespace(rebuild=lambda kind, own: kind(**own))
 assert msgspec.__file__.startswith(sys.argv[1])
-streams = [(Encoder(), snapshots) for snapshots in pickle.load(sys.stdin.buffer)]
+new = Encoder if sys.argv[2] == "samples" else lambda: Reporter(Pool(), 2.5)
+streams = [(new(), snapshots) for snapshots in pickle.load(sys.stdin.buffer)]
 sent = [[encoder.encode(s, lambda _: Detail()) for s in own] for encoder, own in streams]
 pickle.dump(sent, sys.stdout.buffer)
 """
@@ -38,22 +45,27 @@ def some_snapshots(path):
         return [snapshot for _, snapshot in islice(recording.snapshots(0), 0, 12, 5)]
 
 
-def decoded(messages):
-    """As text, in which one NaN equals another."""
-    return repr(list(map(Decoder(Pool()).decode, messages)))
+def decoded(messages, form):
+    decoder = Decoder(Pool()) if form == "samples" else ReportReader(Pool(), "node")
+    return [
+        packed((replace(own, ranks=()), [(as_read(s), as_read(s.state)) for s in own.ranks]))
+        for own in map(decoder.decode, messages)
+    ]
 
 
-def test_recordings_of_real_jobs_come_through_as_with_the_real_one(tmp_path):
+@pytest.mark.parametrize("form", ["samples", "states"])
+def test_recordings_of_real_jobs_come_through_as_with_the_real_one(tmp_path, form):
     stream = io.BytesIO(parcel())
     _, archive = (stream.read(int(stream.readline())) for _ in range(2))
     (tmp_path / "reader").write_bytes(archive)
     jobs = list(map(some_snapshots, sorted(FOLDER.glob("*.gputop"))))
     assert len(jobs) > 20
-    command = [sys.executable, "-I", "-S", "-c", ENCODE, tmp_path / "reader"]
+    command = [sys.executable, "-I", "-S", "-c", ENCODE, tmp_path / "reader", form]
     sent = pickle.loads(subprocess.check_output(command, input=pickle.dumps(jobs)))
     for snapshots, messages in zip(jobs, sent, strict=True):
-        real = Encoder()
-        assert decoded(messages) == decoded(real.encode(s, lambda _: Detail()) for s in snapshots)
+        real = Encoder() if form == "samples" else Reporter(Pool(), 2.5)
+        expected = [real.encode(snapshot, lambda _: Detail()) for snapshot in snapshots]
+        assert decoded(messages, form) == decoded(expected, form)
 
 
 def test_messagepack_both_ways():

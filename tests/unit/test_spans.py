@@ -3,7 +3,7 @@
 import pytest
 from rich.cells import cell_len
 
-from gputop_dist.report.spans import BARS, as_text, cell_width, fit, to_ascii, wrap
+from gputop_dist.report.spans import SYMBOLS, as_text, cell_width, fit, to_ascii, wrap
 
 # A vowel sign and a presentation selector are where the Unicode properties alone go wrong.
 TEXTS = [
@@ -12,7 +12,7 @@ TEXTS = [
     "cafe\u0301.py",
     "\u0915\u0941\u0915.py",
     "\u2764\ufe0f.py",
-    f"▶✓…{BARS}",
+    f"⣀⡇{SYMBOLS}",
 ]
 
 

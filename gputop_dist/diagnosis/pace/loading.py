@@ -44,10 +44,13 @@ def _busy_share(spots: Counter[Spot]) -> float | None:
     return sum(count for spot, count in spots.items() if spot.part == "data") / spots.total()
 
 
-def _ever_waits(state: RankState) -> bool:
-    """Most do not, and this tells at little cost."""
-    shares = state.time_use.shares if state.time_use else None
-    return shares is not None and shares["data"] >= policy.LEAST_DATA_SHARE
+def _ever_waiting(states: Sequence[RankState]) -> list[RankState]:
+    """Most never wait for data, and this tells at little cost."""
+    return [
+        state
+        for state in states
+        if (use := state.time_use) and use.shares and use.shares["data"] >= policy.LEAST_DATA_SHARE
+    ]
 
 
 def _recent_wait(state: RankState) -> float:
@@ -62,18 +65,15 @@ def _is_at_its_limit(state: RankState) -> bool:
 
 def all_wait_for_data(states: Sequence[RankState]) -> bool:
     """One of them is then always the last, and to cure it would gain nothing."""
-    is_any_starved = any(_recent_wait(s) >= policy.INPUT_SHARE for s in filter(_ever_waits, states))
+    is_any_starved = any(_recent_wait(s) >= policy.INPUT_SHARE for s in _ever_waiting(states))
     return is_any_starved and all(map(_is_at_its_limit, states))
 
 
 def input_bound(states: Sequence[RankState], with_busy_gpus: Collection[int]) -> InputBound | None:
     """A host runs ahead of its GPU, so it may wait for data at no cost."""
-    shares = {
-        s.rank: _data_share(_profiles(s))
-        for s in filter(_ever_waits, states)
-        if s.rank not in with_busy_gpus
-    }
-    starved = [state for state in states if shares.get(state.rank, 0.0) >= policy.INPUT_SHARE]
+    waiting = _ever_waiting(states)
+    shares = {s.rank: _data_share(_profiles(s)) for s in waiting if s.rank not in with_busy_gpus}
+    starved = [s for s in waiting if shares.get(s.rank, 0.0) >= policy.INPUT_SHARE]
     if not starved:
         return None
     worst = max(starved, key=lambda state: shares[state.rank])

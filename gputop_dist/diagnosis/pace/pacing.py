@@ -31,12 +31,11 @@ class Pace(Struct, frozen=True):
     awaits_profiles: bool = False
     """A straggler is held back until they show whether all ranks are slow alike."""
 
-    def time_shares(self, state: RankState) -> Shares | None:
+    def with_peers_apart(self, shares: Shares, rank: int) -> Shares:
         """A host that waits for its GPU cannot see whether that computes or waits for a peer."""
-        shares = state.time_use.shares if state.time_use else None
-        if not (shares and shares["gpu"] and state.rank in self.peer_shares):
+        if not shares["gpu"]:
             return shares
-        hidden = self.peer_shares[state.rank] - shares["communication"]
+        hidden = self.peer_shares[rank] - shares["communication"]
         moved = max(0.0, min(shares["gpu"], hidden))
         return shares | {
             "gpu": shares["gpu"] - moved,
@@ -77,7 +76,7 @@ class Pacing:
         leader = states[0]
         if leader.rank != self._leader:
             self._leader, self._rates, self._slowdowns = leader.rank, StepRates(), Slowdowns()
-        steps = leader.time_use.profiles[-1].steps if leader.time_use else None
+        steps = leader.time_use.newest.steps if leader.time_use else None
         self._rates.note(steps)
         self._slowdowns.note(states, steps)
 

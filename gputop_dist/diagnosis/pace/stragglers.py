@@ -102,25 +102,25 @@ class Stragglers:
             cost = total / sum(watched.values())
             is_costly = cost > policy.ROTATING_COST and _may_all_wait(job, cost)
             return RotatingStraggler(cost) if is_costly else None
-        cost = caused[rank] / others_time
+        cost = min(caused[rank] / others_time, 1.0)
         if len(lags) < policy.LEAST_TIMES_LAST or cost <= policy.STRAGGLERS_COST:
             return None
         lag = sorted(lags)[len(lags) // 2]
         if lag <= 2 * max((host.clock_error for host in job.hosts.values()), default=0.0):
             return None
         if 2 * sum(call.on_gpu for call in timed if call.last == rank) > len(lags):
-            return Straggler(lag, min(cost, 1.0), None, on_gpu=True, ranks=(rank,))
+            return Straggler(lag, cost, None, on_gpu=True, ranks=(rank,))
         if both := _beside_the_others(job, rank):
             own, usual = both
             # Hosts that run ahead of their GPUs keep their distance, and none of them waits.
-            if largest_gain(usual, own) < policy.SEEN_WAITING * min(cost, 1.0):
+            if largest_gain(usual, own) < policy.SEEN_WAITING * cost:
                 return None
             excess = excess_in(OWN_WORK, own, usual)
-            return Straggler(lag, min(cost, 1.0), None, excess=excess, ranks=(rank,))
+            return Straggler(lag, cost, None, excess=excess, ranks=(rank,))
         began = min(call.time for call in timed)
         sites = Counter(site for taken_at, site in self._sites.get(rank, ()) if taken_at > began)
         site = sites.most_common(1)[0][0] if sites.total() >= policy.LEAST_STACKS else None
-        return Straggler(lag, min(cost, 1.0), site, ranks=(rank,))
+        return Straggler(lag, cost, site, ranks=(rank,))
 
 
 def _may_all_wait(job: JobState, cost: float) -> bool:

@@ -1,5 +1,6 @@
 """What the GPUs and the hosts' settings have to say."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from gputop_dist.diagnosis import policy
@@ -8,6 +9,8 @@ from gputop_dist.model.faults import Hardware
 from gputop_dist.model.findings import Finding
 from gputop_dist.model.hardware import POWER_CAP, POWER_TROUBLES, Gpu, Host
 from gputop_dist.model.state import JobState, RankState
+
+_USUAL_THROTTLING = (), (POWER_CAP,)
 
 
 def _is_faulty(gpu: Gpu) -> bool:
@@ -24,30 +27,48 @@ def hardware_of(job: JobState, states: Sequence[RankState], with_traps: bool) ->
 
 
 def gpu_findings(job: JobState) -> Iterator[Finding]:
+    states = [state for state in job.ranks.values() if state.gpus and not state.death]
+    yield from _of_devices(job, states)
+    yield from _of_sharing(states)
+
+
+def _has_something_to_say(host: Host) -> bool:
+    for gpu in host.gpus:
+        if gpu.lost or gpu.ecc_errors or gpu.xids or gpu.throttling not in _USUAL_THROTTLING:
+            return True
+    return False
+
+
+def _of_devices(job: JobState, states: Sequence[RankState]) -> Iterator[Finding]:
+    troubled = {name for name, host in job.hosts.items() if _has_something_to_say(host)}
     users: dict[str, dict[int, list[int]]] = {}
-    owners: dict[tuple[str, int], list[int]] = {}
-    strays: dict[tuple[str, int], dict[int, int]] = {}
-    for state in job.ranks.values():
-        if not state.gpus or state.death:
-            continue
-        own, *others = state.gpus
-        for use in state.gpus:
+    for state in states if troubled else ():
+        for use in state.gpus if state.host in troubled else ():
             users.setdefault(state.host, {}).setdefault(use.index, []).append(state.rank)
-        if not own.inferred:
-            owners.setdefault((state.host, own.index), []).append(state.rank)
+    for name, by_index in users.items():
+        yield from _device_findings(job.hosts[name], by_index, name if len(job.hosts) > 1 else None)
+
+
+def _of_sharing(states: Sequence[RankState]) -> Iterator[Finding]:
+    owners: dict[str, dict[int, int]] = defaultdict(dict)
+    shared: dict[int, list[int]] = {}
+    for state in states:
+        own, rank = state.gpus[0], state.rank
+        if not own.inferred and (first := owners[state.host].setdefault(own.index, rank)) != rank:
+            shared.setdefault(first, [first]).append(rank)
+    for state in states if shared else ():
+        if ranks := shared.get(state.rank):
+            yield findings.GpuShared(state.gpus[0].index, ranks=tuple(ranks))
+    strays: dict[tuple[str, int], dict[int, int]] = {}
+    for state in [state for state in states if len(state.gpus) > 1]:
+        own, *others = state.gpus
+        small = min(policy.LARGEST_CONTEXT, policy.STRAY_CONTEXT_SHARE * (own.memory or 0))
         for use in others:
-            small = min(policy.LARGEST_CONTEXT, policy.STRAY_CONTEXT_SHARE * (own.memory or 0))
             if use.memory is not None and use.memory <= small:
                 strays.setdefault((state.host, use.index), {})[state.rank] = use.memory
-    for name, by_index in users.items():
-        if host := job.hosts.get(name):
-            yield from _device_findings(host, by_index, name if len(job.hosts) > 1 else None)
-    for (_, index), ranks in owners.items():
-        if len(ranks) > 1:
-            yield findings.GpuShared(index, ranks=tuple(ranks))
-    for key, contexts in strays.items():
-        if key in owners:
-            yield findings.StrayContext(key[1], sum(contexts.values()), ranks=tuple(contexts))
+    for (host, index), contexts in strays.items():
+        if index in owners[host]:
+            yield findings.StrayContext(index, sum(contexts.values()), ranks=tuple(contexts))
 
 
 def _device_findings(

@@ -1,7 +1,8 @@
 """The largest sudden rise of host memory that a job has shown."""
 
-from collections import deque
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from gputop_dist.diagnosis import policy
 from gputop_dist.diagnosis.resources.series import Holdings
@@ -14,7 +15,7 @@ class Rise(NamedTuple):
     after: Holdings
 
 
-class _Level(NamedTuple):
+class _Level(Struct, frozen=True, gc=False):
     time: float
     used: int
     held: int
@@ -22,16 +23,18 @@ class _Level(NamedTuple):
 
 
 class Rises:
+    __slots__ = ("_lows", "largest")
+
     def __init__(self) -> None:
-        self._lows: deque[_Level] = deque()
+        self._lows: list[_Level] = []
         """Recent levels that no later one is below, so the first is the lowest."""
         self.largest: Rise | None = None
 
     def add(self, time: float, used: int, holdings: Holdings) -> None:
-        level, lows = _Level(time, used, sum(map(sum, holdings.values())), holdings), self._lows
+        level, lows = _Level(time, used, sum(holdings[1]) + sum(holdings[2]), holdings), self._lows
         # The sample before always counts, however long the interval is.
         while len(lows) > 1 and time - lows[0].time > policy.RISE_SECONDS:
-            lows.popleft()
+            del lows[0]
         if lows:
             # The first figure counts other programs too, and the second counts shared pages twice.
             size = min(used - lows[0].used, level.held - lows[0].held)

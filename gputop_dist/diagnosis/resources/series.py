@@ -4,42 +4,42 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from gputop_dist.diagnosis import policy
 from gputop_dist.model.findings import Growth
 
-Holdings = dict[int, tuple[int, int]]
-"""By rank: its own memory, and its workers'."""
+Holdings = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
+"""Ranks, their own memory, and their workers'. In columns, as each host keeps dozens."""
 
 
-class _Bucket:
-    __slots__ = ("high", "holdings", "low", "start")
-
-    def __init__(self, start: float, used: int, holdings: Holdings) -> None:
-        self.start, self.low, self.high, self.holdings = start, used, used, holdings
+def no_holdings() -> Holdings:
+    return (), (), ()
 
 
-class _Scale:
+class _Bucket(Struct, gc=False):
+    start: float
+    low: int
+    high: int
+    holdings: Holdings
+
+
+class _Scale(Struct, gc=False):
     """The figure's lows and highs over stretches of one length."""
 
-    __slots__ = ("buckets", "climbed_to", "seconds", "teeth", "turned_at")
+    seconds: float
+    current: _Bucket
+    whole: tuple[_Bucket, ...] = ()
+    rate: float | None = None
+    """If the whole buckets climb steadily."""
+    climbed_to: int = 0
+    turned_at: int = 0
+    """The highest level to which it has climbed steadily, only to come well down again."""
+    teeth: int = 0
 
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-        self.buckets: list[_Bucket] = []
-        self.climbed_to = 0
-        self.turned_at = 0
-        """The highest level to which it has climbed steadily, only to come well down again."""
-        self.teeth = 0
-
-    def add(self, time: float, used: int, holdings: Callable[[], Holdings]) -> None:
-        buckets = self.buckets
-        if not buckets or time - buckets[-1].start >= self.seconds:
-            buckets.append(_Bucket(time, used, holdings()))
-            del buckets[: -policy.TREND_BUCKETS - 1]
-        elif used < buckets[-1].low:
-            buckets[-1].low = used
-        elif used > buckets[-1].high:
-            buckets[-1].high = used
+    def begin(self, bucket: _Bucket) -> None:
+        self.whole, self.current = (*self.whole, self.current)[-policy.TREND_BUCKETS :], bucket
+        self.rate = _steady_rate(self.whole)
 
     def turn(self, peak: int) -> None:
         """A peak that was reached in a jump, or at another pace, excuses no later climb."""
@@ -47,14 +47,14 @@ class _Scale:
             self.turned_at, self.teeth = max(self.turned_at, peak), self.teeth + 1
         self.climbed_to = 0
 
-    def steady_rate(self) -> float | None:
-        whole = self.buckets[:-1]
-        if len(whole) < policy.TREND_BUCKETS or self.buckets[-1].low < whole[-1].low:
-            return None
-        rises = [min(b.low - a.low, b.high - a.high) for a, b in itertools.pairwise(whole)]
-        if min(rises) <= 0 or rises[-1] < policy.TREND_LEVELLING * sum(rises) / len(rises):
-            return None
-        return sum(rises) / (whole[-1].start - whole[0].start)
+
+def _steady_rate(whole: Sequence[_Bucket]) -> float | None:
+    if len(whole) < policy.TREND_BUCKETS or whole[-1].low <= whole[-2].low:
+        return None
+    rises = [min(b.low - a.low, b.high - a.high) for a, b in itertools.pairwise(whole)]
+    if min(rises) <= 0 or rises[-1] < policy.TREND_LEVELLING * sum(rises) / len(rises):
+        return None
+    return sum(rises) / (whole[-1].start - whole[0].start)
 
 
 class Climb(NamedTuple):
@@ -69,41 +69,48 @@ class Climb(NamedTuple):
     """From when it began."""
 
 
-class Series:
+class Series(Struct, gc=False):
     """One figure, at several time scales."""
 
-    def __init__(
-        self, is_exact: bool = False, scales: Sequence[float] = policy.TREND_BUCKET_SECONDS
-    ) -> None:
-        self._is_exact = is_exact
-        self._scales = [_Scale(seconds) for seconds in scales]
-        self._peak = 0
-        """Since it last came well down."""
+    is_exact: bool = False
+    scales: Sequence[float] = policy.TREND_BUCKET_SECONDS
+    _scales: tuple[_Scale, ...] = ()
+    _peak: int = 0
+    """Since it last came well down."""
 
     def climbs(
-        self, time: float, used: int, holdings: Callable[[], Holdings] = dict
+        self, time: float, used: int, holdings: Callable[[], Holdings] = no_holdings
     ) -> list[Climb]:
+        if not self._scales:
+            held = holdings()
+            self._scales = tuple(_Scale(s, _Bucket(time, used, used, held)) for s in self.scales)
         has_turned, found = used < policy.TREND_TURN * self._peak, []
         for scale in self._scales:
+            current = scale.current
+            if time - current.start >= scale.seconds:
+                scale.begin(current := _Bucket(time, used, used, holdings()))
+            elif used < current.low:
+                current.low = used
+            elif used > current.high:
+                current.high = used
             if has_turned:
                 scale.turn(self._peak)
-            scale.add(time, used, holdings)
-            if not has_turned and (rate := scale.steady_rate()):
+            elif scale.rate and current.low >= scale.whole[-1].low:
                 scale.climbed_to = max(scale.climbed_to, used)
-                first, *_, last, current = scale.buckets
+                first, last = scale.whole[0], scale.whole[-1]
                 teeth = scale.teeth if last.high < scale.turned_at else 0
-                found.append(
-                    Climb(rate, current.start - first.start, last.high, teeth, first.holdings)
-                )
-        self._peak = used if has_turned else max(self._peak, used)
+                seconds = current.start - first.start
+                found.append(Climb(scale.rate, seconds, last.high, teeth, first.holdings))
+        if has_turned or used > self._peak:
+            self._peak = used
         return found
 
     def add(
-        self, time: float, used: int, limit: int, holdings: Callable[[], Holdings] = dict
+        self, time: float, used: int, limit: int, holdings: Callable[[], Holdings] = no_holdings
     ) -> tuple[Growth, Holdings] | None:
         """Growth that will reach the limit, with the holdings from when it began."""
         for climb in self.climbs(time, used, holdings):
-            if growth := _growth(climb, used, limit, self._is_exact):
+            if growth := _growth(climb, used, limit, self.is_exact):
                 return growth, climb.holdings
         return None
 

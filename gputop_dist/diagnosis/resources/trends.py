@@ -1,12 +1,14 @@
 """Host, shared and GPU memory that will run out, and who is filling it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from typing import cast
 
 from gputop_dist.diagnosis import policy
 from gputop_dist.diagnosis.resources.allocators import Allocators
 from gputop_dist.diagnosis.resources.rank_memory import RankMemory
 from gputop_dist.diagnosis.resources.rises import Rises
-from gputop_dist.diagnosis.resources.series import Holdings, Series
+from gputop_dist.diagnosis.resources.series import Holdings, Series, no_holdings
 from gputop_dist.model.collectives import START_UP_CALLS
 from gputop_dist.model.findings import (
     Finding,
@@ -19,6 +21,9 @@ from gputop_dist.model.findings import (
 from gputop_dist.model.hardware import Gpu, Host
 from gputop_dist.model.state import JobState, RankState
 
+_Gains = dict[int, tuple[int, int]]
+"""By rank: in its own memory, and in its workers'."""
+
 
 class Trends:
     def __init__(self) -> None:
@@ -29,10 +34,10 @@ class Trends:
         self._with_gpus: set[str] = set()
 
     def findings(self, job: JobState) -> Iterator[Finding]:
-        by_host: dict[str, list[RankState]] = {}
+        by_host: dict[str, list[RankState]] = defaultdict(list)
         for state in job.ranks.values():
             if not state.death:
-                by_host.setdefault(state.host, []).append(state)
+                by_host[state.host].append(state)
         for name, states in by_host.items():
             host = job.hosts.get(name)
             if host and not host.problem:
@@ -51,7 +56,7 @@ class Trends:
         what: object,
         used: int | None,
         limit: int | None,
-        holdings: Callable[[], Holdings] = dict,
+        holdings: Callable[[], Holdings] = no_holdings,
     ) -> tuple[Growth, Holdings] | None:
         if used is None or not limit:
             return None
@@ -77,13 +82,13 @@ class Trends:
         if rises and (rise := rises.largest) and room < rise.size:
             ranks = _growers(_gains(rise.before, rise.after))
             return HostMemoryTight(room, rise.size, scope, rise.time, ranks=ranks, on_host=name)
-        loaders = {state.rank: state.loader_memory for state in states if state.loader_memory}
+        loaders = {state.rank: own for state in states if (own := state.loader_memory)}
         if room < (needed := sum(loaders.values())):
             return HostMemoryTight(room, needed, scope, None, ranks=tuple(loaders), on_host=name)
         return None
 
     def _on_host(self, host: Host, states: list[RankState], name: str | None) -> Iterator[Finding]:
-        holdings = {s.rank: (s.memory or 0, s.workers_memory or 0) for s in states}
+        holdings = _in_columns([(s.rank, s.memory or 0, s.workers_memory or 0) for s in states])
         tight = self._tightness(host, states, holdings, name)
         used, limit = host.memory_used, host.memory_limit
         if found := self._growth(host, "host_memory", used, limit, lambda: holdings):
@@ -102,7 +107,7 @@ class Trends:
     ) -> Finding | None:
         def in_torch() -> Holdings:
             held = ((s.rank, found) for s in states for found in s.allocators)
-            return {rank: (found.reserved, 0) for rank, found in held if found.index == gpu.index}
+            return _in_columns([(r, own.reserved, 0) for r, own in held if own.index == gpu.index])
 
         found = self._growth(host, gpu.index, gpu.memory_used, gpu.memory_total, in_torch)
         if found is None:
@@ -120,18 +125,23 @@ class Trends:
 
 
 def _is_past_start_up(state: RankState) -> bool:
-    return not state.calls.groups or sum(state.calls.issued.values()) > START_UP_CALLS
+    return not state.has_groups or sum(state.calls.issued.values()) > START_UP_CALLS
 
 
-def _gains(before: Holdings, now: Holdings) -> Holdings:
+def _in_columns(rows: list[tuple[int, int, int]]) -> Holdings:
+    return cast(Holdings, tuple(zip(*rows, strict=True))) if rows else no_holdings()
+
+
+def _gains(before: Holdings, now: Holdings) -> _Gains:
+    earlier = {rank: (own, workers) for rank, own, workers in zip(*before, strict=True)}
     return {
-        rank: (own - before[rank][0], workers - before[rank][1])
-        for rank, (own, workers) in now.items()
-        if rank in before
+        rank: (own - earlier[rank][0], workers - earlier[rank][1])
+        for rank, own, workers in zip(*now, strict=True)
+        if rank in earlier
     }
 
 
-def _growers(gains: Holdings) -> tuple[int, ...]:
+def _growers(gains: _Gains) -> tuple[int, ...]:
     most = max(map(sum, gains.values()), default=0)
     if most < policy.LEAST_GROWTH:
         return ()

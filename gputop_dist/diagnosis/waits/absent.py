@@ -1,17 +1,16 @@
 """Ranks that others wait for and that wait for nobody: at work, or stuck."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from gputop_dist.diagnosis import policy
+from gputop_dist.diagnosis.waits.graph import Roots
 from gputop_dist.diagnosis.waits.mismatch import one_ahead
-from gputop_dist.diagnosis.waits.pending_calls import PendingCall
+from gputop_dist.diagnosis.waits.pending_calls import PendingCall, cited_waiters, first_wait
 from gputop_dist.diagnosis.waits.waiting import Waiting
 from gputop_dist.model import faults
 from gputop_dist.model.cause import BlockedOn, Cause
-from gputop_dist.model.faults import AlarmAfter, Fault, StuckRanks, Waiters
+from gputop_dist.model.faults import AlarmAfter, Fault, StuckRanks
 from gputop_dist.model.state import RankState
-
-Roots = dict[int, list[PendingCall]]
 
 
 def absences(roots: Roots, waiting: Waiting, released: frozenset[int], hidden: bool) -> list[Fault]:
@@ -34,15 +33,6 @@ def absences(roots: Roots, waiting: Waiting, released: frozenset[int], hidden: b
             found.append(fault)
             idle = {rank: cause for rank, cause in idle.items() if rank not in call.targets}
     return found + list(_stuck(idle, roots, waiting))
-
-
-def first_wait(calls: Iterable[PendingCall], waiting: Waiting) -> float:
-    some = (rank for call in calls for rank in call.waiters[: policy.MOST_CHECKED])
-    return min(waiting.waits[rank].since for rank in some)
-
-
-def cited_waiters(calls: Sequence[PendingCall], most: int) -> tuple[Waiters, ...]:
-    return tuple(call.as_waiters() for call in calls[:most])
 
 
 def _awaiting(ranks: Iterable[int], roots: Roots) -> list[PendingCall]:

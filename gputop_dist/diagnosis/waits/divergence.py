@@ -77,7 +77,7 @@ def first_parting(
     """An earlier collective from which two sides have been out of step, and their entries there."""
     if len(sides) != 2:
         return None
-    first, second = (_numbered_keys(job.ranks[min(side)].calls, group, seq) for side in sides)
+    first, second = (_numbered_keys(job.ranks[side[0]].calls, group, seq) for side in sides)
     parting = find_shift(first, second)
     if parting is None or parting >= seq:
         return None

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from gputop_dist.diagnosis import policy
-from gputop_dist.diagnosis.waits.absent import Roots, absences
+from gputop_dist.diagnosis.waits.absent import absences
 from gputop_dist.diagnosis.waits.cycle import cycle_fault, ranks_in
-from gputop_dist.diagnosis.waits.graph import follow_waits
+from gputop_dist.diagnosis.waits.graph import Roots, follow_waits
 from gputop_dist.diagnosis.waits.idle import idleness
 from gputop_dist.diagnosis.waits.mismatch import mismatch_at, mismatch_in_stacks
 from gputop_dist.diagnosis.waits.no_progress import standstill

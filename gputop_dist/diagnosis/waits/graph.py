@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from gputop_dist.diagnosis.waits.pending_calls import PendingCall
 
+Roots = dict[int, list[PendingCall]]
+"""Ranks that wait for nobody, each with the calls that wait for it."""
+
 
 class Ends(NamedTuple):
-    roots: dict[int, list[PendingCall]]
-    """Ranks that wait for nobody, each with the calls that wait for it."""
+    roots: Roots
     dead_ends: list[PendingCall]
     """Calls that wait for nobody in sight, or can never finish."""
     cycles: list[list[PendingCall]]
@@ -16,7 +18,7 @@ class Ends(NamedTuple):
 
 def follow_waits(calls: Sequence[PendingCall]) -> Ends:
     place = {rank: call for call in calls for rank in call.waiters}
-    roots: dict[int, list[PendingCall]] = {}
+    roots: Roots = {}
     onward: dict[PendingCall, list[PendingCall]] = {}
     has_way_out: set[PendingCall] = set()
     for call in calls:

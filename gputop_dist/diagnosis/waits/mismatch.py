@@ -84,7 +84,7 @@ def one_ahead(call: PendingCall, waiting: Waiting) -> Fault | None:
     states = [job.ranks[rank] for side in ranks for rank in side]
     return ExtraCall(
         **_common(_sides(ranks, entries, waiting), fits, blame, entries, stuck, waiting),
-        since=max(state.moved_at for state in states if state.rank not in waiting.waits),
+        since=max(job.ranks[rank].moved_at for rank in call.targets),
         seen_until=min(state.seen_at for state in states if not state.death),
         alarm_after=AlarmAfter.STALL,
         disagreement=(group.name, first_seq),

@@ -17,14 +17,15 @@ from gputop_dist.model.state import JobState, RankState
 
 
 def standstill(job: JobState) -> Fault | None:
-    live = [state for state in job.ranks.values() if not state.death]
-    if not live or any(s.is_blind or s.is_working or s.may_train_elsewhere for s in live):
+    live = [state for state in job.ranks.values() if not (state.death or state.is_blind)]
+    if not live or any(s.is_working or s.may_train_elsewhere for s in live):
         return None
     causes = {state.rank: state.cause for state in live if state.cause}
     stuck = _likeliest_culprits(live, causes)
     first, cause = stuck[0], causes[stuck[0].rank]
     doubt: Doubt | None = None
-    if job.unseen and cause.reason.on not in policy.STUCK_BY_ITSELF:
+    is_any_hidden = job.unseen or any(state.is_blind for state in job.ranks.values())
+    if is_any_hidden and cause.reason.on not in policy.STUCK_BY_ITSELF:
         doubt = "unseen_ranks"
     if policy.AWAITS_OTHER_ACTORS.issuperset(own.reason.on for own in causes.values()):
         doubt = "other_actors"

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from gputop_dist.diagnosis import policy
-from gputop_dist.diagnosis.waits.absent import cited_waiters, first_wait
-from gputop_dist.diagnosis.waits.pending_calls import PendingCall
+from gputop_dist.diagnosis.waits.pending_calls import PendingCall, cited_waiters, first_wait
 from gputop_dist.diagnosis.waits.waiting import Waiting
 from gputop_dist.model.faults import AlarmAfter, Fault, MissingDumps, OutOfSight
 

@@ -19,7 +19,7 @@ def call_key(entry: Collective) -> Key:
 
 def own_keys(history: Sequence[Collective], last: Collective) -> list[Key]:
     """The unbroken run of a rank's calls that ends with `last`, told apart by group and peer."""
-    end = next(at for at in range(len(history) - 1, -1, -1) if history[at] is last)
+    end = next(at for at in range(len(history) - 1, -1, -1) if history[at] == last)
     start = end
     while start and not 1 < history[start].id - history[start - 1].id < 1 << 32:
         start -= 1

@@ -1,7 +1,8 @@
 """For whom a waiter waits. Ranks that are blocked in the same call share one PendingCall."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 
+from gputop_dist.diagnosis import policy
 from gputop_dist.diagnosis.waits.signatures import Signature, sides_of, signature
 from gputop_dist.diagnosis.waits.waiting import Waiting
 from gputop_dist.model.call_log import GroupId
@@ -32,6 +33,33 @@ class PendingCall:
 
     def as_waiters(self) -> Waiters:
         return Waiters(tuple(self.waiters), self.wait)
+
+
+def first_wait(calls: Iterable[PendingCall], waiting: Waiting) -> float:
+    some = (rank for call in calls for rank in call.waiters[: policy.MOST_CHECKED])
+    return min(waiting.waits[rank].since for rank in some)
+
+
+def cited_waiters(calls: Sequence[PendingCall], most: int) -> tuple[Waiters, ...]:
+    return tuple(call.as_waiters() for call in calls[:most])
+
+
+class KeptCalls:
+    """In a hang nothing that the calls follow from changes, however many ranks wait."""
+
+    def __init__(self) -> None:
+        self._basis: object = None
+        self._calls: list[PendingCall] = []
+
+    def of(self, waiting: Waiting) -> list[PendingCall]:
+        states: list[object] = []
+        for s in waiting.ranks.values() if waiting.waits else ():
+            # This is all that `pending_calls` reads of a state.
+            states += s.rank, s.is_blind, s.by_stacks_alone, s.is_stopped, s.death, s.calls_mark
+        basis = waiting.waits, waiting.job.world_size, states
+        if basis != self._basis:
+            self._basis, self._calls = basis, pending_calls(waiting)
+        return self._calls
 
 
 def pending_calls(waiting: Waiting) -> list[PendingCall]:
@@ -128,7 +156,8 @@ def _aim_collective(call: PendingCall, group: GroupId, seq: int, waiting: Waitin
     for rank in call.finished if not call.targets else ():
         if entry := waiting.ranks[rank].calls.entry_at(group, seq):
             call.entries[rank] = entry
-    signatures = {rank: signature(entry.operation) for rank, entry in call.entries.items()}
+    known = {op: signature(op) for op in {entry.operation for entry in call.entries.values()}}
+    signatures = {rank: known[entry.operation] for rank, entry in call.entries.items()}
     call.sides = sides_of(signatures or unrecorded)
 
 
@@ -145,7 +174,7 @@ def _aim_at_queued(
     elif not calls.pending:
         is_behind = theirs is not None and theirs.began < entry.created
     else:
-        is_behind = theirs.entry is not entry if theirs else calls.pending[0] is not entry
+        is_behind = (theirs.entry if theirs else calls.pending[0]) != entry
     if entry:
         call.entries[state.rank] = entry
     if (state.death and entry) or (group.on_stream and is_behind):

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from gputop_dist.diagnosis import policy
 from gputop_dist.diagnosis.resources.gpus import hardware_of
-from gputop_dist.diagnosis.waits.absent import cited_waiters
-from gputop_dist.diagnosis.waits.pending_calls import PendingCall
+from gputop_dist.diagnosis.waits.pending_calls import PendingCall, cited_waiters
 from gputop_dist.diagnosis.waits.waiting import Waiting
 from gputop_dist.model.faults import AlarmAfter, Fault, StuckRendezvous, StuckSetUp, Waiters
 from gputop_dist.model.state import JobState

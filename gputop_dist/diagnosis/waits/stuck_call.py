@@ -85,7 +85,7 @@ def overtaken(ranks: Sequence[int], waiting: Waiting) -> list[Fault]:
     faults = []
     for rank in ranks:
         calls, wait = waiting.ranks[rank].calls, waiting.waits[rank]
-        entry = next((e for e in calls.pending if e.operation.traits.is_numbered), None)
+        entry = calls.first_pending_collective()
         group = calls.group_of(entry.operation) if entry else None
         if not (wait.transfers and entry and group and group.on_stream):
             continue

@@ -1,6 +1,6 @@
 """Each rank's wait, with what only the other ranks can settle about it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from gputop_dist.diagnosis import policy
@@ -18,7 +18,13 @@ class Waiting:
         self._lowest: dict[GroupId, int] = {}
         self._partings: dict[GroupId, set[int]] = {}
         self._level: dict[GroupId, bool] = {}
-        self.waits = {rank: wait for rank, state in job.ranks.items() if (wait := self._of(state))}
+        self.waits: dict[int, Wait] = {}
+        for rank, state in job.ranks.items():
+            is_open = state.waits_if_ahead or state.wait_if_level or state.is_stopped
+            if wait := self._of(state) if is_open else state.wait:
+                self.waits[rank] = wait
+        self.first_by_timeout = _first_by_timeout(self.waits.values())
+        """For each timeout that the waits have, when the first with it began."""
 
     def members(self, group: GroupId, member: int) -> Sequence[int]:
         """Those that `member` knows of, or else the ranks that are seen to have the group."""
@@ -37,9 +43,14 @@ class Waiting:
 
     def time_left(self) -> float | None:
         """Until torch's own timeout ends the first of the waits."""
-        waits = (self.left_pending | self.waits).values()
-        deadline = min((w.began + w.timeout for w in waits if w.timeout), default=None)
+        deadline = min((began + timeout for timeout, began in self.timeouts), default=None)
         return None if deadline is None else deadline - self.job.now
+
+    @cached_property
+    def timeouts(self) -> list[tuple[float, float]]:
+        """The items of `first_by_timeout`, and the same of the calls that were left pending."""
+        left = (wait for rank, wait in self.left_pending.items() if rank not in self.waits)
+        return [*self.first_by_timeout.items(), *_first_by_timeout(left).items()]
 
     @cached_property
     def left_pending(self) -> dict[int, Wait]:
@@ -47,8 +58,9 @@ class Waiting:
         return {
             rank: wait
             for rank, state in self.ranks.items()
+            if (since := state.pending_since) is not None
+            if state.moved_at > since + policy.NOTICEABLE_SECONDS
             if (wait := state.oldest_pending)
-            if state.moved_at > wait.since + policy.NOTICEABLE_SECONDS
             # On a GPU an entry may only seem pending, so there some member has to be behind.
             if not wait.traits.on_stream or self._is_ahead(wait, rank)
         }
@@ -128,6 +140,16 @@ class Waiting:
         entries = filter(None, (member.calls.entry_at(group, seq) for member in members))
         families = {entry.operation.traits.family for entry in entries}
         return len(families) > 1 or self._is_ahead(wait, state.rank)
+
+
+def _first_by_timeout(waits: Iterable[Wait]) -> dict[float, float]:
+    found: dict[float, float] = {}
+    for wait in waits:
+        if timeout := wait.timeout:
+            began = wait.began
+            if timeout not in found or began < found[timeout]:
+                found[timeout] = began
+    return found
 
 
 def _is_in_no_call(state: RankState) -> bool:

@@ -6,7 +6,7 @@ A running frame does not store its depth, and the slots above it hold stale poin
 import bisect
 import pkgutil
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -24,6 +24,8 @@ _LONGEST_TIGHT_LOOP = 80
 
 class _Opcode(NamedTuple):
     name: str
+    number: int
+    """Of its plain form."""
     caches: int
     effect: str
     jump_effect: str | None = None
@@ -61,10 +63,11 @@ def _opcodes(minor: int) -> dict[int, _Opcode]:
     table = pkgutil.get_data(__name__, table_name(minor)) or b""  # We may be in an archive.
     for row in table.decode().splitlines()[1:]:
         name, numbers, caches, effect, *jump = row.split()
-        opcode = _Opcode(name, int(caches), _EFFECTS.get((minor, name), effect))
+        forms = [int(number) for number in numbers.split(",")]
+        opcode = _Opcode(name, forms[0], int(caches), _EFFECTS.get((minor, name), effect))
         if jump:
             opcode = opcode._replace(jump_effect=jump[0], is_absolute=jump[1] == "absolute")
-        found |= dict.fromkeys(map(int, numbers.split(",")), opcode)
+        found |= dict.fromkeys(forms, opcode)
     return found
 
 
@@ -77,12 +80,22 @@ def _effect(formula: str, argument: int) -> int:
     return int(choices[argument % len(choices)])
 
 
+def _unspecialized(minor: int, code: bytes) -> bytes:
+    """Without the forms and the caches that it took on as it ran, which differ between ranks."""
+    opcodes, plain, at = _opcodes(minor), bytearray(len(code)), 0
+    while at + 1 < len(code):
+        opcode = opcodes.get(code[at])
+        if opcode is None:
+            raise BadRead("an instruction that a tracer or a compiler has replaced")
+        plain[at], plain[at + 1] = opcode.number, code[at + 1]
+        at += 2 + 2 * opcode.caches
+    return bytes(plain)
+
+
 def _decode(minor: int, code: bytes) -> Iterator[Instruction]:
     opcodes, at, start, argument = _opcodes(minor), 0, 0, 0
     while 2 * at + 1 < len(code):
-        opcode = opcodes.get(code[2 * at])
-        if opcode is None:
-            raise BadRead("an instruction that a tracer or a compiler has replaced")
+        opcode = opcodes[code[2 * at]]
         name, argument = opcode.name, argument << 8 | code[2 * at + 1]
         at += 1 + opcode.caches
         if name == "EXTENDED_ARG":
@@ -199,3 +212,11 @@ class Program:
             i.name.startswith("RETURN") or (i.depth is not None and i.depth < depth) for i in body
         )
         return ForLoop(range(start, end), depth - 1, not has_exit)
+
+
+_shared_program = lru_cache(maxsize=256)(Program)
+
+
+def program_of(minor: int, code: bytes, handlers: bytes, stack_size: int) -> Program:
+    """One for all ranks and readers. Raises BadRead."""
+    return _shared_program(minor, _unspecialized(minor, code), handlers, stack_size)

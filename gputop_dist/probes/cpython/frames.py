@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from gputop_dist.model.code import Frame
-from gputop_dist.probes.cpython.bytecode import Instruction, Program
+from gputop_dist.probes.cpython.bytecode import Instruction, Program, program_of
 from gputop_dist.probes.cpython.code import CodeObjects
 from gputop_dist.probes.cpython.objects import Objects
 from gputop_dist.probes.memory.reading import BadRead, word, words
@@ -110,7 +110,7 @@ class Code:
                 code = objects.memory.read(self.address + layout.code_instructions, size)
                 handlers = objects.bytes_of(self._field(layout.code_handlers), _LONGEST_CODE)
             stack_size = self._field(layout.code_stack_size) & 0xFFFFFFFF
-            return Program(layout.minor, code, handlers, stack_size)
+            return program_of(layout.minor, code, handlers, stack_size)
         except BadRead:
             return None
 

@@ -95,6 +95,12 @@ class Objects:
         found = self.number(length) if base == "range" else length
         return int(found) if found is not None and found < 1 << 48 else None
 
+    def range_iterator(self, address: int) -> tuple[int, ...]:
+        """Its index, start, step and length (Objects/rangeobject.c)."""
+        if self.layout.minor >= 12:
+            return 0, *words(self.memory, address + 16, 3)  # It moves its start, and has no index.
+        return words(self.memory, address + 16, 4)
+
     def items(self, address: int, most: int = _MOST_ENTRIES) -> tuple[int, ...]:
         """The first of a tuple or a list."""
         start, count = self._item_array(address)

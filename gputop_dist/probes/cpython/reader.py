@@ -30,8 +30,7 @@ class ThreadReader:
         if runtime is None or states is None:
             return None
         self._follow(states)
-        stat = self._process.stat()
-        is_stopped = stat is not None and stat.state in "Tt"
+        is_stopped = self._process.is_stopped()
         followers = list(self._followers.values())
         has_changed = [follower.look(runtime, now, closely, is_stopped) for follower in followers]
         if closely and (any(has_changed) or not all(f.is_linked for f in followers)):
@@ -63,7 +62,7 @@ def _thread_states(runtime: Runtime) -> list[ThreadState] | None:
 def _link(followers: Sequence[ThreadFollower]) -> None:
     """From each thread that runs the job's code, on to those that it waits for."""
     parties = {follower.party: follower for follower in followers if follower.party}
-    due = [follower for follower in parties.values() if _runs_the_job(follower.thread)]
+    due = [follower for follower in parties.values() if runs_the_job(follower.thread)]
     listed = set(due)
     for follower in due:
         party = follower.party
@@ -78,5 +77,5 @@ def _link(followers: Sequence[ThreadFollower]) -> None:
         follower.is_linked = True
 
 
-def _runs_the_job(thread: Thread) -> bool:
+def runs_the_job(thread: Thread) -> bool:
     return thread.is_main or any(owner(frame.file) is not Owner.STDLIB for frame in thread.frames)

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Sequence
 
+from gputop_dist.errors import if_readable
 from gputop_dist.interpret.owners import is_users, site_of
 from gputop_dist.model.code import Frame
 from gputop_dist.probes.cpython.cells import cell_lines, is_cell
@@ -53,14 +54,11 @@ class SourceLines:
         file = open_regular(path_in(self._pid, path))
         if file is None:
             return []
-        with file:
-            try:
-                # A file that was edited after the start may no longer hold the code that runs.
-                if os.fstat(file.fileno()).st_mtime > self._started_at + _CLOCK_SLACK:
-                    return []
+        with file, if_readable():
+            # A file that was edited after the start may no longer hold the code that runs.
+            if os.fstat(file.fileno()).st_mtime <= self._started_at + _CLOCK_SLACK:
                 return file.read(_LARGEST_FILE).splitlines()
-            except OSError:
-                return []
+        return []
 
 
 def _annotated(frame: Frame, lines: list[bytes]) -> Frame:

@@ -52,14 +52,10 @@ class SpiedThreads:
     def _none_has_run(self) -> bool:
         return bool(self._previous) and all(
             thread.tid is not None
-            and (thread.kernel_wait or self._is_stopped())
+            and (thread.kernel_wait or self._process.is_stopped())
             and threads.runtime(self._process.pid, thread.tid) == self._runtimes.get(thread.tid)
             for thread in self._threads()
         )
-
-    def _is_stopped(self) -> bool:
-        stat = self._process.stat()
-        return stat is not None and stat.state in "Tt"
 
     def _follow(
         self, raw: pyspy.RawThread, tid: int | None, slept: bool, now: float
@@ -69,7 +65,7 @@ class SpiedThreads:
         frames = both_ends(whole)
         kernel_wait = threads.kernel_wait(pid, tid, procfs.stat(pid, tid)) if tid else ""
         # The kernel adds to a running thread's time only at each tick.
-        untorn = slept and (bool(kernel_wait) or self._is_stopped())
+        untorn = slept and (bool(kernel_wait) or self._process.is_stopped())
         variables = raw.fingerprint(len(whole))
         previous, previous_variables = self._previous.get(raw.thread_id, (None, 0))
         repeated = previous is not None and previous.frames == frames

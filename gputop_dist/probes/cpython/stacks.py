@@ -7,12 +7,11 @@ from msgspec.structs import replace
 
 from gputop_dist.errors import raise_if_ours
 from gputop_dist.interpret import calls
-from gputop_dist.interpret.owners import Owner, owner
 from gputop_dist.model.code import Frame
 from gputop_dist.model.stacks import Stack, Thread
 from gputop_dist.probes.cpython import pyspy
 from gputop_dist.probes.cpython.native import native_frames
-from gputop_dist.probes.cpython.reader import ThreadReader
+from gputop_dist.probes.cpython.reader import ThreadReader, runs_the_job
 from gputop_dist.probes.cpython.spied import SpiedThreads
 from gputop_dist.probes.memory.reading import ProcessMemory
 from gputop_dist.probes.process import Process
@@ -103,10 +102,9 @@ class StackFollower:
         return result
 
     def _is_worth_unwinding(self, thread: Thread, stayed: float) -> bool:
-        runs_the_job = any(owner(frame.file) is not Owner.STDLIB for frame in thread.frames)
         # With py-spy's frames alone, nothing else tells a wait for a send from a lock.
         is_due = stayed >= _UNWIND_AFTER_SECONDS or (thread.facts is None and thread.still)
-        return is_due and not self._is_worker and (thread.is_main or runs_the_job)
+        return is_due and not self._is_worker and runs_the_job(thread)
 
 
 def _with_frames_of(spied: Sequence[Thread], own: Sequence[Thread]) -> list[Thread]:

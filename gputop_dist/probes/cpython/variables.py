@@ -9,7 +9,7 @@ from gputop_dist.model.code import Variable
 from gputop_dist.probes.cpython.frames import LiveFrame
 from gputop_dist.probes.cpython.objects import Objects
 from gputop_dist.probes.cpython.runtime import Runtime
-from gputop_dist.probes.memory.reading import BadRead, word, words
+from gputop_dist.probes.memory.reading import BadRead, word
 from gputop_dist.probes.torch import tensors
 
 _MOST_VARIABLES, _MOST_LOOKED_AT = 96, 512
@@ -56,7 +56,7 @@ def as_argument(frame: LiveFrame, name: str, objects: Objects) -> str:
         address = frame.variables[name]
         kind = objects.type_of(address)
         if kind.name == "datetime.timedelta":
-            (packed,) = words(objects.memory, address + 24, 1)
+            packed = word(objects.memory, address + 24)
             return str((packed & 0xFFFFFFFF) * 86400 + (packed >> 32))
         if kind.name in ("list", "tuple"):
             return str([objects.number(item) for item in objects.items(address, 1 << 20)])
@@ -94,12 +94,12 @@ def loop_progress(frame: LiveFrame, runtime: Runtime, running: Collection[int]) 
 
 
 def _positions(runtime: Runtime, iterator: int, running: Collection[int]) -> Iterator[Hashable]:
-    objects, layout = runtime.objects, runtime.objects.layout
+    objects = runtime.objects
     memory, kind = objects.memory, objects.type_of(iterator).name
     if kind in _POSITIONS:
         yield word(memory, iterator + _POSITIONS[kind])
     elif kind == "range_iterator":
-        fields = words(memory, iterator + 16, 3 if layout.minor >= 12 else 4)
+        fields = objects.range_iterator(iterator)
         yield fields if fields[-1] <= _LONGEST_RANGE else None
     elif kind == "zip":
         for part in objects.items(word(memory, iterator + 24), 4):

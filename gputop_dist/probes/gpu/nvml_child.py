@@ -1,18 +1,36 @@
 """The process that calls NVML, where any call can block for ever on a sick GPU.
 
-Usage: nvml_child.py INTERVAL only|without [INDEX...]. It writes one JSON message a line, and exits
-when its standard input closes. It is run by path and imports nothing of ours, to stay small.
+Usage: nvml_child.py INTERVAL only|without [INDEX...]. It writes one JSON message a line, until NVML
+fails or it is killed. It is run as a script and imports nothing of ours, to stay small.
 """
+
+from __future__ import annotations
 
 import itertools
 import json
 import os
 import sys
 import time
-from collections.abc import Callable
-from typing import Any
+import types
 
-import pynvml
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+def _find_library(name: str) -> str | None:
+    import ctypes.util
+
+    return ctypes.util.find_library(name)
+
+
+# pynvml imports this function and has no use for it on Linux. Its module would add 2 MB.
+sys.modules["ctypes.util"] = _util = types.ModuleType("ctypes.util")
+vars(_util)["find_library"] = _find_library
+import pynvml  # noqa: E402
+
+del sys.modules["ctypes.util"]
 
 _THROTTLE_REASONS = {
     0x4: "power cap",

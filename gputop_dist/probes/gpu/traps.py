@@ -4,7 +4,6 @@ import itertools
 import os
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from gputop_dist.model.hardware import Gpu, Link, Trap
@@ -56,7 +55,8 @@ def gpu_checks(gpus: Sequence[Gpu], topology: Topology | None, root: str = "/") 
     if len(gpus) < 2:
         names = (*P2P_TRAPS, "nvlink", "pcie")
         return [*(Check(name, "skipped", "fewer than two GPUs") for name in names), _wsl(root)]
-    devices = {gpu.index: Path(root, "sys/bus/pci/devices", gpu.bus_id or "none") for gpu in gpus}
+    folder = os.path.join(root, "sys/bus/pci/devices")
+    devices = {gpu.index: f"{folder}/{gpu.bus_id or 'none'}" for gpu in gpus}
     machine = _Machine(_is_virtual(root), link_between(devices, topology) == "nvlink")
     checks = [_iommu(devices, machine), _acs(devices, machine)]
     if topology is None:
@@ -78,10 +78,11 @@ def _listed(indices: Sequence[int]) -> str:
     return f"GPU {', '.join(map(str, indices))}"
 
 
-def _iommu(devices: dict[int, Path], machine: _Machine) -> Check:
-    if not all(device.exists() for device in devices.values()):
+def _iommu(devices: dict[int, str], machine: _Machine) -> Check:
+    if not all(map(os.path.exists, devices.values())):
         return Check("iommu", "unknown", "the GPUs are not in sysfs", "run doctor on the host")
-    groups = {i: d / "iommu_group" for i, d in devices.items() if (d / "iommu_group").exists()}
+    links = {index: f"{device}/iommu_group" for index, device in devices.items()}
+    groups = {index: link for index, link in links.items() if os.path.exists(link)}
     kinds = {index: procfs.read_text(f"{group}/type") for index, group in groups.items()}
     if translated := [index for index, kind in kinds.items() if kind.startswith("DMA")]:
         detail = f"the IOMMU translates for {_listed(translated)}"
@@ -98,12 +99,12 @@ def _iommu(devices: dict[int, Path], machine: _Machine) -> Check:
     return Check("iommu", "ok", "passthrough" if groups else "off")
 
 
-def _acs(devices: dict[int, Path], machine: _Machine) -> Check:
+def _acs(devices: dict[int, str], machine: _Machine) -> Check:
     if machine.is_virtual:
         return Check("acs", "skipped", "a virtual machine needs it, and only its host can see it")
-    parents = {parent for device in devices.values() for parent in device.resolve().parents}
-    bridges = sorted(parent for parent in parents if (parent / "config").is_file())
-    configs = {bridge.name: procfs.read(f"{bridge}/config", 4096) for bridge in bridges}
+    parents = {parent for device in devices.values() for parent in _folders_above(device)}
+    bridges = sorted(parent for parent in parents if os.path.isfile(f"{parent}/config"))
+    configs = {os.path.basename(path): procfs.read(f"{path}/config", 4096) for path in bridges}
     if redirecting := [name for name, config in configs.items() if _redirects(config)]:
         detail = f"PCI ACS on {', '.join(redirecting)} sends peer-to-peer traffic through the CPU"
         if machine.all_on_nvlink:
@@ -113,6 +114,12 @@ def _acs(devices: dict[int, Path], machine: _Machine) -> Check:
         remedy = "run doctor as root on the host"
         return Check("acs", "unknown", "the PCI bridges' settings cannot be read", remedy)
     return Check("acs", "ok", "off on the GPUs' bridges")
+
+
+def _folders_above(link: str) -> Iterator[str]:
+    path = os.path.realpath(link)
+    while (path := os.path.dirname(path)) != "/":
+        yield path
 
 
 def _redirects(config: bytes) -> bool:

@@ -120,6 +120,8 @@ class ExitWatcher:
             os.close(pidfd)
 
     def _note(self, ready: set[int], now: float) -> None:
+        # Since the poll, a number may have gone to the pidfd of another process.
+        ready = set(filter(_has_ended, ready))
         ended = [process for process, pidfd in self._watched.items() if pidfd in ready]
         self._ended_at = dict.fromkeys(ended, now) | self._ended_at
         for pidfd in (heralds := ready & self._heralds.keys()):
@@ -150,6 +152,12 @@ class ExitWatcher:
         self._exits[process] = Exit(moment, code, alone=alone)
         del self._watched[process], self._ended_at[process]
         self._changed.notify_all()
+
+
+def _has_ended(pidfd: int) -> bool:
+    ending = select.poll()
+    ending.register(pidfd, select.POLLIN)
+    return any(events & select.POLLIN for _, events in ending.poll(0))
 
 
 def _await_reaping(pidfd: int) -> None:

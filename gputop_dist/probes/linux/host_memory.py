@@ -2,10 +2,9 @@
 
 import os
 import re
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from gputop_dist.errors import if_readable
+from gputop_dist.errors import if_readable, raise_if_ours
 from gputop_dist.probes.linux import procfs
 
 
@@ -104,12 +103,15 @@ def _cgroup_folders(pid: int, proc: str) -> tuple[_Files, list[str]]:
         mounts = [line.split() for line in file if " - cgroup" in line]
     for mount in mounts if paths else ():
         is_ours = "memory" in mount[-1].split(",") if legacy else mount[-3] == "cgroup2"
-        path, root = PurePosixPath(paths[0]), PurePosixPath(_unescaped(mount[3]))
-        if is_ours and path.is_relative_to(root) and ".." not in path.parts:
-            inner = path.relative_to(root)
-            top = _unescaped(mount[4])
-            return files, [os.path.normpath(f"{top}/{part}") for part in (inner, *inner.parents)]
+        path, root = _parts(paths[0]), _parts(_unescaped(mount[3]))
+        if is_ours and path[: len(root)] == root and ".." not in path:
+            ends = range(len(path), len(root) - 1, -1)
+            return files, [os.path.join(_unescaped(mount[4]), *path[len(root) : n]) for n in ends]
     return files, []
+
+
+def _parts(path: str) -> list[str]:
+    return [part for part in path.split("/") if part]
 
 
 def _unescaped(field: str) -> str:
@@ -120,7 +122,8 @@ def shared_memory(pid: int) -> tuple[int, int] | None:
     """Bytes used and bytes in all of the process's /dev/shm."""
     try:
         usage = os.statvfs(f"/proc/{pid}/root/dev/shm")
-    except OSError:
+    except OSError as error:
+        raise_if_ours(error)
         return None
     used, total = (usage.f_blocks - usage.f_bfree) * usage.f_frsize, usage.f_blocks * usage.f_frsize
     return (used, total) if total else None

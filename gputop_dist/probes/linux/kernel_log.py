@@ -4,6 +4,8 @@ import os
 import re
 import time
 
+from gputop_dist.errors import if_readable
+
 _OOM_KILL = re.compile(rb"[Oo]ut of memory.*: Killed process (\d+) ")
 _XID = re.compile(rb"NVRM: Xid \(PCI:([0-9a-fA-F:]+)(?:\.\d)?\): (\d+)")
 _MOST_RECORDS = 50_000
@@ -16,10 +18,9 @@ class KernelLog:
         self.oom_killed: set[int] = set()
         self.xids: dict[str, set[int]] = {}
         """By PCI address without its function, like `0000:3b:00`."""
-        try:
-            self._fd: int | None = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        except OSError:
-            self._fd = None
+        self._fd: int | None = None
+        with if_readable():
+            self._fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
 
     def refresh(self) -> None:
         if self._fd is None:

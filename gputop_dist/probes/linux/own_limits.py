@@ -19,15 +19,14 @@ def prepare(starts_a_job: bool) -> None:
         raise Shortage(*SHORT_OF_FILES)
     limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
     memory = min((limit for limit in limits if limit != resource.RLIM_INFINITY), default=None)
-    if memory is None:
-        return
-    # With less, the interpreter itself fails in ways that cannot be caught.
-    if memory < _LEAST_MEMORY:
-        raise Shortage(*SHORT_OF_MEMORY)
+    if memory is not None:
+        # With less, the interpreter itself fails in ways that cannot be caught.
+        if memory < _LEAST_MEMORY:
+            raise Shortage(*SHORT_OF_MEMORY)
+        threading.stack_size(_SMALL_STACK)  # By default each takes 8 MiB of addresses.
     import ctypes
 
-    # By default each thread takes 8 MiB of addresses for its stack, and 64 MiB for its heap.
-    threading.stack_size(_SMALL_STACK)
+    # By default each thread has a heap of its own, with 64 MiB of addresses and its own slack.
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 

@@ -26,6 +26,10 @@ def read(path: str, most: int = 8192) -> bytes:
         return b""
 
 
+def boot_id() -> str:
+    return read_text("/proc/sys/kernel/random/boot_id")
+
+
 def maps(pid: int) -> bytes:
     with if_readable(), open(f"/proc/{pid}/maps", "rb") as file:
         return file.read()

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from gputop_dist.errors import if_readable
 from gputop_dist.model.stacks import KernelWait
 from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.memory.reading import BadRead, ProcessMemory, words
@@ -97,7 +98,11 @@ def awaits_condition(pid: int, tid: int, around_gil: Iterable[range]) -> bool:
 def _timeout(pid: int, argument: int, unit: float) -> float:
     if not unit:
         return (argument & 0xFFFFFFFF) / 1e3  # -1, for none, reads as weeks.
-    with contextlib.suppress(BadRead, OSError), contextlib.closing(ProcessMemory(pid)) as memory:
+    with (
+        if_readable(),
+        contextlib.suppress(BadRead),
+        contextlib.closing(ProcessMemory(pid)) as memory,
+    ):
         seconds, fraction = words(memory, argument, 2)
         return seconds + fraction * unit
     return math.inf

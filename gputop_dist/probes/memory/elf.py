@@ -11,16 +11,20 @@ from msgspec import Struct
 
 from gputop_dist.probes.memory.reading import BadRead, Memory, c_string, word
 
+VARIABLES, FUNCTIONS = (b".bss", b".data"), (b".text",)
+"""The sections that they lie in."""
+
 _MAGIC = b"\x7fELF\x02\x01"
 _SYMBOL = struct.Struct("<I2xHQ8x")
-_SECTION = struct.Struct("<4xI16xQQI20x")
+_SECTION = struct.Struct("<II16xQQI20x")
 _SEGMENT = struct.Struct("<I12xQ8xQQ8x")
-_VALUE_AT = 8
+_SECTION_AT, _VALUE_AT = 6, 8
 _SYMTAB_SECTION, _DYNSYM_SECTION = 2, 11
 _LOAD_SEGMENT, _DYNAMIC_SEGMENT, _UNWIND_SEGMENT = 1, 2, 0x6474E550
 _FIXED_PROGRAM = 2
 _DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH = 5, 6, 0x6FFFFEF5
-_CHUNK = _SYMBOL.size << 15
+_CHUNK = _SYMBOL.size << 12
+_NAMES_AT_ONCE = 1 << 14
 _LARGEST_TABLE = 1 << 30
 _LONGEST_NAME, _LONGEST_FUNCTION = 256, 1000
 
@@ -32,20 +36,42 @@ class _Symbol(Struct):
 
 
 class _Section(Struct):
+    name: int
     kind: int
     offset: int
     size: int
     link: int
 
 
-def local_symbols(fd: int, names: Collection[bytes]) -> dict[bytes, int] | None:
-    """Offsets from the load address of those `names` that exist. None if there is no table."""
+def local_symbols(
+    fd: int, names: Collection[bytes], sections: Collection[bytes]
+) -> dict[bytes, int] | None:
+    """Offsets from the load address of those `names` that lie there. None if there is no table.
+
+    Only the names of those sections' symbols are read: for torch's variables, a tenth of all.
+    """
     tables = _tables(fd, _SYMTAB_SECTION)
     if tables is None:
         return None
-    symbols, strings = tables
-    name_offsets = _find_names(fd, strings.offset, strings.size, names)
-    return _find_values(fd, symbols.offset, symbols.size, name_offsets)
+    (symbols, strings), found = tables, dict[bytes, int]()
+    wanted = tuple(name + b"\0" for name in names)
+    numbers = _section_numbers(fd, sections)
+    # Symbols are picked by the low byte of their section's number, as to unpack them all is slow.
+    is_picked = bytes(any(byte == number & 0xFF for number in numbers) for byte in range(256))
+    text, start, end = b"", 0, 0
+    for chunk in _chunks(fd, symbols):
+        picked, index = chunk[_SECTION_AT :: _SYMBOL.size].translate(is_picked), -1
+        name_offsets = memoryview(chunk).cast("I")[:: _SYMBOL.size // 4]
+        while (index := picked.find(1, index + 1)) >= 0:
+            name_at = name_offsets[index]
+            if not start <= name_at < end:
+                start, end = name_at, name_at + _NAMES_AT_ONCE
+                text = os.pread(fd, _NAMES_AT_ONCE + _LONGEST_NAME, strings.offset + start)
+            if text.startswith(wanted, name_at - start):
+                symbol = _Symbol(*_SYMBOL.unpack_from(chunk, index * _SYMBOL.size))
+                if symbol.section in numbers:
+                    found.setdefault(text[name_at - start :].partition(b"\0")[0], symbol.value)
+    return found
 
 
 def function_names(fd: int, starts: Collection[int]) -> dict[int, bytes]:
@@ -54,9 +80,9 @@ def function_names(fd: int, starts: Collection[int]) -> dict[int, bytes]:
     if tables is None:
         return {}
     (symbols, strings), found = tables, dict[int, bytes]()
-    for _, chunk in _chunks(fd, symbols.offset, symbols.size, 0):
+    for chunk in _chunks(fd, symbols):
         for start in set(starts).difference(found):
-            symbol = _symbol_with(chunk, struct.pack("<Q", start), _VALUE_AT)
+            symbol = _symbol_at(chunk, start)
             if symbol and symbol.name:
                 name = os.pread(fd, _LONGEST_FUNCTION, strings.offset + symbol.name)
                 found[start] = name.partition(b"\0")[0]
@@ -65,61 +91,53 @@ def function_names(fd: int, starts: Collection[int]) -> dict[int, bytes]:
     return found
 
 
-def _tables(fd: int, kind: int) -> tuple[_Section, _Section] | None:
-    """The symbols, and their names."""
+def _sections(fd: int) -> list[_Section]:
     header = os.pread(fd, 64, 0)
     if len(header) < 64 or not header.startswith(_MAGIC):
-        return None
-    (table_at,) = struct.unpack_from("<Q", header, 40)
-    (count,) = struct.unpack_from("<H", header, 60)
-    file_size = os.fstat(fd).st_size
-    if table_at + count * _SECTION.size > file_size:
-        return None
+        return []
+    table_at, count = struct.unpack_from("<Q12xH", header, 40)
+    if table_at + count * _SECTION.size > os.fstat(fd).st_size:
+        return []
     table = os.pread(fd, count * _SECTION.size, table_at)
-    sections = [_Section(*fields) for fields in _SECTION.iter_unpack(table)]
+    return [_Section(*fields) for fields in _SECTION.iter_unpack(table)]
+
+
+def _is_in_file(fd: int, table: _Section) -> bool:
+    return table.size <= _LARGEST_TABLE and table.offset + table.size <= os.fstat(fd).st_size
+
+
+def _section_numbers(fd: int, names: Collection[bytes]) -> list[int]:
+    sections, names_at = _sections(fd), int.from_bytes(os.pread(fd, 2, 62), "little")
+    if names_at >= len(sections) or not _is_in_file(fd, table := sections[names_at]):
+        return []
+    text = os.pread(fd, min(table.size, _CHUNK), table.offset)
+    wanted = tuple(name + b"\0" for name in names)
+    return [at for at, section in enumerate(sections) if text.startswith(wanted, section.name)]
+
+
+def _tables(fd: int, kind: int) -> tuple[_Section, _Section] | None:
+    """The symbols, and their names."""
+    sections = _sections(fd)
     symbols = next((section for section in sections if section.kind == kind), None)
     if symbols is None or symbols.link >= len(sections):
         return None
     strings = sections[symbols.link]
-    if any(t.offset + t.size > file_size or t.size > _LARGEST_TABLE for t in (symbols, strings)):
-        return None
-    return symbols, strings
+    return (symbols, strings) if _is_in_file(fd, symbols) and _is_in_file(fd, strings) else None
 
 
-def _symbol_with(chunk: bytes, field: bytes, offset: int) -> _Symbol | None:
+def _symbol_at(chunk: bytes, value: int) -> _Symbol | None:
+    field = struct.pack("<Q", value)
     at = chunk.find(field)
-    while at >= 0 and at % _SYMBOL.size != offset:
+    while at >= 0 and at % _SYMBOL.size != _VALUE_AT:
         at = chunk.find(field, at + 1)
-    is_whole = 0 <= at - offset <= len(chunk) - _SYMBOL.size
-    return _Symbol(*_SYMBOL.unpack_from(chunk, at - offset)) if is_whole else None
+    return _Symbol(*_SYMBOL.unpack_from(chunk, at - _VALUE_AT)) if at >= 0 else None
 
 
-def _chunks(fd: int, start: int, size: int, overlap: int) -> Iterator[tuple[int, bytes]]:
-    for offset in range(0, size, _CHUNK):
-        yield offset, os.pread(fd, min(_CHUNK + overlap, size - offset), start + offset)
-
-
-def _find_names(fd: int, start: int, size: int, names: Collection[bytes]) -> dict[int, bytes]:
-    found: dict[int, bytes] = {}
-    for offset, chunk in _chunks(fd, start, size, _LONGEST_NAME):
-        for name in set(names).difference(found.values()):
-            at = chunk.find(name + b"\0")
-            if at >= 0:
-                found[offset + at] = name
-        if len(set(found.values())) == len(names):
-            break
-    return found
-
-
-def _find_values(fd: int, start: int, size: int, names: dict[int, bytes]) -> dict[bytes, int]:
-    found: dict[bytes, int] = {}
-    for _, chunk in _chunks(fd, start, size, 0):
-        for name_offset, name in names.items():
-            if symbol := _symbol_with(chunk, struct.pack("<I", name_offset), 0):
-                found[name] = symbol.value
-        if len(found) == len(names):
-            break
-    return found
+def _chunks(fd: int, table: _Section) -> Iterator[bytes]:
+    """Of whole symbols."""
+    for offset in range(0, table.size, _CHUNK):
+        chunk = os.pread(fd, min(_CHUNK, table.size - offset), table.offset + offset)
+        yield chunk[: len(chunk) - len(chunk) % _SYMBOL.size]
 
 
 class _Segment(Struct):

@@ -6,7 +6,6 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import NamedTuple, TypeVar
 
 from gputop_dist.errors import if_readable
@@ -53,18 +52,22 @@ def exported_by(
     return None
 
 
-_offsets: dict[object, dict[bytes, int] | None] = {}
+_offsets: dict[object, dict[bytes, int]] = {}
 _offsets_lock = threading.Lock()
 
 
-def local_symbols(pid: int, library: Library, names: tuple[bytes, ...]) -> dict[bytes, int] | None:
-    """The addresses of those `names` that exist. None if the file is stripped or out of reach."""
+def local_symbols(
+    pid: int, library: Library, names: tuple[bytes, ...], sections: tuple[bytes, ...]
+) -> dict[bytes, int]:
+    """The addresses of those `names` that exist: none, if the file is stripped or out of reach."""
     key = library.identity, names
     with _offsets_lock:
         if key not in _offsets:
-            _offsets[key] = read_file(pid, library, partial(elf.local_symbols, names=names))
-        offsets = _offsets[key]
-    return None if offsets is None else {name: library.base + at for name, at in offsets.items()}
+            found = read_file(pid, library, lambda fd: elf.local_symbols(fd, names, sections) or {})
+            if found is None:  # Another rank may still reach it.
+                return {}
+            _offsets[key] = found
+    return {name: library.base + at for name, at in _offsets[key].items()}
 
 
 def read_file(pid: int, library: Library, read: Callable[[int], T]) -> T | None:

@@ -5,7 +5,7 @@ import ctypes
 import re
 import threading
 from collections.abc import Collection
-from functools import cache, partial
+from functools import cache
 
 from gputop_dist.probes.memory import elf
 from gputop_dist.probes.memory.libraries import Library, read_file
@@ -20,10 +20,10 @@ def function_names(pid: int, library: Library, starts: Collection[int]) -> dict[
     """Nothing for one that the file does not name. All ranks share what has been found."""
     with _lock:
         if new := {start for start in starts if (library.identity, start) not in _names}:
-            found = read_file(pid, library, partial(elf.function_names, starts=new)) or {}
-            for start in new:
-                _names[library.identity, start] = _plain(found.get(start, b""))
-        return {start: _names[library.identity, start] for start in starts}
+            found = read_file(pid, library, lambda fd: elf.function_names(fd, new) or {})
+            if found is not None:  # Or else another rank may still reach the file.
+                _names.update({(library.identity, at): _plain(found.get(at, b"")) for at in new})
+        return {start: _names.get((library.identity, start), "") for start in starts}
 
 
 def _plain(symbol: bytes) -> str:

@@ -1,1 +1,1 @@
-"""Reads the process groups and the flight recorder out of a running rank's memory."""
+"""torch in a running rank's memory: its groups, recorders, allocator, tensors and settings."""

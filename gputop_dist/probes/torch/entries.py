@@ -8,13 +8,12 @@ from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import Collective, Operation, Shape
 from gputop_dist.probes.memory.containers import string_in, vector_bytes
 from gputop_dist.probes.memory.reading import BadRead, Memory
-from gputop_dist.probes.torch.layouts import DTYPES, RingLayout
+from gputop_dist.probes.torch.layouts import DTYPES, LARGEST_COUNT, RingLayout
 from gputop_dist.probes.torch.tracebacks import Tracebacks
 
 _MOST_TENSORS = 4096
 _SHOWN_TENSORS = 8
 _EARLIEST_NS, _LATEST_NS = 10**18, 10**19 // 2
-_LARGEST_COUNT = 1 << 48
 _QWORD = struct.Struct("<Q")
 _TWO_QWORDS = struct.Struct("<QQ")
 _SMALL_VECTOR = struct.Struct("<QI")
@@ -48,7 +47,7 @@ class EntryDecoder:
         (created,) = _QWORD.unpack_from(slot, layout.created)
         if not (
             _EARLIEST_NS < created < _LATEST_NS
-            and max(seq, p2p_seq) < _LARGEST_COUNT
+            and max(seq, p2p_seq) < LARGEST_COUNT
             and slot[layout.retired] <= 1
             and slot[layout.is_p2p] <= 1
         ):
@@ -67,60 +66,71 @@ class EntryDecoder:
         )
 
     def _operation(self, slot: bytes, address: int) -> Operation:
+        """Most entries repeat an earlier one, so their bytes are compared before any decoding."""
         layout, memory, cow = self._layout, self._memory, self._layout.cow_strings
-        group = string_in(memory, slot, layout.group_name, address, cow)
-        name = string_in(memory, slot, layout.profiling_name, address, cow)
+        begin, end = _TWO_QWORDS.unpack_from(slot, layout.input_dtypes)
+        (traceback,) = _QWORD.unpack_from(slot, layout.traceback)
+        raw = (
+            string_in(memory, slot, layout.group_name, address, cow),
+            string_in(memory, slot, layout.profiling_name, address, cow),
+            self._small_vector(slot, address, layout.input_dims, layout.dim_size),
+            self._small_vector(slot, address, layout.sizes, 8),
+            vector_bytes(memory, begin, end, 1, _MOST_TENSORS),
+            self._tracebacks.raw(traceback) if self._tracebacks else b"",
+            _QWORD.unpack_from(slot, layout.timeout)[0] if layout.timeout else 0,
+            _QWORD.unpack_from(slot, layout.thread)[0] if layout.thread else None,
+        )
+        operation = self._operations.get(raw)
+        if operation is None:
+            operation = self._operations[raw] = self._decoded(*raw)
+        return operation
+
+    def _decoded(
+        self, group: str, name: str, dims: bytes, sizes: bytes, dtypes: bytes, traceback: bytes,
+        timeout: int, thread: int | None,
+    ) -> Operation:  # fmt: skip
         if ":" not in name or not name.isprintable():
             raise BadRead("not an operation's name")
-        timeout = _QWORD.unpack_from(slot, layout.timeout)[0] if layout.timeout else 0
-        shapes, dtypes = self._inputs(slot, address)
-        traceback = self._raw_traceback(slot)
-        thread = _QWORD.unpack_from(slot, layout.thread)[0] if layout.thread else None
-        key = group, name, shapes, dtypes, timeout, traceback, thread
-        if key not in self._operations:
-            self._operations[key] = operation_from_record(
-                name,
-                group,
-                self._members.get(group),
-                self._frames(traceback),
-                shapes,
-                tuple(DTYPES[code] if code < len(DTYPES) else f"dtype{code}" for code in dtypes),
-                timeout / 1e3 if 0 < timeout < _LARGEST_COUNT else None,
-                thread,
-            )
-        return self._operations[key]
+        ranks = _integers(dims, self._layout.dim_size)
+        shapes = _shapes(ranks, _integers(sizes, 8), len(dtypes))
+        codes = dtypes[:_SHOWN_TENSORS]
+        return operation_from_record(
+            name,
+            group,
+            self._members.get(group),
+            self._frames(traceback),
+            shapes,
+            tuple(DTYPES[code] if code < len(DTYPES) else f"dtype{code}" for code in codes),
+            timeout / 1e3 if 0 < timeout < LARGEST_COUNT else None,
+            thread,
+        )
 
-    def _raw_traceback(self, slot: bytes) -> tuple[tuple[int, int], ...]:
-        if self._tracebacks is None:
-            return ()
-        return self._tracebacks.raw(_QWORD.unpack_from(slot, self._layout.traceback)[0])
-
-    def _frames(self, traceback: tuple[tuple[int, int], ...]) -> Sequence[Frame] | None:
+    def _frames(self, traceback: bytes) -> Sequence[Frame] | None:
         try:
             return self._annotate(self._tracebacks.resolve(traceback)) if self._tracebacks else None
         except BadRead:
             # A Python whose code objects we do not know costs the call site, not the entry.
             return None
 
-    def _inputs(self, slot: bytes, address: int) -> tuple[tuple[Shape, ...], bytes]:
-        layout = self._layout
-        ranks = self._small_vector(slot, address, layout.input_dims, layout.dim_size)
-        sizes = self._small_vector(slot, address, layout.sizes, 8)
-        begin, end = _TWO_QWORDS.unpack_from(slot, layout.input_dtypes)
-        dtypes = vector_bytes(self._memory, begin, end, 1, _MOST_TENSORS)
-        if len(dtypes) != len(ranks) or sum(ranks) > len(sizes) or min(ranks + sizes + (0,)) < 0:
-            raise BadRead("shapes that do not add up")
-        shapes, at = [], 0
-        for dimensions in ranks[:_SHOWN_TENSORS]:
-            shapes.append(sizes[at : at + dimensions])
-            at += dimensions
-        return tuple(shapes), dtypes[:_SHOWN_TENSORS]
-
-    def _small_vector(self, slot: bytes, address: int, offset: int, width: int) -> tuple[int, ...]:
+    def _small_vector(self, slot: bytes, address: int, offset: int, width: int) -> bytes:
         begin, count = _SMALL_VECTOR.unpack_from(slot, offset)
         if count > 16 * _MOST_TENSORS:
             raise BadRead(f"a vector of {count} items")
-        items = f"<{count}{'q' if width == 8 else 'i'}"
-        if begin == address + offset + 16 and offset + 16 + count * width <= len(slot):
-            return struct.unpack_from(items, slot, offset + 16)
-        return struct.unpack(items, self._memory.read(begin, count * width))
+        inline, size = offset + 16, count * width
+        if begin == address + inline and inline + size <= len(slot):
+            return slot[inline : inline + size]
+        return self._memory.read(begin, size)
+
+
+def _integers(data: bytes, width: int) -> tuple[int, ...]:
+    return struct.unpack(f"<{len(data) // width}{'q' if width == 8 else 'i'}", data)
+
+
+def _shapes(ranks: tuple[int, ...], sizes: tuple[int, ...], tensors: int) -> tuple[Shape, ...]:
+    if tensors != len(ranks) or sum(ranks) > len(sizes) or min(ranks + sizes + (0,)) < 0:
+        raise BadRead("shapes that do not add up")
+    shapes, at = [], 0
+    for dimensions in ranks[:_SHOWN_TENSORS]:
+        shapes.append(sizes[at : at + dimensions])
+        at += dimensions
+    return tuple(shapes)

@@ -5,6 +5,7 @@ import re
 from typing import Literal, NamedTuple
 
 from gputop_dist.errors import if_readable
+from gputop_dist.probes.memory import elf
 from gputop_dist.probes.memory.libraries import Library, libraries_in, local_symbols
 from gputop_dist.probes.torch import layouts
 
@@ -59,6 +60,9 @@ def torch_version(pid: int, image: TorchImage) -> str | None:
     return None
 
 
-def library_symbols(pid: int, image: TorchImage, role: str) -> dict[bytes, int] | None:
-    """Addresses of the local symbols that we use. None if the file is stripped or out of reach."""
-    return local_symbols(pid, image.libraries[role], layouts.LOCAL_SYMBOLS[role])
+def local_symbol(pid: int, image: TorchImage, role: str, name: bytes) -> int | None:
+    """Its address. None also if the file is stripped or out of reach."""
+    library, functions = image.libraries[role], layouts.LOCAL_FUNCTIONS[role]
+    if name in functions:
+        return local_symbols(pid, library, functions, elf.FUNCTIONS).get(name)
+    return local_symbols(pid, library, layouts.LOCAL_VARIABLES[role], elf.VARIABLES).get(name)

@@ -37,10 +37,12 @@ ALLOCATOR = b"_ZN3c104cuda20CUDACachingAllocator9allocatorE"
 # The number that the next backward pass gets (torch/csrc/autograd/engine.cpp).
 BACKWARD_PASSES = b"_ZN5torch8autograd12_GLOBAL__N_113graph_task_idE"
 
-LOCAL_SYMBOLS = {
+# By library. Those of one kind are found in one search, and that for functions is slow.
+LOCAL_VARIABLES = {
     "cpu": (REGISTRY, CPU_RECORDER, NAMED_RECORDERS, BACKWARD_PASSES),
-    "cuda": (*NCCL_RECORDERS, NCCL2_SEQ_GETTER, NCCL2_WORK_SEQ_GETTER),
+    "cuda": NCCL_RECORDERS,
 }
+LOCAL_FUNCTIONS = {"cpu": (), "cuda": (NCCL2_SEQ_GETTER, NCCL2_WORK_SEQ_GETTER)}
 
 # The same in every release.
 RECORDER_ENTRIES = 48
@@ -60,6 +62,9 @@ ALLOCATOR_DEVICES = 0x5838, 0x57F0
 DEVICE_STATS = 40, 64
 # In DeviceStats (c10/core/CachingDeviceAllocator.h): a map after reserved_bytes, from 2.13.
 PRIVATE_POOLS_SIZES = 32, 0
+
+LARGEST_COUNT = 1 << 48
+"""A counter that reaches this was misread."""
 
 DTYPES = (
     *("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "complex32"),

@@ -8,10 +8,10 @@ from gputop_dist.model.collectives import UNNAMED_OP, UNNAMED_TRANSFER, Unfinish
 from gputop_dist.probes.memory.containers import deque_front, hash_nodes, type_name
 from gputop_dist.probes.memory.reading import BadRead, Memory, is_pointer, word, words
 from gputop_dist.probes.torch import layouts
+from gputop_dist.probes.torch.layouts import LARGEST_COUNT
 
-# A backend is smaller than this. What is looked for lies before its counter, or just behind it.
+# What is looked for lies before a backend's counter, or just behind it.
 _WORDS_BEHIND_COUNTER = 16
-_LARGEST_COUNT = 1 << 48
 _WORK = struct.Struct("<qQ?7xQ")
 """From a WorkNCCL's workStartTime_: then its seq_, isP2P_ and numelIn_."""
 
@@ -59,13 +59,13 @@ class WorkList:
         if word(memory, self._head) != first:
             raise BadRead("the list moved while it was read")
         # Sends and recvs write their own numbers into the same status.
-        is_collectives = 0 <= completed < _LARGEST_COUNT and not transfers
+        is_collectives = 0 <= completed < LARGEST_COUNT and not transfers
         return Queued(oldest is not None, completed if is_collectives else None, oldest)
 
     def _oldest(self, work: int, transfers: int, last_started: int) -> Unfinished:
         block = self._memory.read(work, self._seq_at - 8 + _WORK.size)
         issued_at, seq, is_p2p, elements = _WORK.unpack_from(block, self._seq_at - 8)
-        if seq >= _LARGEST_COUNT or not 0 <= issued_at < 1 << 62:
+        if seq >= LARGEST_COUNT or not 0 <= issued_at < 1 << 62:
             raise BadRead("not a work")
         op, order = OP_TYPES.get(block[layouts.WORK_OP_TYPE], UNNAMED_OP), issued_at / 1e9
         if op in (SEND, RECV) or (is_p2p and op == UNNAMED_OP):
@@ -76,7 +76,7 @@ class WorkList:
         return Unfinished(
             seq,
             op,
-            elements if elements < _LARGEST_COUNT else None,
+            elements if elements < LARGEST_COUNT else None,
             # Before torch 2.6 a batch does not say what it is made of.
             may_be_transfer=op == UNNAMED_OP and transfers > 0,
             has_started=has_started if is_known else None,
@@ -113,7 +113,7 @@ class StreamQueues:
         seq, status = struct.unpack_from(
             f"<Q{layouts.NCCL2_STATUS_AFTER_SEQ - 8}xI", block, self._seq_at
         )
-        if owner != self._backend or seq >= _LARGEST_COUNT or status > 4 or issued_at < 0:
+        if owner != self._backend or seq >= LARGEST_COUNT or status > 4 or issued_at < 0:
             raise BadRead("not a work's state")
         if block[layouts.NCCL2_BLOCKING_WAIT]:
             return None

@@ -14,7 +14,7 @@ from gputop_dist.probes.memory.reading import BadRead, Memory, word
 from gputop_dist.probes.torch import layouts
 from gputop_dist.probes.torch.entries import Annotate, EntryDecoder
 from gputop_dist.probes.torch.image import TorchImage
-from gputop_dist.probes.torch.layouts import RingLayout
+from gputop_dist.probes.torch.layouts import LARGEST_COUNT, RingLayout
 from gputop_dist.probes.torch.registry import CounterOffsets, Registry
 from gputop_dist.probes.torch.ring import Ring, UnknownLayout
 from gputop_dist.probes.torch.search import Variables, named_recorders
@@ -22,8 +22,8 @@ from gputop_dist.probes.torch.search import Variables, named_recorders
 _TRIES = 3
 _LONGEST_SEARCH_PAUSE = 60.0
 
-Symbols = Callable[[str], dict[bytes, int] | None]
-"""From a library's role to the addresses of its local symbols."""
+Symbols = Callable[[str, bytes], int | None]
+"""From a library's role and the name of a local symbol, to its address."""
 
 
 class C10dState(NamedTuple):
@@ -42,7 +42,7 @@ class C10dReader:
         self._memory = memory
         self._image = image
         self._symbols = symbols
-        self._addresses: dict[str, dict[bytes, int]] = {}
+        self._addresses: dict[bytes, int | None] = {}
         self._annotate = annotate
         self._registry: Registry | None = None
         self._rings: dict[int, Ring] = {}
@@ -101,15 +101,17 @@ class C10dReader:
 
     def backward_passes(self) -> int | None:
         address = self._symbol("cpu", layouts.BACKWARD_PASSES)
-        with contextlib.suppress(BadRead):
-            return count if (count := word(self._memory, address or 0)) < 1 << 48 else None
-        return None
+        try:
+            count = word(self._memory, address or 0)
+        except BadRead:
+            return None
+        return count if count < LARGEST_COUNT else None
 
     def _symbol(self, role: str, name: bytes) -> int | None:
-        if role not in self._addresses:
-            found = self._symbols(role) if role in self._image.libraries else None
-            self._addresses[role] = found or {}
-        return self._addresses[role].get(name)
+        if name not in self._addresses:
+            is_loaded = role in self._image.libraries
+            self._addresses[name] = self._symbols(role, name) if is_loaded else None
+        return self._addresses[name]
 
     def _getter_offset(self, role: str, name: bytes) -> int | None:
         library = self._image.libraries.get(role)

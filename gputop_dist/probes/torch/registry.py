@@ -20,6 +20,7 @@ from gputop_dist.probes.memory.containers import (
 )
 from gputop_dist.probes.memory.reading import BadRead, Memory, is_pointer, word, words
 from gputop_dist.probes.torch import layouts
+from gputop_dist.probes.torch.layouts import LARGEST_COUNT
 from gputop_dist.probes.torch.queues import READERS, Queued, StreamQueues, WorkList
 from gputop_dist.probes.torch.stores import store_address
 
@@ -37,7 +38,6 @@ _BACKEND_WORDS = 96
 _OPTIONS_WORDS = 40
 _MOST_GLOO_WORKERS = 1024
 _LARGEST_WORLD = 1 << 20
-_LARGEST_COUNT = 1 << 48
 _LONGEST_TIMEOUT = 1 << 40
 
 
@@ -59,14 +59,15 @@ class _Backend(NamedTuple):
     queue: WorkList | StreamQueues | None
 
 
-def is_process_group(memory: Memory, address: int) -> bool:
-    return b"ProcessGroup" in type_name(memory, address)
+def _group_of(memory: Memory, node: int, cow: bool) -> int:
+    """A registry node holds a name, and then the address of its group."""
+    return word(memory, node + MAP_NODE_VALUE + string_size(cow))
 
 
 def uses_cow_strings(memory: Memory, node: int) -> bool:
     """Tells the two string ABIs apart by where a registry node keeps its group."""
     for cow in (False, True):
-        if is_process_group(memory, word(memory, node + MAP_NODE_VALUE + string_size(cow))):
+        if b"ProcessGroup" in type_name(memory, _group_of(memory, node, cow)):
             return cow
     raise BadRead("not a registry of process groups")
 
@@ -108,8 +109,7 @@ class Registry:
         if not nodes:
             return None
         node = nodes[min(nodes, key=lambda name: (len(name), name))]
-        process_group = word(self._memory, node + MAP_NODE_VALUE + string_size(cow))
-        return store_address(self._memory, process_group, cow)
+        return store_address(self._memory, _group_of(self._memory, node, cow), cow)
 
     def _head(self, address: int) -> bytes:
         head = self._memory.read(address, layouts.BACKEND_RANK + 8)
@@ -118,7 +118,7 @@ class Registry:
     def _inspect(self, node: int, cow: bool) -> list[_Backend]:
         memory = self._memory
         name = string_at(memory, node + MAP_NODE_VALUE, cow)
-        process_group = word(memory, node + MAP_NODE_VALUE + string_size(cow))
+        process_group = _group_of(memory, node, cow)
         backends = []
         for address in self._backend_addresses(process_group, name, cow):
             description = string_at(memory, address + layouts.BACKEND_NAME + string_size(cow), cow)
@@ -212,7 +212,7 @@ class Registry:
             with contextlib.suppress(BadRead):
                 queued = backend.queue.read() if backend.queue else queued
             issued = word(self._memory, backend.address + backend.gpu_seq)
-        if issued is not None and issued >= _LARGEST_COUNT:
+        if issued is not None and issued >= LARGEST_COUNT:
             raise BadRead(f"a count of {issued}")
         return Group(
             group.name, group.description, group.backend, group.size, group.members,
@@ -224,4 +224,4 @@ class Registry:
         counters = self._memory.read(backend.address, max(tag_at + 4, seq_at + 8))
         (tag,) = struct.unpack_from("<I", counters, tag_at)
         (seq,) = struct.unpack_from("<Q", counters, seq_at)
-        return tag, min(max(0, seq - tag), _LARGEST_COUNT)
+        return tag, min(max(0, seq - tag), LARGEST_COUNT)

@@ -13,7 +13,7 @@ from gputop_dist.probes.torch.layouts import RingLayout
 
 # While a rank moves, this many of its newest entries are enough. The rest wait until it stops.
 _NEW_ENTRIES_PER_LOOK = 64
-_SCANNED_SLOTS = 4096
+_SCANNED_SLOTS, _SLOTS_AT_ONCE = 4096, 64
 _LARGEST_RING = 1 << 24
 _QWORD = struct.Struct("<Q")
 
@@ -135,9 +135,13 @@ class Ring:
         while record < header.total:
             # A reset restarts the ids in mid-ring, so a slot is found by counting back from next.
             index = (header.next_slot(layout) - (header.total - record)) % header.most
-            run = min(header.total - record, header.most - index)
+            run = min(header.total - record, header.most - index, _SLOTS_AT_ONCE)
             start = header.begin + index * layout.size
             block = self._memory.read(start, run * layout.size)
+            is_old = record + run <= min(oldest_open, header.total - depth)
+            if is_old and 0 not in block[layout.retired :: layout.size]:
+                record += run
+                continue
             for at in range(0, len(block), layout.size):
                 known = self._entries.get(self._first_id + record)
                 retired = block[at + layout.retired]

@@ -1,5 +1,6 @@
 """Whether a training loop is fetching its next batch, where no loader of torch's shows that."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 from gputop_dist.interpret import frames as known
@@ -19,19 +20,17 @@ class Feeding:
         """Of a thread in backward or in the optimizer."""
         if walk.frames != self._last:
             self._last = walk.frames
-            for at in _outside_parts(walk):
+            for at in _outside_parts(walk.frames):
                 self._calls.setdefault(walk.frames[at].code, set()).add(walk.points[at].position)
 
     def is_fetching(self, walk: Walk) -> bool:
         """Only the innermost frame that trains counts: a generator may run the steps itself."""
-        asks = False
-        for at in _outside_parts(walk):
-            frame, point = walk.frames[at], walk.points[at]
-            calls = self._calls.get(frame.code)
-            asks |= known.MAKES_BATCH.matches(frame) or (at > 0 and _calls_next(point))
+        outside = _outside_parts(walk.frames)
+        for count, at in enumerate(outside, 1):
+            point, calls = walk.points[at], self._calls.get(walk.frames[at].code)
             if calls or known.BACKWARD_NAME in point.code.names:
                 inner = walk.frames[:at]
-                if asks or any(map(known.GET.matches, inner[-1:])):
+                if _asks_for_a_batch(walk, outside[:count]) or known.GET.is_among(inner[-1:]):
                     return True
                 body, names_backward = _advanced_loop(point)
                 trains = names_backward or any(position in body for position in calls or ())
@@ -39,9 +38,16 @@ class Feeding:
         return False
 
 
-def _outside_parts(walk: Walk) -> list[int]:
+def _asks_for_a_batch(walk: Walk, indices: Sequence[int]) -> bool:
+    return any(
+        known.MAKES_BATCH.matches(walk.frames[at]) or (at > 0 and _calls_next(walk.points[at]))
+        for at in indices
+    )
+
+
+@lru_cache(maxsize=1024)
+def _outside_parts(frames: tuple[Frame, ...]) -> Sequence[int]:
     """The indices of the loop's own frames, the innermost first."""
-    frames = walk.frames
     outer = range(len(frames) - outside_parts(frames), len(frames))
     return [at for at in outer if is_meaningful(frames[at])]
 

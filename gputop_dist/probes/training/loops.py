@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gputop_dist.probes.cpython.frames import VARIABLES, LiveFrame
 from gputop_dist.probes.cpython.runtime import Runtime
-from gputop_dist.probes.memory.reading import BadRead, word, words
+from gputop_dist.probes.memory.reading import BadRead, word
 from gputop_dist.probes.training.values import Values
 
 _DEEPEST_WRAPPING = 4
@@ -42,9 +42,7 @@ def _measured(loop: Loop, iterator: int, runtime: Runtime, values: Values) -> Lo
         if kind.name == "enumerate":
             iterator = word(objects.memory, iterator + 24)
         elif kind.name == "range_iterator":
-            # Objects/rangeobject.c. From 3.12 it moves its start, and has no index.
-            fields = words(objects.memory, iterator + 16, 3 if objects.layout.minor >= 12 else 4)
-            index, start, step, length = (0, *fields)[-4:]
+            index, start, step, length = objects.range_iterator(iterator)
             if step != 1 or start >> 62:
                 return loop
             return Loop(loop.targets, start + index - 1, start + length, is_range=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -23,6 +24,7 @@ _CACHE_SECONDS = 10.0
 _MOST_CALLEES = 8192
 # An instruction makes the same call each time and on each rank, and finding it costs many samples.
 _callees: dict[tuple[Frame, int], Callee | None] = {}
+_with_call = lru_cache(maxsize=2048)(parts.with_call)
 
 
 class SpotReader:
@@ -56,15 +58,18 @@ class SpotReader:
 
     def stack(self) -> Walk:
         """To drop a torn one would count against busy phases, so it is read again at once."""
-        for tries_left in reversed(range(_TRIES if self._thread else 0)):
-            assert self._thread is not None
-            with contextlib.suppress(BadRead):
-                walk = self._walker.walk(self._thread)
-                # A generator that has just yielded leads to no caller.
-                outermost = walk.frames[-1].code if walk.frames else None
-                if outermost == self._outermost or not tries_left:
-                    self._outermost = outermost
-                    return walk
+        thread, tries_left = self._thread, _TRIES
+        while thread and tries_left:
+            tries_left -= 1
+            try:
+                walk = self._walker.walk(thread)
+            except BadRead:
+                continue
+            # A generator that has just yielded leads to no caller.
+            outermost = walk.frames[-1].code if walk.frames else None
+            if outermost == self._outermost or not tries_left:
+                self._outermost = outermost
+                return walk
         return Walk()
 
     def live_frames(self) -> list[LiveFrame]:
@@ -100,7 +105,7 @@ class SpotReader:
         if not parts.may_hide_a_wait(spot):
             return spot
         callee = self._callee(thread, walk.frames[0], walk.points[0].position)
-        return parts.with_call(spot, callee, uses_gpu)
+        return _with_call(spot, callee, uses_gpu)
 
     def _is_waiting(self, thread: ThreadState) -> bool:
         """On the CPU the engine runs on its caller's thread, which sleeps only for gradients."""

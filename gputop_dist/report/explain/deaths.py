@@ -7,7 +7,7 @@ from gputop_dist.model.state import Death
 from gputop_dist.model.verdict import LastSeen
 from gputop_dist.model.view import Explanation
 from gputop_dist.model.wording import duration, ending, named, sentence, size
-from gputop_dist.report.explain.phrases import at, oom_kill
+from gputop_dist.report.explain.phrases import at, entry_text, oom_kill
 
 _STEPS: dict[int | None, str] = {
     -signal.SIGKILL: "Look for who sent it: a scheduler's limit, a launcher, systemd-oomd, "
@@ -145,8 +145,7 @@ def _notice(death: Death) -> list[str]:
 def _last_seen(seen: LastSeen, death: Death) -> list[str]:
     lines = []
     if seen.call:
-        call = f"{seen.call.operation.op} #{seen.call.seq}{at(seen.call.operation.site)}"
-        before = duration(death.time - seen.time)
+        call, before = entry_text(seen.call), duration(death.time - seen.time)
         lines.append(f"Its last collective, as seen {before} before its end, was {call}.")
     if seen.stack and seen.stack.site:
         age = duration(death.time - seen.stack.taken_at)

@@ -14,7 +14,6 @@ from gputop_dist.report.explain.phrases import (
     call_text,
     group_text,
     op_name,
-    op_text,
     waiting,
 )
 
@@ -75,7 +74,7 @@ def cycle(fault: faults.Cycle) -> Explanation:
         odd, rest = map(being_in, fault.odd_and_rest)
         summary = f"{odd} while {rest}, and each waits for the other"
     elif fault.common_wait:
-        summary += f", all in {op_text(fault.common_wait)}{at_own(fault.common_wait)}"
+        summary += f", all in {op_name(fault.common_wait.op)}{at_own(fault.common_wait)}"
     evidence = [
         waiting(step.waiters)
         + (" for a peer that cannot be read" if step.peer_is_unknown else "")

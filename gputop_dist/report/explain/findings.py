@@ -7,7 +7,7 @@ from gputop_dist.model import findings
 from gputop_dist.model.findings import Finding, Growth
 from gputop_dist.model.wording import clock, duration, named, sentence, size, size_of_limit
 from gputop_dist.report.explain import pace
-from gputop_dist.report.explain.phrases import at, gpu_errors, oom_kill
+from gputop_dist.report.explain.phrases import at, gpu_errors, how_often, oom_kill
 
 _MOST_NAMES = 8
 
@@ -112,7 +112,7 @@ def _tensors_grow(found: findings.TensorsGrow) -> str:
 
 def _allocation_retries(found: findings.AllocationRetries) -> str:
     held = found.allocator
-    times = "once" if held.retries == 1 else f"{held.retries} times"
+    times = how_often(held.retries)
     return (
         f"Rank {found.ranks[0]} has had to empty its cache and retry an allocation {times} on GPU "
         f"{held.index}{_where(found)}, which stalls it. Its tensors peaked at "

@@ -1,9 +1,10 @@
 """The parts that the sentences share."""
 
 from gputop_dist.model.code import Frame
-from gputop_dist.model.collectives import UNNAMED_OP, UNNAMED_TRANSFER
+from gputop_dist.model.collectives import UNNAMED_OP, UNNAMED_TRANSFER, Collective
 from gputop_dist.model.faults import Hardware, Side, Waiters
 from gputop_dist.model.hardware import PROGRAM_XIDS, Gpu, OomKill
+from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.model.wait import Wait
 from gputop_dist.model.wording import named, sentence
 
@@ -24,23 +25,31 @@ def op_name(op: str) -> str:
     return _UNNAMED.get(op, op)
 
 
-def op_text(wait: Wait) -> str:
-    return op_name(wait.op)
-
-
 def call_name(wait: Wait) -> str:
     """Like `all_reduce #97` or `recv from rank 2`."""
     if len(wait.transfers) == 1 and wait.has_known_peers:
         transfer = wait.transfers[0]
         return f"{'send to' if transfer.sends else 'recv from'} rank {transfer.peer}"
-    return op_text(wait) if wait.seq is None else f"{op_text(wait)} #{wait.seq}"
+    return op_name(wait.op) if wait.seq is None else f"{op_name(wait.op)} #{wait.seq}"
+
+
+def entry_text(entry: Collective) -> str:
+    """A send or recv has no number of its own in its group's sequence."""
+    operation = entry.operation
+    number = "" if operation.traits.is_p2p else f" #{entry.seq}"
+    return f"{operation.op}{number}{at(operation.site)}"
+
+
+def is_described(description: str) -> bool:
+    """torch calls a group `undefined` if it was given no description."""
+    return description not in ("", "undefined")
 
 
 def group_text(wait: Wait) -> str:
     """Like ` of group 3 (tp)`, or nothing for the default group."""
     if wait.group is None or wait.group.name == "0":
         return ""
-    described = "" if wait.description in ("", "undefined") else f" ({wait.description})"
+    described = f" ({wait.description})" if is_described(wait.description) else ""
     return f" {'in' if wait.transfers else 'of'} group {wait.group.name[:8]}{described}"
 
 
@@ -63,6 +72,14 @@ def being_in(waiters: Waiters) -> str:
 
 def it_or_them(ranks: tuple[int, ...]) -> str:
     return "it" if len(ranks) == 1 else "them"
+
+
+def how_often(count: int) -> str:
+    return "once" if count == 1 else f"{count} times"
+
+
+def gap_text(gap: Unavailable) -> str:
+    return f"{gap.reason}; {gap.remedy}."
 
 
 def side_detail(side: Side) -> str:

@@ -13,6 +13,7 @@ from gputop_dist.report.explain.phrases import (
     being_in,
     call_text,
     device_steps,
+    entry_text,
     hardware_evidence,
     hardware_steps,
     it_or_them,
@@ -55,9 +56,7 @@ def absent(fault: faults.Absent) -> Explanation:
     first, evidence = fault.waiters[0], [sentence(waiting(waiters)) for waiters in fault.waiters]
     if fault.last_call:
         rank, entry = fault.last_call
-        number = "" if entry.operation.traits.is_p2p else f" #{entry.seq}"
-        call = f"{entry.operation.op}{number}{at(entry.operation.site)}"
-        evidence.append(f"The last call of rank {rank} was {call}.")
+        evidence.append(f"The last call of rank {rank} was {entry_text(entry)}.")
     summary = (
         f"{being_stuck(fault.stuck)}, and {named(first.ranks, 'waits', 'wait')} "
         f"for {it_or_them(fault.ranks)} in {call_text(first.wait)}"

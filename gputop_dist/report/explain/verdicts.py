@@ -12,7 +12,7 @@ from gputop_dist.model.verdict import Difference, GpuOom, Grounds, Verdict
 from gputop_dist.model.view import Explanation
 from gputop_dist.model.wording import clock, duration, named, sentence
 from gputop_dist.report.explain import deaths, disagreements, stalls
-from gputop_dist.report.explain.phrases import ALL_NODES_STEP, waiting
+from gputop_dist.report.explain.phrases import ALL_NODES_STEP, how_often, waiting
 
 _MOST_OTHERS, _MOST_WITH_STEPS, _MOST_LINES, _MOST_DIFFERENCES = 4, 3, 12, 3
 
@@ -48,7 +48,7 @@ def explain(verdict: Verdict) -> Explanation:
 
 
 def _oom_text(oom: GpuOom) -> str:
-    times = "once" if oom.count == 1 else f"{oom.count} times"
+    times = how_often(oom.count)
     when = "more than other ranks" if oom.time is None else f"last at {clock(oom.time)}"
     return f"Rank {oom.rank} has run out of GPU memory (OOM) {times}, {when}, and gone on."
 

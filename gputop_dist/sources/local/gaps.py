@@ -19,10 +19,10 @@ _UPGRADE_REMEDY = "use torch 2.4 or later, or a newer gputop-dist"
 def gaps(probes: Sequence[RankProbe], job_pid: int) -> list[Unavailable]:
     live = [probe for probe in probes if not probe.sample.exit]
     found = []
-    if denied := [p for p in live if p.process.memory_denied or p.process.denied]:
+    if denied := [p for p in live if p.process.is_unreadable]:
         found.append(permissions.restriction(denied[0].process.pid, job_pid))
     readable = [probe for probe in live if probe not in denied and probe.process.image]
-    if stuck := [probe.sample.rank for probe in readable if probe.thread.busy]:
+    if stuck := [probe.sample.rank for probe in readable if probe.thread.is_stuck]:
         reason = f"reading the memory of {named(stuck)} does not return"
         found.append(Unavailable("memory", reason, "look for blocked tasks in `dmesg`"))
     if not layouts.fit_this_machine():

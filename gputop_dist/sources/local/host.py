@@ -25,10 +25,6 @@ _NO_AMD_FIGURES = Unavailable(
 )
 
 
-def boot_id() -> str:
-    return procfs.read_text("/proc/sys/kernel/random/boot_id")
-
-
 def hardware_root() -> str:
     """Where /sys is, for a monitor in a container that has the host's mounted elsewhere."""
     return os.environ.get("GPUTOP_DIST_HOST_ROOT", "/")
@@ -39,7 +35,7 @@ class HostProbe:
         self.name = os.uname().nodename
         self.nvml = nvml
         self._nvml_gap: Unavailable | None = None
-        self._boot_id = boot_id()
+        self._boot_id = procfs.boot_id()
         self.log = KernelLog(job_started_at)
         self._member: Process | None = None
         self._memory: HostMemory | None = None
@@ -49,6 +45,8 @@ class HostProbe:
 
     def refresh_gpus(self) -> None:
         self._readings, self._nvml_gap = self.nvml.read()
+        if self._readings:
+            self.log.refresh()
 
     def gaps(self, probes: Sequence[RankProbe]) -> list[Unavailable]:
         """A job on the CPU misses no figures of GPUs."""
@@ -87,8 +85,6 @@ class HostProbe:
     ) -> Host:
         memory = self.read_memory(member)
         shm = shared_memory(member.pid)
-        if self._readings:
-            self.log.refresh()
         pids = {rank.pid for rank in ranks}
         gpus = tuple(self._gpu_of(reading, pids) for reading in self._readings)
         used = {use.index for rank in ranks for use in rank.gpus}

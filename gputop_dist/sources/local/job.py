@@ -1,5 +1,6 @@
 """The source of snapshots for a job on this host."""
 
+import threading
 import time
 from collections.abc import Callable
 from functools import partial
@@ -27,6 +28,7 @@ _DEADLINE = 0.7
 _PATIENT_DEADLINE = 4.0
 """For the first sample and for stacks that were asked for."""
 _FIRST_MEASURE_SECONDS = 0.1
+_HEAD_START_SECONDS = 0.3
 _NVML_PATIENCE = 1.5
 _DEATH_SETTLES_SECONDS = 1.0
 _ROTATION_SECONDS, _CHEAP_ROTATION_SECONDS = 10.0, 3.0
@@ -51,7 +53,9 @@ class LocalJob:
         self._listed_at = self._rotated_at = 0.0
         self._launcher_stack: StackFollower | None = None
         self._attempt = 0
-        self._sampled = False
+        self._beginning = TaskThread("first look")
+        self._has_begun = self._sampled = False
+        self._measured_at = 0.0
         self._focus: frozenset[int] = frozenset()
         self._requested: Request | None = None
 
@@ -64,31 +68,44 @@ class LocalJob:
     def request_profile(self) -> None:
         self._profiler.is_requested = True
 
-    def sample(self) -> Snapshot:
-        first, self._sampled = not self._sampled, True
-        requested, self._requested = self._requested, None
-        deadline = _PATIENT_DEADLINE if first or requested else _DEADLINE
+    def begin(self) -> None:
+        """Start on the first sample, so that the caller can load while CPU time is measured."""
+        self._beginning.start(self._first_look)
+        self._has_begun = True
+        self._beginning.wait(_HEAD_START_SECONDS)
+
+    def _first_look(self) -> None:
+        self._look(_PATIENT_DEADLINE)
+        self._host.read_memory(self._member())
+        self._on_ranks(self._read_resources, _PATIENT_DEADLINE)
+        self._measured_at = time.monotonic()
+
+    def _look(self, deadline: float) -> None:
         # A death is reported before the ranks of a restart take the dead ones' places.
         if not self._note_deaths():
             self._update_roster(deadline)
         self._on_ranks(RankProbe.read_collectives, deadline)
-        if first:
-            self._host.read_memory(self._member())
-            self._on_ranks(self._read_resources, deadline)
-        measured_at = time.monotonic()
+
+    def sample(self) -> Snapshot:
+        first, self._sampled = not self._sampled, True
+        requested, self._requested = self._requested, None
+        deadline = _PATIENT_DEADLINE if first or requested else _DEADLINE
+        if not first:
+            self._look(deadline)
+        elif self._has_begun:
+            self._beginning.wait(threading.TIMEOUT_MAX)
+        else:
+            self._first_look()
         self._profiler.follow([probe.profile for probe in self._live()])
         stack_tasks = self._stack_tasks(requested, first)
+        if first and stack_tasks:
+            self._on_ranks(RankProbe.read_collectives, deadline)  # The second look is a deep one.
+        run_all(stack_tasks, deadline)
         if first:
-            taking_stacks = start_all(stack_tasks)
-            if taking_stacks:
-                # The deep read of each ring goes on meanwhile.
-                self._on_ranks(RankProbe.read_collectives, deadline)
-            wait_all(taking_stacks, deadline)
             self._host.nvml.wait_for_figures(_NVML_PATIENCE)
+            self._host.refresh_gpus()
             self._profiler.has_looked.wait(_DEADLINE if self._live() else 0.0)
-            time.sleep(max(0.0, measured_at + _FIRST_MEASURE_SECONDS - time.monotonic()))
-        else:
-            run_all(stack_tasks, deadline)
+            time.sleep(max(0.0, self._measured_at + _FIRST_MEASURE_SECONDS - time.monotonic()))
         # A stack is evidence only if the rank stood still both before and after it was taken.
         elsewhere = [probe for probe in self._live() if probe.has_new_stack]
         run_all(((probe.thread, probe.read_collectives) for probe in elsewhere), deadline)
@@ -107,12 +124,16 @@ class LocalJob:
         for probe in self._probes:
             probe.close()
         self._roster_thread.close()
+        self._beginning.close()
         self._exits.close()
         self._host.close()
         self._processes.close()
 
     def _live(self) -> list[RankProbe]:
         return [probe for probe in self._probes if not probe.sample.exit]
+
+    def _dead(self) -> list[RankProbe]:
+        return [probe for probe in self._probes if probe.sample.exit]
 
     def _member(self) -> Process:
         return next((probe.process for probe in self._live()), self._root)
@@ -140,8 +161,8 @@ class LocalJob:
         if members is None:
             return
         known = {probe.process: probe for probe in self._probes}
-        dead = [probe for probe in self._probes if probe.sample.exit]
-        # One that has died since the check above is not listed, and is yet to be reported.
+        dead = self._dead()
+        # One that has died since `_note_deaths` is not listed, and is yet to be reported.
         dying = [p for p in self._live() if not p.process.is_alive()]
         members = [member for member in members if member.process.is_alive()]
         if {member.rank for member in members} & {probe.sample.rank for probe in dying}:
@@ -168,7 +189,7 @@ class LocalJob:
         now = time.monotonic()
         if self._is_complete() and now - self._listed_at < _ROSTER_SECONDS:
             return
-        dead = [probe.process for probe in self._probes if probe.sample.exit]
+        dead = [probe.process for probe in self._dead()]
         members = self._roster.ranks([probe.process for probe in self._live()], dead)
         self._listed, self._listed_at = members, now
         launcher = self._roster.launcher
@@ -194,8 +215,7 @@ class LocalJob:
         ready = [
             probe
             for probe in self._live()
-            if not probe.stacks.thread.busy
-            and not (probe.process.memory_denied or probe.process.denied)
+            if not probe.stacks.thread.busy and not probe.process.is_unreadable
         ]
         due = [probe for probe in ready if requested or probe.stacks.are_due(probe.sample, now)]
         suspects = [p for p in ready if p.sample.rank in self._focus and p.sample.looks < 2]
@@ -228,7 +248,7 @@ class LocalJob:
     def _note_oom_kills(self) -> None:
         for probe in self._live():
             self._oom_kills.follow(probe.process, probe.member.rank, probe.children)
-        dead = [probe for probe in self._probes if probe.sample.exit]
+        dead = self._dead()
         self._oom_kills.update({p.process for p in dead if p.sample.exit and p.sample.exit.chain})
         for probe in dead:
             probe.mark_oom_killed(self._oom_kills.ended(probe.process))

@@ -48,8 +48,7 @@ def _listing(processes: Processes, target: Target) -> Listing:
     roster = Roster(processes, target)
     members = [rank.process for rank in roster.ranks((), ())]
     root = target.root
-    script = "" if root.is_raylet else launchers.script_of(root.command)
-    script = script or next((launchers.script_of(member.command) for member in members), "")
+    script = roster.script(members[0] if members else roster.launcher)
     variables = dict(ChainMap(*(process.environment for process in (*members, root))))
     is_whole, address = _is_whole(root, members), _address(root, members)
     key = address or (f"slurm-{job}" if (job := variables.get("SLURM_JOB_ID")) else None)

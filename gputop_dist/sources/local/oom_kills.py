@@ -30,7 +30,6 @@ class OomKills:
     def __init__(self, exits: ExitWatcher, log: KernelLog, root: Process) -> None:
         self._exits = exits
         self._log = log
-        self._root = root
         self._counters: dict[str | None, OomCounter] = {}
         self._ranks: dict[Process, bool | None] = {}
         self._followed: set[Process] = {root}

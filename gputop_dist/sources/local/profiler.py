@@ -20,7 +20,8 @@ class _Allowance(NamedTuple):
 
 
 # The faster of each counts. At 20 a second, 30 s give a share to within 4 points, 19 times in 20.
-_USUAL, _WITH_SPARE_CPU = _Allowance(40, 0.015), _Allowance(20, 0.04)
+_USUAL, _WITH_SPARE_CPU = _Allowance(40, 0.012), _Allowance(20, 0.04)
+_LEAST_SPARE = 0.015
 # Past this the monitor would look at the job less often, and finding a hang comes first.
 _MONITORS_SHARE, _ADJUSTING_SECONDS = 0.08, 10.0
 _ON_REQUEST = (_Allowance(100, 0.08),)
@@ -71,7 +72,7 @@ class Profiler:
         (then, used), self._measured = self._measured, (time.monotonic(), time.process_time())
         unused = _MONITORS_SHARE * (self._measured[0] - then) - (self._measured[1] - used)
         spare = self._spare + unused / _ADJUSTING_SECONDS
-        self._spare = min(max(spare, _USUAL.cpu_share), _WITH_SPARE_CPU.cpu_share)
+        self._spare = min(max(spare, _LEAST_SPARE), _WITH_SPARE_CPU.cpu_share)
         return _WITH_SPARE_CPU._replace(cpu_share=self._spare)
 
     def close(self) -> None:

@@ -1,6 +1,5 @@
 """Gathers one rank's samples on the profiler's thread, and hands them over every few seconds."""
 
-import contextlib
 import threading
 import time
 from collections import Counter
@@ -66,10 +65,12 @@ class RankProfile:
 
     def look(self, seconds: float, at_workers: bool) -> None:
         """One sample, which stands for that much time."""
-        now, spot = time.time(), None
-        with contextlib.suppress(BadRead):
-            if reader := self._reader or self._open(now):
-                spot = reader.look(now, self.trainer_tid, self._process.gpu_maker is not None)
+        now, uses_gpu = time.time(), self._process.gpu_maker is not None
+        try:
+            reader = self._reader or self._open(now)
+            spot = reader.look(now, self.trainer_tid, uses_gpu) if reader else None
+        except BadRead:
+            spot = None
         if spot:
             self._read_at = now
         elif now - max(self._read_at, self._try_at) > _RETRY_SECONDS:
@@ -85,7 +86,7 @@ class RankProfile:
 
     def _open(self, now: float) -> TrainingReader | None:
         process = self._process
-        if now < self._try_at or process.denied or process.memory_denied:
+        if now < self._try_at or process.is_unreadable:
             return None
         self._try_at = now + min(_RETRY_SECONDS, (now - process.started_at) / 4)
         with if_readable():

@@ -22,6 +22,7 @@ Request = Literal["python", "native"]
 _SHORTEST_STALL, _LONGEST_STALL = 0.9, 6.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.4, 15.0
 _STALLED_AT_FIRST_LOOK = 1.0
+_IDLE_CPU_SHARE = 0.05
 _WORKERS_AFTER = 1.5
 _MOST_WORKERS = 64
 _AT_ONCE = max(2, min(8, (os.cpu_count() or 1) // 4))
@@ -64,7 +65,7 @@ class RankStacks:
             return not (is_first_look and self._can_wait())
         if self._has_started != had_started:
             return True
-        if sample.effort and not _is_idle(sample, 0.05) and sample.process_state == "alive":
+        if sample.effort and not _is_idle(sample) and sample.process_state == "alive":
             self._ran_at = now + _SHORTEST_PAUSE
         if self._stalled_since is None:
             return False
@@ -76,9 +77,9 @@ class RankStacks:
         if tried_at < since:
             return True
         main = self.own.stack.main if self.own.stack else None
-        if main and not (main.kernel_wait or main.still) and _is_idle(sample, 0.05):
+        if main and not (main.kernel_wait or main.still) and _is_idle(sample):
             return now - tried_at >= _SHORTEST_PAUSE
-        if main and self._ran_at > tried_at and _is_idle(sample, 0.05):
+        if main and self._ran_at > tried_at and _is_idle(sample):
             return True  # It has stopped working since that look.
         known_for = now - max(since, main.same_since if main and main.still else 0.0)
         if main is None or not main.still:
@@ -136,10 +137,10 @@ def has_stalled(sample: RankSample, now: float) -> bool:
     return now - sample.still_since > _STALLED_AT_FIRST_LOOK or not sample.dated
 
 
-def _is_idle(sample: RankSample, cpu_share: float) -> bool:
+def _is_idle(sample: RankSample) -> bool:
     effort = sample.effort
     running = sample.process_state == "alive"
-    return running and effort is not None and effort.cpu < cpu_share * effort.seconds
+    return running and effort is not None and effort.cpu < _IDLE_CPU_SHARE * effort.seconds
 
 
 def _is_a_stall(seconds: float, sample: RankSample) -> bool:

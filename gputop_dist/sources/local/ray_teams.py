@@ -27,7 +27,7 @@ def teams_under(processes: Processes, raylet: Process) -> list[Team]:
         worker.read_place()
         # Every actor inherits an address that the raylet had.
         address = worker.rendezvous if worker.store or worker.claim else None
-        address = UNREAD if worker.memory_denied or worker.denied else address
+        address = UNREAD if worker.is_unreadable else address
         if address:
             if address not in teams:
                 teams[address] = Team(raylet, ray_logs.job_of(worker.pid), address, [])

@@ -63,7 +63,7 @@ class Roster:
         return own if member.claim else launchers_own or own
 
     def _in_ray(self, workers: list[Process]) -> list[RankProcess]:
-        if any(worker.memory_denied or worker.denied for worker in workers):
+        if any(worker.is_unreadable for worker in workers):
             return [RankProcess(at, p, False, inferred=True) for at, p in enumerate(workers)]
         return sorted(self._numbered(workers), key=lambda member: member.rank)
 
@@ -149,8 +149,8 @@ class Roster:
         extra = []
         for process, wish in wishes.items():
             if wishes.keys().isdisjoint(self._processes.all(table.ancestors(process.pid))):
-                free = (rank for rank in itertools.chain([wish], itertools.count()))
-                rank = next(rank for rank in free if rank not in taken)
+                wanted = itertools.chain([wish], itertools.count())
+                rank = next(rank for rank in wanted if rank not in taken)
                 taken.add(rank)
                 extra.append(RankProcess(rank, process, certain=False, inferred=True))
         return extra

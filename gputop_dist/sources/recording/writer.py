@@ -16,7 +16,7 @@ from gputop_dist.errors import UserError
 from gputop_dist.model.encoding import encoded
 from gputop_dist.model.snapshot import RankSample, Snapshot
 from gputop_dist.model.unavailable import Unavailable
-from gputop_dist.sources.local.host import boot_id
+from gputop_dist.probes.linux.procfs import boot_id
 from gputop_dist.sources.recording import records
 from gputop_dist.sources.recording.allowance import Allowance
 from gputop_dist.sources.wire.encoder import Detail, Encoder

@@ -7,10 +7,11 @@ import sys
 import time
 import zlib
 from collections.abc import Iterator
-from typing import BinaryIO
+from functools import partial
+from typing import TYPE_CHECKING, BinaryIO
 
 from gputop_dist.errors import UserError
-from gputop_dist.model.snapshot import RankSample, Snapshot
+from gputop_dist.model.snapshot import RankSample
 from gputop_dist.probes.cpython import pyspy
 from gputop_dist.probes.gpu.nvml import Nvml
 from gputop_dist.probes.process import Processes
@@ -22,6 +23,10 @@ from gputop_dist.sources.remote import protocol
 from gputop_dist.sources.source import Source
 from gputop_dist.sources.wire.encoder import Detail, Encoder
 from gputop_dist.sources.wire.profiles import SpotDetail
+from gputop_dist.sources.wire.tables import Pool
+
+if TYPE_CHECKING:
+    from gputop_dist.sources.wire.states.reporter import Reporter
 
 # A link that is cut never closes our input, so silence has to end us too.
 _PATIENCE_SECONDS = 120.0
@@ -31,30 +36,41 @@ _BRIEF_DEPTH = 12
 class Sampler:
     """Answers requests for samples from any source."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, pool: Pool | None = None) -> None:
         self.source = source
-        self._encoder = Encoder()
+        self._pool = pool or Pool()
+        self._encoder: Encoder | Reporter = Encoder()
+        self._offset = 0.0
 
     def answer(self, request: protocol.Sample) -> protocol.Changes:
+        afresh = request.afresh or request.brief == isinstance(self._encoder, Encoder)
         if request.afresh:
-            self._encoder = Encoder()
+            self._offset = request.offset
+        if afresh:
+            self._encoder = self._new_reporter() if request.brief else Encoder()
         if request.stacks:
             self.source.request_stacks(request.stacks == "native")
         if request.profile:
             self.source.request_profile()
-        focus = frozenset(request.focus)
-        self.source.request_history(focus)
-        snapshot: Snapshot = self.source.sample()
+        self.source.request_history(frozenset(request.focus))
+        data = self._encoder.encode(self.source.sample(), partial(detail_for, request))
+        return protocol.Changes(afresh, data, request.brief)
 
-        def detail(sample: RankSample) -> Detail:
-            if not request.brief or sample.rank in focus:
-                return Detail()
-            stalled = sample.exit is not None or was_looked_at_closely(sample)
-            with_stacks = stalled or bool(request.stacks)
-            spots: SpotDetail = "stacks" if request.profile else "parts"
-            return Detail(_BRIEF_DEPTH, _BRIEF_DEPTH, with_stacks, variables=False, spots=spots)
+    def _new_reporter(self) -> "Reporter":
+        # A reader that is sent compiles all that it imports, and only a large job needs this.
+        from gputop_dist.sources.wire.states.reporter import Reporter
 
-        return protocol.Changes(request.afresh, self._encoder.encode(snapshot, detail))
+        earlier = self._encoder if isinstance(self._encoder, Reporter) else None
+        return Reporter(self._pool, self._offset, earlier)
+
+
+def detail_for(request: protocol.Sample, sample: RankSample) -> Detail:
+    if not request.brief or sample.rank in request.focus:
+        return Detail()
+    stalled = sample.exit is not None or was_looked_at_closely(sample)
+    with_stacks = stalled or bool(request.stacks)
+    spots: SpotDetail = "stacks" if request.profile else "parts"
+    return Detail(_BRIEF_DEPTH, _BRIEF_DEPTH, with_stacks, variables=False, spots=spots)
 
 
 def was_looked_at_closely(sample: RankSample) -> bool:

@@ -1,5 +1,6 @@
 """From what each host has listed to the jobs that there are to choose from."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -27,12 +28,24 @@ def jobs_on(nodes: Iterable[Node], transport: Transport) -> list[Choice]:
     ]
 
 
-def may_join(candidate: Candidate, parts: Sequence[Candidate]) -> bool:
-    """For one that starts late, or anew, and so may have an address that we have not seen."""
-    return not any(
-        candidate.is_whole or part.is_whole or len({candidate.master, part.master} - {""}) > 1
-        for part in parts
-    )
+class Company:
+    """The parts that are attached, counted by all that decides whether another may join them."""
+
+    def __init__(self, parts: Iterable[Candidate]) -> None:
+        self._counts = Counter((part.is_whole, part.master) for part in parts)
+
+    def add(self, part: Candidate) -> None:
+        self._counts[part.is_whole, part.master] += 1
+
+    def remove(self, part: Candidate) -> None:
+        self._counts[part.is_whole, part.master] -= 1
+
+    def admits(self, candidate: Candidate) -> bool:
+        """For one that starts late, or anew, and so may have an address that we have not seen."""
+        return not any(
+            candidate.is_whole or is_whole or len({candidate.master, master} - {""}) > 1
+            for is_whole, master in +self._counts
+        )
 
 
 def is_yet_to_start(nodes: Iterable[Node], transport: Transport) -> bool:

@@ -84,11 +84,13 @@ class Cluster:
         self._connect(only_untried=False)
         brief, focus = self._world_size > LARGEST_SMALL_JOB, tuple(sorted(self._focus))
         request, awaited = protocol.Sample(False, brief, focus, stacks, self._profiles), []
+        company = choices.Company(n.part for n in self._nodes.values() if n.is_attached and n.part)
         for node in self._nodes.values():
-            if self._transport.linger and node.has_seen_the_end:
+            if self._transport.linger and node.part and node.has_seen_the_end:
                 node.detach()  # A pod's script may start another job, or the same one again.
+                company.remove(node.part)
             if node.is_connected and not (node.is_attached or node.is_awaited):
-                self._attach(node)
+                self._attach(node, company)
             if node.is_attached and not node.is_awaited:
                 node.ask(request)
                 awaited.append(node)
@@ -158,25 +160,22 @@ class Cluster:
         has_ended = time.monotonic() - self._running_at > self._transport.linger
         return replace(job, ended=has_ended, exit_code=job.exit_code if has_ended else None)
 
-    def _attach(self, node: Node) -> None:
+    def _attach(self, node: Node, company: choices.Company) -> None:
         candidates = node.candidates or []
         # An elastic restart can change the job's address, but not its launcher.
         found = [
             c for c in candidates if c.key == self._key or (node.part and c.pid == node.part.pid)
         ]
         if not found and self._transport.is_scheduled and not self._is_whole:
-            parts = [n.part for n in self._nodes.values() if n.is_attached and n.part]
             unseen = (c for c in candidates if c.key not in self._other_keys)
-            found = [c for c in unseen if choices.may_join(c, parts)]
+            found = list(filter(company.admits, unseen))
         if found:
             self._key = self._key or found[0].key
             node.attach(found[0], self._interval)
+            company.add(found[0])
         else:
             trouble = _NO_PART_YET if self._transport.is_scheduled else _NO_PART
-            node.stand_by(
-                None if node.is_detached else trouble,
-                _RARE_LISTING if self._is_whole else _EAGER_LISTING,
-            )
+            node.stand_by(trouble, _RARE_LISTING if self._is_whole else _EAGER_LISTING)
 
     def _connect(self, only_untried: bool) -> None:
         nodes = self._nodes.values()

@@ -5,6 +5,7 @@ import signal
 from msgspec.structs import replace
 
 from gputop_dist.interpret.logs import exception_in
+from gputop_dist.model.plain import plain
 from gputop_dist.model.snapshot import Exit, Job, RankSample, Snapshot
 from gputop_dist.sources.remote.transport import Ending
 
@@ -31,4 +32,6 @@ def _rank(sample: RankSample, ending: Ending, lost_at: float) -> RankSample:
             exit = replace(exit, ended_by="eviction")
         elif ending.cause == "oom" and exit.code in (None, -signal.SIGKILL) and not exit.exception:
             exit = replace(exit, code=-signal.SIGKILL, oom_killed=True)
-    return replace(sample, process_state="exited", exit=exit, cpu_percent=None, effort=None)
+    return plain(
+        sample, RankSample, process_state="exited", exit=exit, cpu_percent=None, effort=None
+    )

@@ -33,7 +33,7 @@ def merge(parts: Sequence[Part], now: float) -> Snapshot:
             gaps.setdefault(Unavailable("host", *trouble), []).append(name)
         for sample in snapshot.ranks if snapshot else ():
             # After an elastic restart, a rank's number can move from a lost node to another.
-            if sample.rank not in ranks or sample.seen_at > ranks[sample.rank].seen_at:
+            if sample.seen_at > ranks.setdefault(sample.rank, sample).seen_at:
                 ranks[sample.rank] = sample
         for gap in snapshot.unavailable if snapshot else ():
             gaps.setdefault(gap, []).append(name)
@@ -41,7 +41,7 @@ def merge(parts: Sequence[Part], now: float) -> Snapshot:
     return Snapshot(
         now,
         _job([part.snapshot.job for part in parts if part.snapshot]),
-        tuple(ranks[rank] for rank in sorted(ranks)),
+        tuple(map(ranks.__getitem__, sorted(ranks))),
         tuple(hosts.values()),
         tuple(_on_hosts(gap, names) for gap, names in ordered),
     )

@@ -3,6 +3,7 @@
 import selectors
 import time
 from collections import deque
+from enum import Enum, auto
 from typing import NamedTuple
 
 import msgspec
@@ -13,8 +14,9 @@ from gputop_dist.model.wording import duration
 from gputop_dist.sources.remote import protocol
 from gputop_dist.sources.remote.link import Link
 from gputop_dist.sources.remote.sending import script
+from gputop_dist.sources.remote.stream import Stream
 from gputop_dist.sources.remote.transport import Machine, Transport, Trouble
-from gputop_dist.sources.wire.decoder import BadMessage, Decoder
+from gputop_dist.sources.wire.decoder import BadMessage
 from gputop_dist.sources.wire.tables import Pool
 
 _FIRST_PINGS = 4
@@ -27,6 +29,17 @@ _MOST_PIECES = 100_000
 _INSTALL = "install gputop-dist there, or say where it is with --remote-command"
 _SAME_RELEASE = "install the same release of gputop-dist on every node"
 _NETWORK = "check the node and its network"
+
+
+class Role(Enum):
+    """In the job that is watched."""
+
+    NONE = auto()
+    ATTACHED = auto()
+    AWAITING_A_PART = auto()
+    """It runs no part of the job, and that is its trouble."""
+    BETWEEN_JOBS = auto()
+    """Its part has ended, and it may start another."""
 
 
 class Shared(NamedTuple):
@@ -62,16 +75,19 @@ class Node:
         self._sent_at = 0.0
         self._pings: deque[tuple[float, float]] = deque(maxlen=32)
         """Round trips, each with the offset from its clock to ours that it gave."""
-        self._offset = 0.0
-        self._decoder: Decoder | None = None
+        self._stream = Stream(shared.pool, self.name)
         self._samples = 0
         self._failure: Trouble | None = None
         self.candidates: list[protocol.Candidate] | None = None
         self.part: protocol.Candidate | None = None
-        self.is_attached = self.is_detached = self.is_idle = False
+        self.role = Role.NONE
         self.snapshot: Snapshot | None = None
         self.lost_at: float | None = None
         self.clock_error = 0.0
+
+    @property
+    def is_attached(self) -> bool:
+        return self.role is Role.ATTACHED
 
     @property
     def is_awaited(self) -> bool:
@@ -87,7 +103,7 @@ class Node:
 
     @property
     def has_seen_the_end(self) -> bool:
-        is_current = self.is_attached and not self.is_awaited and self._decoder is not None
+        is_current = self.is_attached and not self.is_awaited and self._stream.has_begun
         return is_current and self.snapshot is not None and self.snapshot.job.ended
 
     @property
@@ -96,7 +112,7 @@ class Node:
 
     @property
     def has_failed(self) -> bool:
-        return self._failure is not None and not self.is_idle
+        return self._failure is not None and self.role is not Role.AWAITING_A_PART
 
     @property
     def is_slow(self) -> bool:
@@ -134,35 +150,44 @@ class Node:
             self.fail(f"cannot be reached: {error.filename}: {error.strerror}", "install it here")
 
     def attach(self, part: protocol.Candidate, interval: float) -> None:
-        self.part, self.is_attached, self.is_detached, self._decoder = part, True, False, None
-        self.is_idle, self._failure = False, None if self.is_idle else self._failure
+        if self.role is Role.AWAITING_A_PART:
+            self._failure = None
+        self.part, self.role = part, Role.ATTACHED
+        self._stream = Stream(self._shared.pool, self.name)
         if self._link:
             self._link.send(protocol.line_of(protocol.Attach(part.pid, interval)))
 
     def detach(self) -> None:
-        self.is_attached, self.is_detached, self.candidates = False, True, []
+        self.role, self.candidates = Role.BETWEEN_JOBS, []
 
-    def stand_by(self, trouble: Trouble | None, seconds: float) -> None:
+    def stand_by(self, trouble: Trouble, seconds: float) -> None:
         """Its part of the job may start yet, so it is asked again after `seconds`."""
-        self._failure, self.is_idle, self.candidates = trouble, True, []
+        if self.role is Role.BETWEEN_JOBS:
+            self._failure = None
+        else:
+            self.role, self._failure = Role.AWAITING_A_PART, trouble
+        self.candidates = []
         if time.time() - self._sent_at > seconds:
             self._list_jobs()
 
     def ask(self, request: protocol.Sample) -> None:
-        round_trip, offset = min(self._pings)
+        (round_trip, offset), stream = min(self._pings), self._stream
+        drifted = abs(offset - stream.offset) > max(_DRIFT_SECONDS, round_trip)
+        is_due = drifted or self._samples > _SAMPLES_A_STREAM
         # Shifting the times of ranks that stand still would look like movement.
-        moving = self.snapshot is None or all(rank.looks < 2 for rank in self.snapshot.ranks)
-        drifted = abs(offset - self._offset) > max(_DRIFT_SECONDS, round_trip)
-        if self._decoder is None or (moving and (drifted or self._samples > _SAMPLES_A_STREAM)):
-            self._offset, self._samples = offset, 0
-            request = msgspec.structs.replace(request, afresh=True)
-        self.clock_error = round_trip / 2 + abs(offset - self._offset)
+        ranks = self.snapshot.ranks if self.snapshot else ()
+        if not stream.has_begun or (is_due and all(rank.looks < 2 for rank in ranks)):
+            stream.offset, self._samples = offset, 0
+            request = msgspec.structs.replace(request, afresh=True, offset=offset)
+        self.clock_error = round_trip / 2 + abs(offset - stream.offset)
         self._send_py_spy_for(request)
         self._send(protocol.Ping(), request)
 
     def fail(self, problem: str, remedy: str) -> None:
         self.close(0)
-        self._failure, self.is_idle = Trouble(problem, remedy), False
+        self._failure = Trouble(problem, remedy)
+        if self.role is Role.AWAITING_A_PART:
+            self.role = Role.NONE
         self._retry_at = time.monotonic() + self._retry_pause
         self._retry_pause = min(2 * self._retry_pause, _LONGEST_RETRY)
         self._shared.transport.note_loss()
@@ -174,7 +199,9 @@ class Node:
     def close(self, seconds: float) -> None:
         if self._link:
             self._link.close(seconds)
-        self._link, self._asked_at, self.is_attached, self.candidates = None, None, False, None
+        self._link, self._asked_at, self.candidates = None, None, None
+        if self.is_attached:
+            self.role = Role.NONE
         self.lost_at = self.lost_at or time.time()
 
     def _list_jobs(self) -> None:
@@ -257,9 +284,7 @@ class Node:
         elif isinstance(reply, protocol.Refusal):
             self.fail(f"says that {reply.problem}", reply.remedy)
         elif isinstance(reply, protocol.Changes):
-            if reply.afresh or self._decoder is None:
-                self._decoder = Decoder(self._shared.pool, self._offset, self.name)
-            self.snapshot = self._decoder.decode(reply.data)
+            self.snapshot = self._stream.snapshot_in(reply)
             self._samples += 1
             self._asked_at, self._failure, self._retry_pause = None, None, _FIRST_RETRY
             self.lost_at = None

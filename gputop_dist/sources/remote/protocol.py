@@ -14,7 +14,7 @@ from msgspec import Struct
 from gputop_dist.model.encoding import encoded
 from gputop_dist.model.wording import rank_list
 
-VERSION = 4
+VERSION = 5
 GREETING = b"@gputop-dist protocol "
 WANTS_READER = b"@gputop-dist wants a reader for "
 GOODBYE = b"@gputop-dist goodbye"
@@ -42,11 +42,13 @@ class Sample(Struct, tag=True):
     afresh: bool = False
     """Start a new stream of changes."""
     brief: bool = False
-    """The job is large: send deep history and running stacks only for `focus`."""
+    """The job is large: send states, and deep history and running stacks only for `focus`."""
     focus: tuple[int, ...] = ()
     stacks: str | None = None
     """`python` or `native`, to take every rank's now."""
     profile: bool = False
+    offset: float = 0.0
+    """With `afresh`: from the node's clock to the monitor's."""
 
 
 class PySpy(Struct, tag=True):
@@ -74,6 +76,7 @@ class Jobs(Struct, tag=True):
 class Changes(Struct, tag=True):
     afresh: bool
     data: bytes
+    has_states: bool = False
 
 
 class Refusal(Struct, tag=True):

@@ -29,7 +29,8 @@ class Succession:
                 elif not part.trouble:
                     alive[holder] = sample.rank
                     # Until it has joined a group, its number may be only a guess.
-                    joined |= {sample.rank: holder} if sample.groups else {}
+                    if sample.has_groups:
+                        joined[sample.rank] = holder
         self._retired &= dead.keys()
         before = self._holders | {r: h for h, r in dead.items() if h not in self._retired}
         if any(before.get(rank, holder) not in alive for holder, rank in alive.items()):

@@ -1,24 +1,27 @@
 """Rebuilds snapshots from an encoder's messages, which are not trusted."""
 
 import zlib
+from sys import intern
 
 import msgspec
 from msgspec.structs import replace
 
 from gputop_dist.interpret.history import recent
-from gputop_dist.model.collectives import Collective, Unfinished
-from gputop_dist.model.hardware import Allocator, GpuUse, Host
+from gputop_dist.model.collectives import Collective
+from gputop_dist.model.hardware import Allocator, Gpu, GpuUse, Host
 from gputop_dist.model.profile import Progress
 from gputop_dist.model.snapshot import Effort, Exit, Group, Job, RankSample, Snapshot
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.sources.wire import schema
-from gputop_dist.sources.wire.encoder import retaken
+from gputop_dist.sources.wire.calls import received_entries, received_groups, with_counts
 from gputop_dist.sources.wire.profiles import received_profile
-from gputop_dist.sources.wire.tables import IncomingTables, Pool, mirror
+from gputop_dist.sources.wire.tables import IncomingTables, Pool, mirror, mirroring, retaken
 from gputop_dist.sources.wire.times import microseconds, seconds_of
 
-_LARGEST_MESSAGE = 128 << 20
+LARGEST_MESSAGE = 128 << 20
 _MESSAGES = msgspec.msgpack.Decoder(schema.Message)
+_allocator, _effort = mirroring(Allocator), mirroring(Effort)
+_gpu, _progress = mirroring(Gpu), mirroring(Progress)
 
 
 class BadMessage(Exception):
@@ -38,15 +41,14 @@ class Decoder:
 
     def decode(self, data: bytes) -> Snapshot:
         try:
-            packed = self._decompressor.decompress(data, _LARGEST_MESSAGE)
+            packed = self._decompressor.decompress(data, LARGEST_MESSAGE)
             if self._decompressor.unconsumed_tail:
                 raise ValueError("an absurdly large message")
-            self._previous = self._snapshot(_MESSAGES.decode(packed))
+            return self.snapshot_in(_MESSAGES.decode(packed))
         except (zlib.error, msgspec.DecodeError, ValueError, LookupError, RecursionError) as error:
             raise BadMessage(str(error)) from None
-        return self._previous
 
-    def _snapshot(self, message: schema.Message) -> Snapshot:
+    def snapshot_in(self, message: schema.Message) -> Snapshot:
         self._tables.extend(message)
         previous, offset = self._previous, self._offset
         if message.job is not None:
@@ -60,16 +62,19 @@ class Decoder:
             unavailable = tuple(mirror(gap, Unavailable) for gap in message.unavailable)
         now = microseconds(message.time) + microseconds(offset)
         self._ranks = {rank.rank: self._rank(rank, now) for rank in message.ranks}
-        hosts = tuple(self._shifted(mirror(host, Host)) for host in message.hosts)
+        hosts = tuple(map(self._host_of, message.hosts))
         time, ranks = message.time + offset, tuple(self._ranks.values())
-        return Snapshot(time, job, ranks, hosts, unavailable, is_thinned=message.is_thinned)
+        snapshot = Snapshot(time, job, ranks, hosts, unavailable, is_thinned=message.is_thinned)
+        self._previous = snapshot
+        return snapshot
 
-    def _shifted(self, host: Host) -> Host:
-        offset = self._offset
+    def _host_of(self, sent: schema.Host) -> Host:
+        offset, host = self._offset, mirror(replace(sent, gpus=()), Host)
         return replace(
             host,
             name=self._host or host.name,
             seen_at=host.seen_at + offset,
+            gpus=tuple(map(_gpu, sent.gpus)),
             gpus_seen_at=host.gpus_seen_at and host.gpus_seen_at + offset,
             oom_kills=tuple(replace(kill, time=kill.time + offset) for kill in host.oom_kills),
         )
@@ -87,9 +92,11 @@ class Decoder:
             before = self._ranks[rank.rank]
         else:
             before = self._with_standing(rank.rank, rank.standing)
-        stacks = before.stacks
+        if rank.settings is not None:
+            before = replace(before, settings=self._pool.shared(rank.settings))
+        stacks, effort = before.stacks, rank.effort
         if rank.stacks is not None:
-            stacks = tuple(self._tables.stack(stack, self._offset) for stack in rank.stacks)
+            stacks = tuple([self._tables.stack(stack, self._offset) for stack in rank.stacks])
         elif rank.retaken_at is not None:
             stacks = retaken(stacks, seconds_of(now + rank.retaken_at))
         return replace(
@@ -100,19 +107,18 @@ class Decoder:
             cpu_percent=rank.cpu_percent,
             memory=rank.memory,
             workers_memory=rank.workers_memory,
-            effort=mirror(rank.effort, Effort) if rank.effort else None,
+            effort=effort and (mirror(effort, Effort) if effort.others else _effort(effort)),
             groups=self._groups(rank, before.groups),
             history=self._history(rank, () if rank.restart else before.history, now),
             stacks=stacks,
             backward_passes=rank.backward_passes,
-            settings=before.settings if rank.settings is None else self._pool.shared(rank.settings),
             allocators=before.allocators
             if rank.allocators is None
-            else tuple(mirror(found, Allocator) for found in rank.allocators),
+            else tuple(map(_allocator, rank.allocators)),
             profile=received_profile(rank.profile, self._tables, now)
             if rank.profile
             else before.profile,
-            progress=mirror(rank.progress, Progress) if rank.progress else before.progress,
+            progress=_progress(rank.progress) if rank.progress else before.progress,
         )
 
     def _with_standing(self, rank: int, standing: schema.Standing) -> RankSample:
@@ -122,6 +128,8 @@ class Decoder:
         exit = mirror(standing.exit, Exit) if standing.exit else None
         fields = msgspec.structs.asdict(standing) | {
             "host": self._host or standing.host,
+            "process_state": intern(standing.process_state),
+            "sight": intern(standing.sight),
             "gpus": tuple(mirror(use, GpuUse) for use in standing.gpus),
             "exit": exit and replace(exit, time=exit.time + self._offset),
             "traced_since": standing.traced_since and standing.traced_since + self._offset,
@@ -130,27 +138,8 @@ class Decoder:
 
     def _groups(self, rank: schema.Rank, before: tuple[Group, ...]) -> tuple[Group, ...]:
         if rank.groups is not None:
-            members = self._tables.members
-            before = tuple(
-                Group(
-                    g.name,
-                    g.description,
-                    g.backend,
-                    g.size,
-                    None if g.members is None else members[g.members],
-                    timeout=g.timeout,
-                )
-                for g in rank.groups
-            )
-        queues = rank.queues or ((None, None),) * len(before)
-        groups = tuple(
-            Group(
-                g.name, g.description, g.backend, g.size, g.members, *counters, g.timeout,
-                completed, mirror(oldest, Unfinished) if oldest else None,
-            )
-            for g, counters, (completed, oldest) in zip(before, rank.counters, queues, strict=True)
-        )  # fmt: skip
-        return before if groups == before else groups
+            before = received_groups(rank.groups, self._tables)
+        return with_counts(before, rank.counters, rank.queues)
 
     def _history(
         self, rank: schema.Rank, before: tuple[Collective, ...], now: int
@@ -160,19 +149,6 @@ class Decoder:
         entries = {entry.id: entry for entry in before}
         for id_ in rank.dropped:
             entries.pop(id_, None)
-        id_, seq, p2p_seq, time = 0, 0, 0, now
-        operations = self._tables.operations
-        for entry in rank.entries:
-            id_, seq, p2p_seq = id_ + entry.id, seq + entry.seq, p2p_seq + entry.p2p_seq
-            time += entry.created
-            entries[id_] = Collective(
-                id_,
-                operations[entry.operation],
-                seq,
-                p2p_seq,
-                seconds_of(time),
-                entry.retired,
-                None if entry.completed_after is None else (time + entry.completed_after) / 1e6,
-                None if entry.duration is None else entry.duration / 1e6,
-            )
+        for entry in received_entries(rank.entries, self._tables.operations, now):
+            entries[entry.id] = entry
         return recent(entries.values(), rank.depth)

@@ -13,11 +13,12 @@ from gputop_dist.model.encoding import encoded
 from gputop_dist.model.hardware import Allocator
 from gputop_dist.model.profile import Profile, Progress
 from gputop_dist.model.settings import Settings
-from gputop_dist.model.snapshot import Group, Job, RankSample, Snapshot
+from gputop_dist.model.snapshot import Job, RankSample, Snapshot
 from gputop_dist.model.stacks import Stack
 from gputop_dist.sources.wire import schema
+from gputop_dist.sources.wire.calls import sent_counters, sent_entries, sent_groups, sent_queues
 from gputop_dist.sources.wire.profiles import SpotDetail, sent_profile
-from gputop_dist.sources.wire.tables import OutgoingTables, mirror
+from gputop_dist.sources.wire.tables import OutgoingTables, mirror, retaken
 from gputop_dist.sources.wire.times import microseconds
 
 
@@ -52,23 +53,9 @@ class _Sent:
         self.progress: Progress | None = None
 
 
-def retaken(stacks: tuple[Stack, ...], time: float) -> tuple[Stack, ...]:
-    return replace(stacks[0], taken_at=time), *stacks[1:]
-
-
 def _without_variables(stack: Stack) -> Stack:
     threads = (replace(t, facts=t.facts and replace(t.facts, scopes=())) for t in stack.threads)
     return replace(stack, threads=tuple(threads))
-
-
-def _queues(
-    groups: tuple[Group, ...],
-) -> tuple[tuple[int | None, schema.Unfinished | None], ...] | None:
-    if all(group.completed is None and group.oldest is None for group in groups):
-        return None
-    return tuple(
-        (g.completed, mirror(g.oldest, schema.Unfinished) if g.oldest else None) for g in groups
-    )
 
 
 class Encoder:
@@ -81,6 +68,12 @@ class Encoder:
         self._previous: Snapshot | None = None
 
     def encode(self, snapshot: Snapshot, detail: Callable[[RankSample], Detail]) -> bytes:
+        message = encoded(msgspec.msgpack.encode, self.message_of(snapshot, detail))
+        return self._compressor.compress(message) + self._compressor.flush(zlib.Z_SYNC_FLUSH)
+
+    def message_of(
+        self, snapshot: Snapshot, detail: Callable[[RankSample], Detail]
+    ) -> schema.Message:
         tables, previous = self._tables, self._previous
         tables.begin_message()
         self._sent = {s.rank: self._sent.get(s.rank) or _Sent() for s in snapshot.ranks}
@@ -91,13 +84,11 @@ class Encoder:
         if previous is None or previous.unavailable != snapshot.unavailable:
             unavailable = tuple(mirror(gap, schema.Unavailable) for gap in snapshot.unavailable)
         hosts = tuple(mirror(host, schema.Host) for host in snapshot.hosts)
-        message = schema.Message(
+        self._previous = snapshot
+        return schema.Message(
             tables.new_frames, tables.new_paths, tables.new_operations, tables.new_members,
             snapshot.time, job, hosts, unavailable, ranks, tables.new_spots, snapshot.is_thinned,
         )  # fmt: skip
-        self._previous = snapshot
-        packed = self._compressor.compress(encoded(msgspec.msgpack.encode, message))
-        return packed + self._compressor.flush(zlib.Z_SYNC_FLUSH)
 
     def _job(self, job: Job) -> schema.Job:
         stack = self._tables.stack(job.launcher_stack) if job.launcher_stack else None
@@ -107,12 +98,7 @@ class Encoder:
     def _rank(self, sample: RankSample, detail: Detail, is_thinned: bool, now: int) -> schema.Rank:
         sent, tables = self._sent[sample.rank], self._tables
         standing = mirror(sample, schema.Standing)
-        groups = tuple(
-            schema.Group(
-                g.name, g.description, g.backend, g.size, tables.members(g.members), g.timeout
-            )
-            for g in sample.groups
-        )
+        groups = sent_groups(sample.groups, tables)
         stacks, retaken_at = self._stacks(sample, sent, detail, now)
         restart, dropped, entries = self._history(sample, sent, detail, is_thinned)
         profile = None if sample.profile is sent.profile else sample.profile
@@ -128,16 +114,16 @@ class Encoder:
             mirror(sample.effort, schema.Effort) if sample.effort else None,
             None if standing == sent.standing else standing,
             None if groups == sent.groups else groups,
-            tuple((group.issued, group.p2p_count, group.in_flight) for group in sample.groups),
+            sent_counters(sample.groups),
             restart,
             dropped,
-            self._entries(entries, now),
+            sent_entries(entries, tables, now),
             detail.kept,
             stacks,
             retaken_at,
             sample.backward_passes,
             None if sample.settings == sent.settings else sample.settings,
-            _queues(sample.groups),
+            sent_queues(sample.groups),
             None
             if sample.allocators == sent.allocators
             else tuple(mirror(found, schema.Allocator) for found in sample.allocators),
@@ -196,23 +182,3 @@ class Encoder:
         sent.entries.update((entry.id, entry) for entry in changed)
         sent.history, sent.detail = sample.history, detail
         return restart, dropped, changed
-
-    def _entries(self, entries: list[Collective], now: int) -> tuple[schema.Entry, ...]:
-        found = []
-        id_, seq, p2p_seq, time = 0, 0, 0, now
-        for entry in entries:
-            created = microseconds(entry.created)
-            found.append(
-                schema.Entry(
-                    entry.id - id_,
-                    entry.seq - seq,
-                    entry.p2p_seq - p2p_seq,
-                    created - time,
-                    self._tables.operation(entry.operation),
-                    entry.retired,
-                    None if entry.completed is None else microseconds(entry.completed) - created,
-                    None if entry.duration is None else microseconds(entry.duration),
-                )
-            )
-            id_, seq, p2p_seq, time = entry.id, entry.seq, entry.p2p_seq, created
-        return tuple(found)

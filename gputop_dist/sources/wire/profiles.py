@@ -2,13 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, get_args
 
-from msgspec.structs import replace
-
-from gputop_dist.model.profile import Counts, Profile, Spot, Steps
+from gputop_dist.model.profile import Counts, Profile, Spot, StepBasis, Steps
 from gputop_dist.sources.wire import schema
-from gputop_dist.sources.wire.tables import IncomingTables, OutgoingTables, mirror
+from gputop_dist.sources.wire.tables import IncomingTables, OutgoingTables
 from gputop_dist.sources.wire.times import microseconds, seconds_of
 
 SpotDetail = Literal["stacks", "outlines", "parts"]
@@ -17,6 +15,7 @@ _REDUCTIONS: dict[SpotDetail, Callable[[Spot], Spot]] = {
     "outlines": lambda spot: spot.outlined,
     "parts": lambda spot: Spot(spot.part, is_pause=spot.is_pause),
 }
+_BASES: dict[str, StepBasis] = {basis: basis for basis in get_args(StepBasis)}
 
 
 def sent_profile(
@@ -44,13 +43,17 @@ def sent_profile(
 
 
 def received_profile(profile: schema.Profile, tables: IncomingTables, now: int) -> Profile:
-    steps = profile.steps
+    steps, spot_at = profile.steps, tables.spots.__getitem__
+    counts = tuple(zip(map(spot_at, profile.spots), profile.counts, strict=True))
+    worker_counts = profile.worker_counts
     return Profile(
         seconds_of(now + profile.until),
         profile.milliseconds / 1e3,
-        tuple((tables.spots[at], n) for at, n in zip(profile.spots, profile.counts, strict=True)),
-        replace(mirror(steps, Steps), at=seconds_of(now + steps.at)) if steps else None,
+        counts,
+        Steps(steps.count, seconds_of(now + steps.at), _BASES[steps.basis], steps.series)
+        if steps
+        else None,
         profile.workers,
-        tuple((tables.spots[at], count) for at, count in profile.worker_counts),
+        tuple((spot_at(at), count) for at, count in worker_counts) if worker_counts else (),
         profile.workers_running,
     )

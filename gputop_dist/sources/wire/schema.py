@@ -28,7 +28,7 @@ class Frame(_Array, frozen=True):
     function: str
     text: str
     in_handler: bool = False
-    """No longer used."""
+    """Nothing reads this. It holds its place in the format."""
 
 
 class Operation(_Array, frozen=True):
@@ -327,6 +327,12 @@ class Entry(_Array, frozen=True):
     duration: int | None
 
 
+Counters = tuple[tuple[int | None, int, bool | None], ...]
+"""Each group's `issued`, `p2p_count` and `in_flight`."""
+Queues = tuple[tuple[int | None, Unfinished | None], ...]
+"""Each group's `completed` and `oldest`."""
+
+
 class Rank(_Array, frozen=True):
     """A section is None, or empty, if it is the same as in the message before."""
 
@@ -341,8 +347,7 @@ class Rank(_Array, frozen=True):
     effort: Effort | None
     standing: Standing | None
     groups: tuple[Group, ...] | None
-    counters: tuple[tuple[int | None, int, bool | None], ...]
-    """Each group's `issued`, `p2p_count` and `in_flight`."""
+    counters: Counters
     restart: bool
     """Forget this rank's history before adding `entries`."""
     dropped: tuple[int, ...]
@@ -353,8 +358,8 @@ class Rank(_Array, frozen=True):
     """The rank's own stack was found unchanged then, in microseconds."""
     backward_passes: int | None = None
     settings: tuple[tuple[str, str], ...] | None = None
-    queues: tuple[tuple[int | None, Unfinished | None], ...] | None = None
-    """Each group's `completed` and `oldest`. None if no group has either."""
+    queues: Queues | None = None
+    """None if no group has either."""
     allocators: tuple[Allocator, ...] | None = None
     profile: Profile | None = None
     progress: Progress | None = None

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from gputop_dist.errors import UserError
-from gputop_dist.sources.remote.asking import ask
+from gputop_dist.sources.remote.asking import Answer, ask
 from gputop_dist.sources.remote.host_lists import expand
 from gputop_dist.sources.remote.transport import Ending
 
@@ -37,9 +37,7 @@ class Allocation(NamedTuple):
 def allocation_of(job: str) -> Allocation:
     if not re.fullmatch(r"\d+(_\d+)?", job, re.ASCII):
         raise UserError(f"{job!r} is not a Slurm job id", "give a number from `squeue --me`")
-    text, complaint = ask(_squeue(job, "%A %T %N"))
-    if complaint.startswith("squeue "):
-        raise UserError(complaint, "use --slurm on a login node, or use --hosts")
+    text, complaint = _ask_or_refuse(_squeue(job, "%A %T %N"))
     rows = [line.split() for line in text.splitlines()]
     running = [row for row in rows if row[1:2] == ["RUNNING"] and len(row) == 3]
     if len(running) != 1:
@@ -79,8 +77,16 @@ def ending_of(job: str, state: str) -> Ending:
 
 def overlaps_fully() -> bool:
     """Before 22.05 `--overlap` shares CPUs alone."""
-    found = re.search(r"(\d+)\.(\d+)", ask(["srun", "--version"]).text)
+    found = re.search(r"(\d+)\.(\d+)", _ask_or_refuse(["srun", "--version"]).text)
     return found is None or (int(found[1]), int(found[2])) >= (22, 5)
+
+
+def _ask_or_refuse(command: list[str]) -> Answer:
+    """Slurm's own complaints have a colon after the name, and are the caller's to judge."""
+    answer = ask(command)
+    if answer.complaint.startswith(f"{command[0]} "):
+        raise UserError(answer.complaint, "use --slurm on a login node, or use --hosts")
+    return answer
 
 
 def _squeue(job: str, columns: str) -> list[str]:

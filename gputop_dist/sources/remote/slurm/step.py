@@ -53,6 +53,8 @@ class Step:
         self, command: Sequence[str], links: Sequence[TaskLink], selector: selectors.BaseSelector
     ) -> None:
         self.links = {link.host: link for link in links}
+        for link in links:
+            link.was_heard = False  # It may come from a step that was given up.
         self._tasks: dict[bytes, TaskLink] = {}
         self._heard_at = 0.0
         self._asks_for_gpus = NO_GPUS not in command

@@ -1,5 +1,6 @@
 """MessagePack (github.com/msgpack/msgpack, spec.md), without its extension types."""
 
+import enum
 import io
 import struct
 from typing import Any
@@ -28,6 +29,8 @@ def _write(value: object, parts: list[bytes]) -> None:
     """Only the shortest and the longest form of each are used. zlib takes out the difference."""
     if isinstance(value, Struct):
         value = shallow(value)
+    elif isinstance(value, enum.Enum):
+        value = value.value
     if value is None or isinstance(value, bool):
         parts.append(b"\xc0" if value is None else b"\xc3" if value else b"\xc2")
     elif isinstance(value, int) and -32 <= value < 128:
@@ -46,7 +49,7 @@ def _write(value: object, parts: list[bytes]) -> None:
         for key, item in value.items():
             _write(key, parts)
             _write(item, parts)
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, list | tuple | frozenset):
         count = len(value)
         parts.append(bytes([0x90 + count]) if count < 16 else struct.pack(">BI", 0xDD, count))
         for item in value:

@@ -48,3 +48,7 @@ def replace(struct: S, **changes: object) -> S:
     copy.__dict__ = struct.__dict__ | changes
     copy.__dict__.pop("_hash", None)
     return copy
+
+
+def asdict(struct: Struct) -> dict[str, Any]:
+    return {name: struct.__dict__[name] for name in struct.__struct_fields__}

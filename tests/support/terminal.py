@@ -1,5 +1,6 @@
 """Drives a program in tmux, and turns what its terminal shows into a picture."""
 
+import html
 import io
 import os
 import re
@@ -15,8 +16,24 @@ from rich.text import Text
 
 _HUES = [(0, 0, 0), (224, 82, 82), (78, 170, 90), (196, 150, 30), (80, 130, 230), (180, 110, 210)]
 _HUES += [(40, 160, 175), (200, 200, 200)]
-DARK = TerminalTheme((22, 24, 29), (220, 222, 226), _HUES)
-LIGHT = TerminalTheme((255, 255, 255), (30, 30, 30), _HUES)
+_BRIGHT = [(118, 122, 130), *_HUES[1:]]
+DARK = TerminalTheme((22, 24, 29), (220, 222, 226), _HUES, _BRIGHT)
+LIGHT = TerminalTheme((255, 255, 255), (30, 30, 30), _HUES, _BRIGHT)
+_BRAILLE_RUN = re.compile(
+    r'<text (class="[^"]*") x="([\d.]+)" (y="[\d.]+") textLength="([\d.]+)"[^>]*>'
+    r"([^<]*[\u2800-\u28ff][^<]*)</text>"
+)
+
+
+def _cell_by_cell(run: re.Match[str]) -> str:
+    """Braille comes from another font, whose wider glyphs a terminal would keep to their cells."""
+    style, x, y, length, text = run.groups()
+    text = html.unescape(text)
+    return "".join(
+        f'<text {style} x="{float(x) + at * float(length) / len(text) - 1:.1f}" {y}>{mark}</text>'
+        for at, mark in enumerate(text)
+        if mark.strip()
+    )
 
 
 def _polls(seconds: float) -> Iterator[None]:
@@ -46,6 +63,17 @@ class Terminal:
 
     def press(self, *keys: str) -> None:
         self._tmux("send-keys", *keys)
+
+    def drag(self, row: int, first: int, last: int) -> None:
+        """With the left button, as a terminal reports it."""
+        moves = (0, first, "M"), (32, last, "M"), (0, last, "m")
+        self.press("-l", "".join(f"\x1b[<{how};{x + 1};{row + 1}{end}" for how, x, end in moves))
+
+    def accept_copies(self) -> None:
+        self._tmux("set-option", "-s", "set-clipboard", "on")
+
+    def clipboard(self) -> str:
+        return self._tmux("show-buffer")
 
     def resize(self, width: int, height: int, seconds: float = 120) -> None:
         """Returns once the program has the new size: tmux passes it on late, or merges several."""
@@ -78,7 +106,7 @@ class Terminal:
         console = Console(width=self.width, record=True, file=io.StringIO())
         console.print(Text.from_ansi(self._tmux("capture-pane", "-peN")[:-1]), no_wrap=True)
         svg = console.export_svg(title=title, theme=theme, font_aspect_ratio=0.602)
-        svg = svg.replace("Fira Code", "DejaVu Sans Mono")
+        svg = _BRAILLE_RUN.sub(_cell_by_cell, svg).replace("Fira Code", "DejaVu Sans Mono")
         svg = svg.replace("<text ", '<text xml:space="preserve" ')
         subprocess.run(["rsvg-convert", "-o", str(path)], input=svg.encode(), check=True)
 

@@ -1,0 +1,52 @@
+"""The job in one line, and the verdict in a few, for the top of the screen."""
+
+from gputop_dist.model.view import View
+from gputop_dist.model.wording import clock, duration
+from gputop_dist.report.explain.findings import finding_text
+from gputop_dist.report.explain.phrases import gap_text
+from gputop_dist.report.explain.verdicts import difference_text
+from gputop_dist.report.progress import progress_facts
+from gputop_dist.report.spans import Line, Span, cell_width, fit_line, line_width, wrap
+from gputop_dist.report.verdict import job_facts, memory_fact, status_style
+
+_FIRST_OF_PROGRESS = 4
+
+
+def heading_line(view: View, width: int, age: float | None, mode: str) -> Line:
+    """`age` is given when the sample is overdue."""
+    snapshot = view.snapshot
+    when: Span = (clock(snapshot.time, with_date=bool(view.run or snapshot.from_dumps)), "dim")
+    if age is not None:
+        when = (f"sampled {duration(age)} ago", "warn")
+    right = [(f"{mode}  ", "warn")] * bool(mode) + [when]
+    facts, memory = job_facts(view), memory_fact(view)
+    if memory and width - line_width(right) - len(memory) > 44:
+        right.insert(0, (f"{memory}  ", ""))
+    left: Line = [("gputop-dist  ", "bold")] if width >= 100 else []
+    room, fitting = width - line_width(right) - line_width(left), set()
+    for fact in dict.fromkeys((*progress_facts(view)[:_FIRST_OF_PROGRESS], *facts)):
+        if cell_width(fact) + 2 <= room:
+            room -= cell_width(fact) + 2
+            fitting.add(fact)
+    left += ((f"{fact}  ", "") for fact in facts if fact in fitting)
+    return [*fit_line(left, max(0, width - line_width(right))), *right]
+
+
+def banner_lines(view: View, width: int, most: int) -> list[Line]:
+    """The whole summary, and up to `most` lines with what differs, warnings and what to do."""
+    verdict = view.verdict
+    gaps = [gap for gap in view.snapshot.unavailable if gap.source not in ("nvml", "host")]
+    body = wrap(view.explanation.summary, width, "bold" * (status_style(verdict.status) == "bad"))
+    most = max(most, len(body))
+    for difference in verdict.differences[:2]:
+        body += wrap(difference_text(difference), width, "", "≠ ", "  ")
+    for finding in view.assessment.findings[:2]:
+        body += wrap(finding_text(finding), width, "warn", "! ", "  ")
+    extras = [wrap(text, width, "", "→ ", "  ") for text in view.explanation.next_steps[:1]]
+    extras += [wrap(gap_text(g), width, "dim", "? ", "  ") for g in gaps[:1]]
+    for extra in extras:
+        body += extra if len(body) + len(extra) <= most else []
+    if len(body) > most:
+        last = [*body[most - 1], (" … (press 6)", "dim")]
+        body = [*body[: most - 1], last if line_width(last) <= width else body[most - 1]]
+    return body
