@@ -1,5 +1,6 @@
 """Trains for a few seconds, and ends well."""
 
+import os
 import time
 
 import torch
@@ -10,3 +11,4 @@ for _ in range(40):
     time.sleep(0.1)
     dist.all_reduce(torch.ones(4))
 dist.destroy_process_group()
+os._exit(0)  # As `end_well` of signals.py does, which the recipes' folders lack.

@@ -18,7 +18,7 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
-from signals import listen, say, told
+from signals import end_well, listen, say, told
 from torch.distributed.elastic.multiprocessing.errors import record
 
 FAULT_STEP = 20
@@ -420,6 +420,7 @@ def finish(rank):
     reduce()
     dist.destroy_process_group()
     os.write(1, b"finished %d\n" % rank)
+    end_well()
 
 
 def timeout(rank):

@@ -21,3 +21,11 @@ def told():
     event = threading.Event()
     threading.Thread(target=lambda: (listen(), event.set()), daemon=True).start()
     return event
+
+
+def end_well():
+    """A gloo thread that frees a tensor while Python shuts down aborts its process, now and then.
+
+    That is pytorch/pytorch#179291.
+    """
+    os._exit(0)

@@ -6,7 +6,7 @@ import time
 
 import torch
 import torch.distributed as dist
-from signals import say
+from signals import end_well, say
 
 HERE = os.environ["TEST_WORKPLACE"]
 
@@ -40,3 +40,4 @@ if __name__ == "__main__":
     dist.init_process_group("gloo")
     train()
     dist.destroy_process_group()
+    end_well()

@@ -48,9 +48,15 @@ def some_snapshots(path):
 def decoded(messages, form):
     decoder = Decoder(Pool()) if form == "samples" else ReportReader(Pool(), "node")
     return [
-        packed((replace(own, ranks=()), [(as_read(s), as_read(s.state)) for s in own.ranks]))
+        (packed(replace(own, ranks=())), list(map(comparable, own.ranks)))
         for own in map(decoder.decode, messages)
     ]
+
+
+def comparable(sample):
+    """A death holds a set, which each process packs in an order of its own."""
+    state = as_read(sample.state)
+    return packed((as_read(sample), state and replace(state, death=None))), state and state.death
 
 
 @pytest.mark.parametrize("form", ["samples", "states"])
