@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from itertools import filterfalse
 
+from gputop_dist.interpret.gpu_load import fill_of
 from gputop_dist.interpret.phases import rendezvous_since
 from gputop_dist.interpret.rank import RankInterpreter
 from gputop_dist.model.hardware import Host, gpus_used
@@ -37,15 +38,15 @@ class Interpreter:
                 continue
             interpreter = known.get(rank)
             if interpreter is None or interpreter.pid != sample.pid:
-                interpreter = RankInterpreter(sample.pid)
+                interpreter = RankInterpreter(sample.pid, snapshot.from_dumps)
             self._ranks[rank] = interpreter
             gpus = gpus_used(host, sample.gpus)
             if gpus and not users:  # A large job seldom gets here, as its nodes tell the states.
                 users.update(
                     (s.host, s.gpus[0].index) for s in snapshot.ranks if s.gpus and not s.exit
                 )
-            shares_gpu = bool(gpus) and users[sample.host, gpus[0].index] > 1
-            own = interpreter.state_of(sample, gpus, shares_gpu, is_stale, snapshot.from_dumps)
+            fill = fill_of(gpus, bool(gpus) and users[sample.host, gpus[0].index] > 1)
+            own = interpreter.state_of(sample, gpus, fill, is_stale)
             states[rank] = own if told is None else _overruled(told, own)
         return states
 

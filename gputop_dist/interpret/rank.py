@@ -8,7 +8,7 @@ from gputop_dist.interpret.call_log import LogReading
 from gputop_dist.interpret.causes import cause_of
 from gputop_dist.interpret.errors import death_of
 from gputop_dist.interpret.evidence import Evidence, is_current
-from gputop_dist.interpret.gpu_load import Fill, UsualLoad, fill_of
+from gputop_dist.interpret.gpu_load import Fill, UsualLoad
 from gputop_dist.interpret.oldest_pending import OldestPending
 from gputop_dist.interpret.owners import site_of
 from gputop_dist.interpret.parts import as_fetching
@@ -36,11 +36,12 @@ class RankInterpreter:
 
     __slots__ = (
         *("_activity", "_forecast", "_oldest", "_ooms", "_passes", "_reading", "_time"),
-        *("_stance", "_stance_basis", "_training", "_usual", "_waits", "_waits_basis", "pid"),
+        *("_stance", "_stance_basis", "_training", "_usual", "_waits", "_waits_basis"),
+        *("_from_dumps", "pid"),
     )
 
-    def __init__(self, pid: int | None) -> None:
-        self.pid = pid
+    def __init__(self, pid: int | None, from_dumps: bool) -> None:
+        self.pid, self._from_dumps = pid, from_dumps
         self._usual = UsualLoad()
         self._ooms: tuple[int | None, float | None] = None, None
         self._oldest = OldestPending()
@@ -55,12 +56,7 @@ class RankInterpreter:
         self._time, self._forecast = RecentTime(), Forecast()
 
     def state_of(
-        self,
-        whole: RankSample,
-        gpus: Sequence[Gpu],
-        shares_gpu: bool,
-        is_stale: bool,
-        from_dumps: bool,
+        self, whole: RankSample, gpus: Sequence[Gpu], fill: Fill, is_stale: bool
     ) -> RankState:
         training, reading, activity = self._training, self._reading, self._activity
         sample, thread = training.of(whole)
@@ -69,11 +65,11 @@ class RankInterpreter:
                 self._usual.note_moving(gpus[0])
             activity = self._activity = Activity.since(sample.still_since)
         if reading is None or not reading.is_of(sample):
-            reading = self._reading = LogReading(sample, from_dumps)
+            reading = self._reading = LogReading(sample, self._from_dumps)
         log, exit, load = reading.log, sample.exit, self._usual.busiest_load(gpus)
         stack, stance, stack_state = sample.stack, UNKNOWN_STANCE, None
         if stack is not None and thread is not None and thread.confirmed:
-            stance = self._stance_in(sample, stack, thread, reading, fill_of(gpus, shares_gpu))
+            stance = self._stance_in(sample, stack, thread, reading, fill)
             stack_state = _stack_state(stack, thread, stance)
         stands_still = sample.looks >= 2
         if stands_still:
@@ -88,12 +84,12 @@ class RankInterpreter:
         is_working = can_run and (not stands_still or work is not None)
         waits = _NO_WAITS
         if stands_still and can_run and not is_blind:
-            waits = self._waits_in(sample, stack, stance, reading, activity, from_dumps)
+            waits = self._waits_in(sample, stack, stance, reading, activity)
         wait, cause, oldest_pending = waits.sure, None, None
         if not (is_working or (wait and wait.certainty > _DOUBTFUL and not is_stopped)):
-            cause = cause_of(self._evidence(sample, stance, reading, activity, from_dumps))
+            cause = cause_of(self._evidence(sample, stance, reading, activity))
         if not (exit or is_blind):
-            whole_log = log if whole is sample else LogReading(whole, from_dumps).log
+            whole_log = log if whole is sample else LogReading(whole, self._from_dumps).log
             oldest_pending = self._oldest.of(whole_log, sample.seen_at)
         self._follow_progress(sample)
         place = self._time.commonest if stance.spot is None else self._place(stance.spot)
@@ -172,7 +168,6 @@ class RankInterpreter:
         stance: Stance,
         reading: LogReading,
         activity: Activity,
-        from_dumps: bool,
     ) -> Waits:
         seen = stack and (
             stack.threads, stack.taken_at >= sample.still_since, is_current(stack, activity)
@@ -183,22 +178,17 @@ class RankInterpreter:
         )  # fmt: skip
         if basis != self._waits_basis:
             self._waits_basis = basis
-            self._waits = waits_of(self._evidence(sample, stance, reading, activity, from_dumps))
+            self._waits = waits_of(self._evidence(sample, stance, reading, activity))
         return self._waits
 
     def _evidence(
-        self,
-        sample: RankSample,
-        stance: Stance,
-        reading: LogReading,
-        activity: Activity,
-        from_dumps: bool,
+        self, sample: RankSample, stance: Stance, reading: LogReading, activity: Activity
     ) -> Evidence:
         stack = sample.stack
         return Evidence(
             sample, reading, activity, stack, stance.trainer, stance.awaited,
             self._training.has_lost_its_issuers(stack), stance.location, stance.awaits_gpu,
-            from_dumps,
+            self._from_dumps,
         )  # fmt: skip
 
     def _follow_progress(self, sample: RankSample) -> None:

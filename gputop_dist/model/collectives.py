@@ -8,6 +8,7 @@ from msgspec import Struct
 from gputop_dist.model.code import Frame
 
 HISTORY_DEPTH = 512
+LARGEST_WORLD = 1 << 20
 START_UP_CALLS = 10
 """A job's first few collectives set it up, and say nothing of how it trains."""
 MAIN_THREAD = 0

@@ -6,6 +6,7 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from gputop_dist.model.collectives import LARGEST_WORLD
 from gputop_dist.model.snapshot import Group
 from gputop_dist.probes.memory.containers import (
     DEQUE_SIZE,
@@ -37,7 +38,6 @@ _GROUP_WORDS = 44
 _BACKEND_WORDS = 96
 _OPTIONS_WORDS = 40
 _MOST_GLOO_WORKERS = 1024
-_LARGEST_WORLD = 1 << 20
 _LONGEST_TIMEOUT = 1 << 40
 
 
@@ -126,7 +126,7 @@ class Registry:
                 address = next(self._pointees(address, *_BACKEND_CLASSES), address)
             kind = _BACKEND_CLASSES.get(type_name(memory, address), "other")
             rank, size = struct.unpack("<ii", memory.read(address + layouts.BACKEND_RANK, 8))
-            if not 0 <= rank < size <= _LARGEST_WORLD:
+            if not 0 <= rank < size <= LARGEST_WORLD:
                 raise BadRead(f"rank {rank} of {size}")
             members, timeout = self._options(address, size)
             if members is None and (name == "0" or description == "default_pg"):
@@ -185,7 +185,7 @@ class Registry:
         for begin, end, capacity in zip(fields, fields[1:], fields[2:], strict=False):
             if is_pointer(begin) and end - begin == 8 * size and capacity >= end:
                 members = words(self._memory, begin, size)
-                if max(members) < _LARGEST_WORLD and len(set(members)) == size:
+                if max(members) < LARGEST_WORLD and len(set(members)) == size:
                     return members, timeout
         return None, timeout
 

@@ -11,10 +11,15 @@ from msgspec.structs import replace
 from gputop_dist.interpret.history import recent
 from gputop_dist.interpret.operations import op_name, operation_from_record, traits_of
 from gputop_dist.model.code import Frame
-from gputop_dist.model.collectives import HISTORY_DEPTH, Collective, Operation, Unfinished
+from gputop_dist.model.collectives import (
+    HISTORY_DEPTH,
+    LARGEST_WORLD,
+    Collective,
+    Operation,
+    Unfinished,
+)
 from gputop_dist.sources.dumps.parsing import Dump, DumpFrame, Entry
 
-_LARGEST_WORLD = 1 << 20
 _DEFAULT_TIMEOUT = 1800.0
 _DTYPES = {
     "Byte": "uint8",
@@ -69,7 +74,7 @@ def reduced(dump: Dump) -> Reduced:
         name = entry.process_group[0]
         highest[name] = max(highest.get(name, 0), entry.collective_seq_id)
     members: dict[str, Sequence[int] | None] = {
-        group.name: range(_LARGEST_WORLD) if group.members == () else group.members
+        group.name: range(LARGEST_WORLD) if group.members == () else group.members
         for group in groups
     }
     listed = filter(None, (_members(config.ranks) for config in dump.pg_config.values()))
@@ -84,7 +89,7 @@ def _members(text: str) -> Members | None:
     except (ValueError, RecursionError):
         return None
     valid = isinstance(ranks, list) and all(
-        type(r) is int and 0 <= r < _LARGEST_WORLD for r in ranks
+        type(r) is int and 0 <= r < LARGEST_WORLD for r in ranks
     )
     return tuple(ranks) if valid else None
 

@@ -20,9 +20,10 @@ from gputop_dist.sources.local.host import HostProbe
 from gputop_dist.sources.local.oom_kills import OomKills
 from gputop_dist.sources.local.profiler import Profiler
 from gputop_dist.sources.local.rank import RankProbe
-from gputop_dist.sources.local.rank_stacks import Request, has_stalled
+from gputop_dist.sources.local.rank_stacks import Request
 from gputop_dist.sources.local.roster import RAY, RankProcess, Roster
-from gputop_dist.sources.task_thread import Task, TaskThread, run_all, start_all, wait_all
+from gputop_dist.sources.local.stack_turns import StackTurns
+from gputop_dist.sources.task_thread import TaskThread, run_all, start_all, wait_all
 
 _DEADLINE = 0.7
 _PATIENT_DEADLINE = 4.0
@@ -31,8 +32,6 @@ _FIRST_MEASURE_SECONDS = 0.1
 _HEAD_START_SECONDS = 0.3
 _NVML_PATIENCE = 1.5
 _DEATH_SETTLES_SECONDS = 1.0
-_ROTATION_SECONDS, _CHEAP_ROTATION_SECONDS = 10.0, 3.0
-_FOCUS_SECONDS = 1.5
 _ROSTER_SECONDS = 30.0
 
 
@@ -50,20 +49,20 @@ class LocalJob:
         self._roster_thread = TaskThread("roster")
         self._profiler = Profiler()
         self._listed: list[RankProcess] | None = None
-        self._listed_at = self._rotated_at = 0.0
+        self._listed_at = 0.0
         self._launcher_stack: StackFollower | None = None
         self._attempt = 0
         self._beginning = TaskThread("first look")
         self._has_begun = self._sampled = False
         self._measured_at = 0.0
-        self._focus: frozenset[int] = frozenset()
+        self._stack_turns = StackTurns(lambda probe: processes.all(self._workers(probe)))
         self._requested: Request | None = None
 
     def request_stacks(self, native: bool = False) -> None:
         self._requested = "native" if native else "python"
 
     def request_history(self, ranks: frozenset[int]) -> None:
-        self._focus = ranks
+        self._stack_turns.focus = ranks
 
     def request_profile(self) -> None:
         self._profiler.is_requested = True
@@ -97,7 +96,7 @@ class LocalJob:
         else:
             self._first_look()
         self._profiler.follow([probe.profile for probe in self._live()])
-        stack_tasks = self._stack_tasks(requested, first)
+        stack_tasks = self._stack_turns.tasks(self._live(), requested, first)
         if first and stack_tasks:
             self._on_ranks(RankProbe.read_collectives, deadline)  # The second look is a deep one.
         run_all(stack_tasks, deadline)
@@ -209,37 +208,6 @@ class LocalJob:
         claim = self._probes[0].process.claim
         expected = (claim.local_world_size if claim else None) or self._world_size()
         return len(self._probes) >= (expected or 0)
-
-    def _stack_tasks(self, requested: Request | None, first: bool) -> list[Task]:
-        now = time.time()
-        ready = [
-            probe
-            for probe in self._live()
-            if not probe.stacks.thread.busy and not probe.process.is_unreadable
-        ]
-        due = [probe for probe in ready if requested or probe.stacks.are_due(probe.sample, now)]
-        suspects = [p for p in ready if p.sample.rank in self._focus and p.sample.looks < 2]
-        is_cheap = all(probe.stacks.own.is_cheap for probe in ready)
-        rotation = _CHEAP_ROTATION_SECONDS if is_cheap else _ROTATION_SECONDS
-        if due or first:
-            self._rotated_at = now
-        elif suspects and now - self._rotated_at > _FOCUS_SECONDS:
-            self._rotated_at = now
-            due = [min(suspects, key=lambda probe: probe.stacks.own.tried_at)]
-        elif ready and now - self._rotated_at > rotation:
-            self._rotated_at = now
-            due = [min(ready, key=lambda probe: probe.stacks.own.tried_at)]
-        tasks: list[Task] = []
-        for probe in due:
-            workers = None
-            growing = probe in suspects and (probe.sample.workers_memory or 0) > 0
-            if requested or growing or probe.stacks.wants_workers(probe.sample, now):
-                children = self._processes.all(self._workers(probe))
-                workers = [child for child in children if child.is_python]
-            twice = bool(requested) or (first and has_stalled(probe.sample, now))
-            take = partial(probe.stacks.take, workers, twice, requested)
-            tasks.append((probe.stacks.thread, take))
-        return tasks
 
     def _read_survivors(self) -> None:
         """Their last entries may show why a rank has just died, and are gone in a moment."""

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gputop_dist.interpret.operations import traits_of
 from gputop_dist.model.code import Frame
-from gputop_dist.model.collectives import Operation
+from gputop_dist.model.collectives import LARGEST_WORLD, Operation
 from gputop_dist.model.profile import PARTS, Part, Spot
 from gputop_dist.model.stacks import Call, Facts, KernelWait, Stack, Thread
 from gputop_dist.sources.wire import schema
@@ -25,7 +25,7 @@ H = TypeVar("H", bound=Hashable)
 Runs = tuple[tuple[int, int, int], ...]
 _PARTS: dict[str, Part] = {part: part for part in PARTS}
 _MOST_POOLED = 200_000
-_MOST_MEMBERS = 8 * schema.LARGEST_WORLD
+_MOST_MEMBERS = 8 * LARGEST_WORLD
 
 
 def mirror(value: object, kind: type[T]) -> T:
@@ -154,7 +154,7 @@ class Pool:
         if runs not in self._members:
             total = self._member_count + sum(count for _, count, _ in runs)
             ends = (first + (count - 1) * step for first, count, step in runs)
-            if total > _MOST_MEMBERS or any(not 0 <= end < schema.LARGEST_WORLD for end in ends):
+            if total > _MOST_MEMBERS or any(not 0 <= end < LARGEST_WORLD for end in ends):
                 raise ValueError("absurd groups")
             self._member_count = total
             ranges = (range(first, first + count * step, step) for first, count, step in runs)
