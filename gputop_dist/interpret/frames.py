@@ -117,6 +117,16 @@ GPU_WAITS = (
     GPU_POLL,
 )
 ON_A_TENSOR = KnownCall(receivers=("TensorBase",))
+# These take a device, which may be a mere number, or else call CUDA for a tensor on the CPU:
+# aten/src/ATen/native/native_functions.yaml and torch/csrc/utils/tensor_new.cpp.
+MAY_LEAVE_THE_HOST = KnownCall(
+    names=(
+        *("cuda", "to", "pin_memory", "tensor", "as_tensor", "asarray"),
+        *("new_empty", "new_empty_strided", "new_zeros", "new_ones", "new_full", "new_tensor"),
+        *("empty_like", "zeros_like", "ones_like", "full_like", "linspace", "logspace"),
+        *("rand_like", "randn_like", "randint_like"),
+    )
+)
 # These may also copy on the CPU.
 GPU_COPY = KnownCall(names=("cpu", "cuda", "to", "tolist", "copy_"), receivers=("TensorBase",))
 

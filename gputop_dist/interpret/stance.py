@@ -58,9 +58,15 @@ def _fills_its_gpu(fill: Fill, callee: Callee | None, reading: LogReading) -> bo
     pending = (entry.operation.traits for entry in reading.log.pending)
     is_in_collective = any(traits.on_stream for traits in pending) or bool(reading.unfinished)
     if fill == "full and shared":
-        return is_in_collective or callee is None or known.ON_A_TENSOR.matches(callee)
+        return is_in_collective or callee is None or _may_reach_the_gpu(callee)
     # With neither NVML nor the call's name, an unfinished collective is what fills it.
     return (is_in_collective and callee is None) or None
+
+
+def _may_reach_the_gpu(callee: Callee) -> bool:
+    if callee.on_host:
+        return known.MAY_LEAVE_THE_HOST.matches(callee)
+    return known.ON_A_TENSOR.matches(callee)
 
 
 def in_gpu_wait(sample: RankSample, thread: Thread, is_full: bool | None) -> bool:

@@ -37,6 +37,8 @@ class Callee(Struct, frozen=True, gc=False):
     name: str
     receiver: str = ""
     """The most basic type of its object, or else of its first argument."""
+    on_host: bool = False
+    """It was given only numbers and tensors on the CPU. Read while its rank stands still."""
 
 
 class Facts(Struct, frozen=True, gc=False, kw_only=True):

@@ -18,6 +18,7 @@ ON_NCCL2 = nccl_backend() == "nccl2"
 BLOCKING = {"TORCH_NCCL_BLOCKING_WAIT": "1"}
 NO_RECORDER = {"TORCH_NCCL_TRACE_BUFFER_SIZE": "0"}
 TIMING = {"TORCH_NCCL_ENABLE_TIMING": "1"}
+ONE_GPU = {"STAND_IN_GPUS": "1"}
 STAND_INS = pytest.mark.stand_ins_only
 LEGACY = pytest.mark.skipif(ON_NCCL2, reason="without the recorder nccl2 does not name its calls")
 
@@ -166,8 +167,13 @@ def test_a_rank_that_left_before_the_attach(machine):
     [
         pytest.param(lambda machine: machine.fork(SCRIPT, "compute", 2), id="on_the_cpu"),
         pytest.param(
-            lambda machine: machine.fork(SCRIPT, "compute", 2, variables={"STAND_IN_GPUS": "1"}),
+            lambda machine: machine.fork(SCRIPT, "compute", 2, variables=ONE_GPU),
             id="on_the_cpu_of_a_shared_gpu",
+            marks=STAND_INS,
+        ),
+        pytest.param(
+            lambda machine: machine.fork(SCRIPT, "compute_in_one_call", 2, variables=ONE_GPU),
+            id="on_a_cpu_tensor_beside_a_shared_gpu",
             marks=STAND_INS,
         ),
         pytest.param(

@@ -92,6 +92,13 @@ def compute():
         sum(range(10**6))  # compute
 
 
+def compute_in_one_call():
+    torch.set_num_threads(1)
+    square = torch.eye(3000)
+    while True:
+        square.matrix_power(2**62)
+
+
 def extra_barrier():
     dist.barrier()  # extra_barrier
 
@@ -354,13 +361,14 @@ def paced(seconds_of):
 
 
 MODELS = ddp, fsdp2, mesh
-FAULTS = stop, compute, extra_barrier, stick_gpu, long_kernel, get_killed, lose_the_data_server
+FAULTS = (
+    *(stop, compute, compute_in_one_call, extra_barrier, stick_gpu, long_kernel, get_killed),
+    *(lose_the_data_server, leave, gpu.cut_links, gpu.stick_collectives),
+)
 SCENARIOS = globals() | {
     **{f"healthy_{model.__name__}": training(model, lambda: None) for model in MODELS},
     **{f"blocked_{model.__name__}": training(model, block) for model in MODELS},
-    **{
-        f.__name__: training(ddp, f) for f in (*FAULTS, leave, gpu.cut_links, gpu.stick_collectives)
-    },
+    **{fault.__name__: training(ddp, fault) for fault in FAULTS},
     **dict.fromkeys(("late_to_init", "late_to_eager_init"), training(ddp, block)),
     "even_pace": paced(lambda rank: 0.1),
     "slow_gpu": paced(lambda rank: 0.12 if rank == GUILTY else 0.02),

@@ -9,12 +9,14 @@ import time
 import pytest
 
 from gputop_dist.model.code import Handled
+from gputop_dist.model.stacks import Callee
 from gputop_dist.probes.cpython.runtime import find_runtime
 from gputop_dist.probes.cpython.spied import SpiedThreads
 from gputop_dist.probes.cpython.stacks import StackFollower
 from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.memory.reading import ProcessMemory
 from gputop_dist.probes.process import Process
+from gputop_dist.probes.torch import tensors
 from gputop_dist.probes.training.rank import TrainingReader
 from tests.support.jobs import PYTHON, marked_line
 
@@ -75,6 +77,19 @@ def test_it_agrees_with_py_spy_and_sees_more(work, python):
     values = {v.name: v.value for scope in main.facts.scopes for v in scope.variables}
     assert {"step": 41, "loss": 0.25, "len(shard)": 3, "LIMIT": 42}.items() <= values.items()
     assert "token" not in values
+
+
+def test_it_tells_a_call_that_was_given_only_what_is_on_the_cpu(work):
+    pid = work.start([PYTHON, "on_tensors.py"]).pid
+    addresses = map(int, work.hear().split())
+    with contextlib.closing(ProcessMemory(pid)) as memory:
+        assert [tensors.is_on_cpu(memory, address) for address in addresses] == [True, False]
+    follower, found = StackFollower(Process.open(pid)), {}
+    while not found.keys() >= {"matrix_power", "linalg_eigh"}:
+        follower.look(closely=True)
+        found |= {t.callee.name: t.callee for t in follower.stack.threads if t.callee}
+    assert found["matrix_power"] == Callee("matrix_power", "TensorBase", on_host=True)
+    assert found["linalg_eigh"] == Callee("linalg_eigh", "TensorBase", on_host=False)
 
 
 def test_it_samples_frames_progress_and_the_collector(work, python):

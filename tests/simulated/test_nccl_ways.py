@@ -152,6 +152,9 @@ def first_collective(sample):
         ("ranks", Callee("sum", "range"), ("waiting", "busy", (1,))),
         ("strangers", Callee("sort", "ndarray"), ("waiting", "busy", (1,))),
         ("ranks", Callee("add", "TensorBase"), ("hung", "absent", (1,))),
+        ("ranks", Callee("matmul", "TensorBase", on_host=True), ("waiting", "busy", (1,))),
+        ("strangers", Callee("tolist", "TensorBase", on_host=True), ("waiting", "busy", (1,))),
+        ("ranks", Callee("to", "TensorBase", on_host=True), ("hung", "absent", (1,))),
     ],
 )
 def test_a_gpu_that_others_fill_does_not_make_a_long_call_a_wait_for_it(others, callee, verdict):

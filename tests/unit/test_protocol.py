@@ -24,7 +24,7 @@ FIELDS_BY_VERSION = {
         "Refusal": ["problem", "remedy"],
     },
 }
-REPORT_SUMS_BY_VERSION = {5: 3805489508}
+REPORT_SUMS_BY_VERSION = {5: 2412881885}
 
 
 def test_the_messages_are_those_of_the_protocols_number():

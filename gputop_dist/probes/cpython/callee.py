@@ -7,6 +7,7 @@ from gputop_dist.probes.cpython.bytecode import Instruction
 from gputop_dist.probes.cpython.frames import VARIABLES, Code, LiveFrame
 from gputop_dist.probes.cpython.objects import Objects
 from gputop_dist.probes.memory.reading import c_string, word, words
+from gputop_dist.probes.torch import tensors
 
 _CALLS = ("CALL", "CALL_KW", "CALL_METHOD", "CALL_FUNCTION", "CALL_FUNCTION_KW", "CALL_FUNCTION_EX")
 # Instructions that call a method of their first operand, with the number of their operands.
@@ -17,6 +18,7 @@ _OPERATORS = {
     "STORE_SUBSCR": ("__setitem__", 2),
 }
 _BINARY = "BINARY_", "INPLACE_", "COMPARE_OP"
+_NUMBERS = "int", "float"
 _BUILT_IN = "builtin_function_or_method"
 _DESCRIPTORS = "method_descriptor", "wrapper_descriptor", "classmethod_descriptor"
 # What stands in the place of `self` in a plain function, and in one that pybind11 made.
@@ -28,6 +30,7 @@ class NativeCall(NamedTuple):
     callee: Callee
     receiver: int
     """Its address, or 0."""
+    arguments: tuple[int, ...]
 
 
 def native_call(frame: LiveFrame, objects: Objects) -> NativeCall | None:
@@ -37,17 +40,33 @@ def native_call(frame: LiveFrame, objects: Objects) -> NativeCall | None:
         return None
     instruction, operands = program.at(frame.position), frame.operands
     if count := _call_operands(instruction):
-        function, first = [*filter(None, operands[-count:][:3]), 0, 0][:2]
+        function, *arguments = [*filter(None, operands[-count:])] or [0]
+        first = next(iter(arguments), 0)
         found = _called(objects, function, first) or (_method_name(frame, count), function)
     elif operator := _operator(instruction):
-        found = operator[0], operands[-operator[1] :][0]
+        first, *arguments = operands[-operator[1] :]
+        found = operator[0], first
         if operator[0] == "__enter__":
             # Up to 3.11 the object's `__exit__` has taken its slot by now.
             found = operator[0], (_called(objects, found[1], 0) or found)[1]
     else:
         return None
     name, receiver = found
-    return NativeCall(Callee(name, basic_type(objects, receiver) if receiver else ""), receiver)
+    callee = Callee(name, basic_type(objects, receiver) if receiver else "")
+    return NativeCall(callee, receiver, tuple(arguments))
+
+
+def is_on_host(call: NativeCall, objects: Objects) -> bool:
+    """Whether it works on a tensor, and was given only numbers and tensors on the CPU."""
+
+    def is_a(kinds: tuple[str, ...], address: int) -> bool:
+        return any(name in kinds for name in objects.type_of(address).lineage)
+
+    others = (at for at in call.arguments if not is_a(_NUMBERS, at))
+    return bool(call.receiver) and all(
+        is_a(tensors.TYPES, at) and tensors.is_on_cpu(objects.memory, at)
+        for at in (call.receiver, *others)
+    )
 
 
 def called_name(code: Code, position: int) -> str:

@@ -15,7 +15,7 @@ from gputop_dist.model.code import Frame, Handled, Scope
 from gputop_dist.model.stacks import Facts, KernelWait, Thread, TrainingSign
 from gputop_dist.probes.cpython import variables
 from gputop_dist.probes.cpython.awaited import Party
-from gputop_dist.probes.cpython.callee import NativeCall, native_call
+from gputop_dist.probes.cpython.callee import NativeCall, is_on_host, native_call
 from gputop_dist.probes.cpython.exceptions import handled_by
 from gputop_dist.probes.cpython.frames import LiveFrame
 from gputop_dist.probes.cpython.novelty import Novelty
@@ -176,8 +176,11 @@ class ThreadFollower:
             scopes = scopes or self._scopes(runtime, found.own, found.frames, annotated)
             self._novelty.note_scopes(scopes, now)
         self._novelty.note_loops(found.loops, now, counts=self._was_close)
+        callee = found.call.callee if found.call else None
+        if found.call and closely and _or_none(partial(is_on_host, found.call, runtime.objects)):
+            callee = replace(found.call.callee, on_host=True)
         return Facts(
-            callee=found.call.callee if found.call else None,
+            callee=callee,
             pinned_since=kept.pinned_since if kept else now,
             changed_at=self._novelty.changed_at,
             advanced_at=self._novelty.advanced_at,

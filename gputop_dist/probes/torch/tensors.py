@@ -1,4 +1,4 @@
-"""A Python tensor's shape, its version, and its value if it is one number on the CPU."""
+"""A Python tensor's shape, device and version, and its value if it is one number on the CPU."""
 
 import contextlib
 import math
@@ -27,6 +27,12 @@ class _Impl(NamedTuple):
     count_at: int
     sizes: tuple[int, ...]
 
+    @property
+    def dtype_on_cpu(self) -> int | None:
+        kind = self.fields[self.count_at + 1].to_bytes(8, "little")
+        dtype, device, has_device = _KIND.unpack(kind)
+        return dtype if has_device and device == _CPU else None
+
     def version_at(self, memory: Memory) -> int | None:
         found = (at + _TO_VERSION for at in _STORAGE)
         return next((at for at in found if b"Version" in type_name(memory, self.fields[at])), None)
@@ -54,14 +60,19 @@ def shape_of(memory: Memory, tensor: int) -> tuple[int, ...] | None:
     return impl.sizes if impl else None
 
 
+def is_on_cpu(memory: Memory, tensor: int) -> bool:
+    impl = _impl_of(memory, tensor)
+    return impl is not None and impl.dtype_on_cpu is not None
+
+
 def value_of(memory: Memory, tensor: int) -> float | None:
     impl = _impl_of(memory, tensor)
     version_at = impl.version_at(memory) if impl else None
     if impl is None or version_at is None or impl.fields[impl.count_at] != 1:
         return None
-    dtype, device, has_device = _KIND.unpack(impl.fields[impl.count_at + 1].to_bytes(8, "little"))
-    name = DTYPES[dtype] if dtype < len(DTYPES) else ""
-    if not has_device or device != _CPU or name not in _FLOATS:
+    dtype = impl.dtype_on_cpu
+    name = DTYPES[dtype] if dtype is not None and dtype < len(DTYPES) else ""
+    if name not in _FLOATS:
         return None
     # In each of these classes the first field follows the same counts of references.
     first, size = version_at - _TO_VERSION, struct.calcsize(_FLOATS[name])

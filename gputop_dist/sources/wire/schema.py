@@ -7,8 +7,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from gputop_dist.model.collectives import LARGEST_WORLD
+
 FORMAT = 1
-LARGEST_WORLD = 1 << 20
 
 Time = Annotated[float, Meta(ge=0, le=1e11)]
 Figure = Annotated[float, Meta(ge=-1e15, le=1e15)]
@@ -58,6 +59,7 @@ class Call(_Array, frozen=True):
 class Callee(_Array, frozen=True):
     name: str
     receiver: str
+    on_host: bool = False
 
 
 class Handled(_Array, frozen=True):
