@@ -1,7 +1,6 @@
 """Events of real jobs, through a command and a webhook."""
 
 import json
-import shutil
 import signal
 import subprocess
 
@@ -73,9 +72,8 @@ def test_a_receiver_that_hangs_or_refuses_stalls_no_sample(start, work):
 
 
 def test_the_recipe_posts_the_end_and_keeps_the_url_from_the_job(work):
-    shutil.copy(work.folder / "brief.py", work.folder / "train.py")
-    with (work.folder / "train.py").open("a") as script:
-        script.write("import os\nprint(os.environ)\n")
+    script = (work.folder / "brief.py").read_text()
+    (work.folder / "train.py").write_text(f"import os\nprint(os.environ, flush=True)\n{script}")
     with Receiver((503, {"Retry-After": "2"})) as receiver:
         (work.folder / ".slack-webhook").write_text(f"{receiver.url}\n")
         variables = ON_PATH | {
