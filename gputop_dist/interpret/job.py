@@ -23,7 +23,7 @@ class Interpreter:
         self._attempt = 0
 
     def states_of(self, snapshot: Snapshot) -> dict[int, RankState]:
-        hosts, attempt = {host.name: host for host in snapshot.hosts}, snapshot.job.attempt
+        hosts, attempt = snapshot.hosts_by_name(), snapshot.job.attempt
         known = self._ranks if attempt == self._attempt else {}
         self._ranks, self._attempt, states = {}, attempt, {}
         users: Counter[tuple[str, int]] = Counter()
@@ -56,7 +56,7 @@ class Interpreter:
         return JobState(
             now=snapshot.time,
             ranks=states,
-            hosts={host.name: host for host in snapshot.hosts},
+            hosts=snapshot.hosts_by_name(),
             world_size=world_size,
             unseen=tuple(filterfalse(states.__contains__, range(world_size))),
             launcher=job.launcher,

@@ -176,3 +176,6 @@ class Snapshot(Struct, frozen=True, gc=False):
     """PyTorch's own dumps: one final look, in which every threshold has passed."""
     is_thinned: bool = False
     """Of the new entries, a recording kept only those that say how far each group has come."""
+
+    def hosts_by_name(self) -> dict[str, Host]:
+        return {host.name: host for host in self.hosts}

@@ -48,7 +48,7 @@ def _event(alert: Alert) -> Json:
 
 def _report(view: View, whole: bool) -> Json:
     snapshot, assessment = view.snapshot, view.assessment
-    now, hosts = snapshot.time, {host.name: host for host in snapshot.hosts}
+    now, hosts = snapshot.time, snapshot.hosts_by_name()
     parting = assessment.disagreement
     ranks = [
         rank_json(s, assessment.statuses[s.rank], hosts.get(s.host), now) for s in snapshot.ranks

@@ -58,7 +58,7 @@ def table_lines(
 ) -> list[Line]:
     """A heading and one line a row. `widths` remembers the columns, so that they do not jitter."""
     widths = {} if widths is None else widths
-    hosts = {host.name: host for host in view.snapshot.hosts}
+    hosts = view.snapshot.hosts_by_name()
     bar_width = next(cells for least, cells in _BAR_WIDTHS if width >= least)
     cells = [cells_of(view, row, hosts, bar_width) for row in rows]
     for column in _COLUMNS:

@@ -18,7 +18,7 @@ _OPERATORS = {
     "STORE_SUBSCR": ("__setitem__", 2),
 }
 _BINARY = "BINARY_", "INPLACE_", "COMPARE_OP"
-_NUMBERS = "int", "float"
+_NUMBERS = frozenset(("int", "float"))
 _BUILT_IN = "builtin_function_or_method"
 _DESCRIPTORS = "method_descriptor", "wrapper_descriptor", "classmethod_descriptor"
 # What stands in the place of `self` in a plain function, and in one that pybind11 made.
@@ -58,13 +58,9 @@ def native_call(frame: LiveFrame, objects: Objects) -> NativeCall | None:
 
 def is_on_host(call: NativeCall, objects: Objects) -> bool:
     """Whether it works on a tensor, and was given only numbers and tensors on the CPU."""
-
-    def is_a(kinds: tuple[str, ...], address: int) -> bool:
-        return any(name in kinds for name in objects.type_of(address).lineage)
-
-    others = (at for at in call.arguments if not is_a(_NUMBERS, at))
+    others = (at for at in call.arguments if _NUMBERS.isdisjoint(objects.type_of(at).lineage))
     return bool(call.receiver) and all(
-        is_a(tensors.TYPES, at) and tensors.is_on_cpu(objects.memory, at)
+        tensors.is_tensor(objects.type_of(at).lineage) and tensors.is_on_cpu(objects.memory, at)
         for at in (call.receiver, *others)
     )
 

@@ -44,7 +44,7 @@ def _variable(objects: Objects, name: str, address: int, in_loop: bool) -> Varia
             return Variable(name, number, in_loop)
         if (length := objects.length(address, kind)) is not None:
             return Variable(f"len({name})", length)
-        if kind.lineage and kind.lineage[-1] in tensors.TYPES:
+        if tensors.is_tensor(kind.lineage):
             shape = tensors.shape_of(objects.memory, address)
             return None if shape is None else Variable(f"{name}.shape", shape)
     return None

@@ -9,7 +9,7 @@ from gputop_dist.probes.memory.containers import type_name
 from gputop_dist.probes.memory.reading import BadRead, Memory, word, words
 from gputop_dist.probes.torch.layouts import DTYPES
 
-TYPES = "torch._C.TensorBase", "torch._C._TensorBase"
+_BASES = "torch._C.TensorBase", "torch._C._TensorBase"
 # In a TensorImpl (c10/core/TensorImpl.h), as words: where the number of dimensions may be, and how
 # far behind it the number of elements is. Five sizes fit in between, and more lie elsewhere.
 _DIMENSIONS, _TO_COUNT, _INLINE_SIZES = range(7, 13), 12, 5
@@ -53,6 +53,10 @@ def _impl_of(memory: Memory, tensor: int) -> _Impl | None:
             if math.prod(sizes) == fields[at + _TO_COUNT] and max(sizes, default=0) < 1 << 62:
                 return _Impl(fields, at + _TO_COUNT, sizes)
     return None
+
+
+def is_tensor(lineage: tuple[str, ...]) -> bool:
+    return bool(lineage) and lineage[-1] in _BASES
 
 
 def shape_of(memory: Memory, tensor: int) -> tuple[int, ...] | None:

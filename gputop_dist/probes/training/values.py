@@ -30,7 +30,7 @@ class Values:
         """That of a tensor too, if it has one element and is on the CPU."""
         with contextlib.suppress(BadRead):
             kind = self.objects.type_of(address)
-            if kind.lineage[-1:] and kind.lineage[-1] in tensors.TYPES:
+            if tensors.is_tensor(kind.lineage):
                 return tensors.value_of(self.objects.memory, address)
             found = self.objects.number(address, kind)
             return None if isinstance(found, bool) else found
