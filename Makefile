@@ -4,11 +4,16 @@ BIN := .venv/bin
 TORCH := torch==2.13.0
 # PyPI's build of this is for CUDA, and takes 5.4 GB. So it is kept outside the checkout.
 CUDA_TORCH := 2.14.1
-NCCL_VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gputop-dist/torch-$(CUDA_TORCH)
+# From this release, a job that asks for NCCL gets the backend nccl2.
+NCCL2_TORCH := 2.15.0
+TORCH_VENVS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gputop-dist
+NCCL_VENV ?= $(TORCH_VENVS)/torch-$(CUDA_TORCH)
+NCCL2_VENV ?= $(TORCH_VENVS)/torch-$(NCCL2_TORCH)
 CAPTURES ?= captures
+QUICK := tests/unit tests/simulated tests/fuzz
 
-.PHONY: kube conda demo test-quick test fuzz test-nccl test-gpu gpu-wheels rehearse-gpu lint bench \
-	bench-against matrix screenshots
+.PHONY: kube conda demo bytecode test-quick test test-pace test-cluster fuzz test-nccl test-nccl2 \
+	goldens test-gpu gpu-wheels rehearse-gpu lint bench bench-against matrix screenshots
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
@@ -45,30 +50,53 @@ conda: .venv/conda/ready
 		python=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())')
 	touch $@
 
-$(NCCL_VENV)/ready:
-	$(PYTHON) -m venv $(NCCL_VENV)
-	$(NCCL_VENV)/bin/pip install --quiet torch==$(CUDA_TORCH) numpy
+$(NCCL_VENV)/ready: RELEASE := $(CUDA_TORCH)
+$(NCCL2_VENV)/ready: RELEASE := $(NCCL2_TORCH)
+$(NCCL_VENV)/ready $(NCCL2_VENV)/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet torch==$(RELEASE) numpy
 	touch $@
 
 # Exit statuses 3 and 4 are the verdicts that the demo is there to show.
 demo: .venv/demo-ready
 	$(BIN)/gputop-dist demo $(SCENARIO) || test $$? -gt 2
 
-test-quick: .venv/dev-ready
-	$(BIN)/pytest --numprocesses=2 tests/unit tests/simulated tests/fuzz
+# Under PYTHONDONTWRITEBYTECODE, each of the hundreds of monitors would compile itself anew.
+bytecode: .venv/dev-ready
+	$(BIN)/python -m compileall -q gputop_dist
 
-test: .venv/launchers-ready
-	$(BIN)/pytest
+test-quick: bytecode
+	$(BIN)/pytest --numprocesses=2 $(QUICK)
+
+test: .venv/launchers-ready bytecode
+	$(BIN)/pytest --numprocesses=2 --dist=loadgroup -m 'not pace' $(QUICK) tests/live
+
+test-pace: .venv/launchers-ready bytecode
+	$(BIN)/pytest -m pace tests/live
+
+test-cluster: .venv/launchers-ready bytecode
+	$(BIN)/pytest tests/cluster
 
 # The seeds start from the time, so each run tries new ones. A failure prints its seed.
 FACTOR ?= 100
 SEED ?= $(shell date +%s)
-fuzz: .venv/dev-ready
+fuzz: bytecode
 	GPUTOP_DIST_FUZZ_FACTOR=$(FACTOR) GPUTOP_DIST_FUZZ_SEED=$(SEED) \
 		$(BIN)/pytest --numprocesses=2 --timeout=0 tests/fuzz
 
-test-nccl: .venv/dev-ready $(NCCL_VENV)/ready
+test-nccl: bytecode $(NCCL_VENV)/ready
 	GPUTOP_DIST_TEST_PYTHON=$(NCCL_VENV)/bin/python $(BIN)/pytest tests/gpu
+
+test-nccl2: bytecode $(NCCL2_VENV)/ready
+	GPUTOP_DIST_TEST_PYTHON=$(NCCL2_VENV)/bin/python $(BIN)/pytest tests/gpu/test_verdicts.py
+
+# A test that fails stops this, so no recording of a wrong verdict becomes golden.
+goldens: export GPUTOP_DIST_TEST_CAPTURE := $(abspath $(CAPTURES))/goldens
+goldens: .venv/launchers-ready bytecode kube conda
+	rm -rf $(CAPTURES)/goldens
+	$(BIN)/pytest tests/live tests/cluster
+	$(MAKE) --jobs=1 test-nccl test-nccl2
+	$(BIN)/python -m scripts.golden replace $(CAPTURES)/goldens
 
 test-gpu:
 	$(PYTHON) -m scripts.gpu_run $(CAPTURES) $(TESTS)
@@ -89,8 +117,7 @@ lint: .venv/dev-ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/tools-ready
-	$(BIN)/python -m compileall -q gputop_dist  # as pip has done for the other tools
+bench: .venv/tools-ready bytecode
 	$(BIN)/python -m scripts.bench.local
 	$(BIN)/python -m scripts.bench.reader
 	$(BIN)/python -m scripts.bench.shares

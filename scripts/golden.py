@@ -1,12 +1,14 @@
 """Keeps the golden files in tests/data/golden.
 
-    python -m scripts.golden RECORDING...   adds these, without their host's name and paths
-    python -m scripts.golden                rewrites every recording's verdicts
+    python -m scripts.golden replace FOLDER      its recordings take the place of all but kept-*
+    python -m scripts.golden keep RECORDING...   adds these as kept-*, which `replace` leaves alone
+    python -m scripts.golden pin                 rewrites every recording's verdicts
 
-A golden verdict changes only in a commit that says why the old one was wrong.
+Each lists the final verdicts that it has changed. Their commit has to say why.
 """
 
 import contextlib
+import json
 import re
 import sys
 from pathlib import Path
@@ -19,7 +21,7 @@ from gputop_dist.sources.recording import records
 from gputop_dist.sources.recording.reader import Recording
 from gputop_dist.sources.wire.encoder import Detail, Encoder
 from gputop_dist.sources.wire.schema import FORMAT
-from tests.support.golden import FOLDER, verdict_changes
+from tests.support.golden import FOLDER, KEPT, foreign_paths, verdict_changes
 
 # Whose code a file is can still be told from what is left.
 _PLACES = (
@@ -30,45 +32,87 @@ _PLACES = (
 )
 
 
-def _anonymous(value: Any, names: dict[str, str]) -> Any:
+def _anonymous(value: Any, places: list[tuple[re.Pattern[str], str]]) -> Any:
     if isinstance(value, str):
-        for pattern, place in _PLACES:
+        for pattern, place in places:
             value = pattern.sub(place, value)
-        return names.get(value, value)
+        return value
     if isinstance(value, tuple):
-        return tuple(_anonymous(item, names) for item in value)
+        return tuple(_anonymous(item, places) for item in value)
     if isinstance(value, msgspec.Struct):
         fields = msgspec.structs.asdict(value).items()
-        return type(value)(**{name: _anonymous(field, names) for name, field in fields})
+        return type(value)(**{name: _anonymous(field, places) for name, field in fields})
     return value
 
 
-def add(path: Path) -> None:
+def _without_its_host(path: Path) -> bytes:
     with contextlib.closing(Recording(path)) as recording:
         about, encoder = recording.about, Encoder()
         names = {about.host: "node", about.boot_id: ""}
+        places = [(re.compile(rf"\b{re.escape(old)}\b"), new) for old, new in names.items() if old]
         packed = msgspec.msgpack.encode(replace(about, host="node", boot_id=""))
         parts = [records.SIGNATURE.pack(records.MAGIC, FORMAT)]
         parts.append(records.pack(records.ABOUT, recording.samples[0].time, packed))
         for index, snapshot in recording.snapshots():
-            payload = encoder.encode(_anonymous(snapshot, names), lambda _: Detail())
+            snapshot = _anonymous(snapshot, [*_PLACES, *places])
+            if left := foreign_paths(snapshot):
+                sys.exit(f"{path} names {min(left)}; add a rule for that to scripts/golden.py.")
+            payload = encoder.encode(snapshot, lambda _: Detail())
             kind = records.DELTA if index else records.KEY
             parts.append(records.pack(kind, snapshot.time, payload))
         parts.append(records.pack(records.END, recording.samples[-1].time, b""))
-    FOLDER.mkdir(exist_ok=True)
-    (FOLDER / path.name).write_bytes(b"".join(parts))
-    pin(FOLDER / path.name)
+    return b"".join(parts)
 
 
-def pin(path: Path) -> None:
+def _pin(path: Path) -> None:
     path.with_suffix(".jsonl").write_text("".join(f"{line}\n" for line in verdict_changes(path)))
 
 
+def _add(recordings: dict[str, bytes]) -> None:
+    for name, content in recordings.items():
+        (FOLDER / name).write_bytes(content)
+        _pin(FOLDER / name)
+
+
+def _replace_all(captures: Path) -> None:
+    recordings = {path.name: _without_its_host(path) for path in captures.glob("*.gputop")}
+    if not recordings:
+        sys.exit(f"{captures} holds no recordings; `make goldens` captures them.")
+    for path in FOLDER.iterdir():
+        if not path.name.startswith(KEPT):
+            path.unlink()
+    _add(recordings)
+
+
+def _final_verdicts() -> dict[str, str]:
+    """Lines are left out, as they move with every edit of a job's script."""
+    found = {}
+    for path in FOLDER.glob("*.jsonl"):
+        last = json.loads(path.read_text().splitlines()[-1])
+        found[path.stem] = "{status} {kind} {ranks}, with warnings {findings}".format(**last)
+    return found
+
+
 def main() -> None:
-    for name in sys.argv[1:]:
-        add(Path(name))
-    for path in () if sys.argv[1:] else FOLDER.glob("*.gputop"):
-        pin(path)
+    before = _final_verdicts()
+    match sys.argv[1:]:
+        case ["replace", folder]:
+            _replace_all(Path(folder))
+        case ["keep", *names] if names:
+            _add({KEPT + path.name: _without_its_host(path) for path in map(Path, names)})
+        case ["pin"]:
+            for path in FOLDER.glob("*.gputop"):
+                _pin(path)
+        case _:
+            sys.exit(__doc__)
+    after = _final_verdicts()
+    for name in sorted(before | after):
+        if name not in after:
+            print(f"removed  {name}")
+        elif name not in before:
+            print(f"new      {name}: {after[name]}")
+        elif before[name] != after[name]:
+            print(f"CHANGED  {name}\n    from {before[name]}\n    to   {after[name]}")
 
 
 if __name__ == "__main__":

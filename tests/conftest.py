@@ -8,6 +8,9 @@ import pytest
 
 from tests.support.gpus import StandInGpus
 from tests.support.jobs import PYTHON, Workplace
+from tests.support.ports import release_ports
+
+_FOLDERS_WITH_JOBS = "live", "cluster", "gpu"
 
 # Only the jobs' Python is sure to have torch, so no test may come to need it by accident.
 sys.modules["torch"] = None
@@ -18,6 +21,20 @@ for name in ("GPUTOP_DIST_WEBHOOK", "KUBERNETES_SERVICE_HOST"):
 for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """With `--dist=loadgroup` one worker gets all the torch jobs, so that no two run at once."""
+    for item in items:
+        if item.path.parent.name in _FOLDERS_WITH_JOBS and not item.get_closest_marker("no_torch"):
+            item.add_marker(pytest.mark.xdist_group("torch"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def ports_released():
+    yield
+    release_ports()
 
 
 @pytest.fixture
@@ -35,10 +52,17 @@ def shared_work(tmp_path_factory):
     place.close()
 
 
-@pytest.fixture(scope="module")
-def forker(shared_work):
-    """Importing torch takes longer than most hangs do."""
-    return shared_work.start([PYTHON, "forker.py"], stdout=subprocess.PIPE, text=True)
+@pytest.fixture(scope="session")
+def lasting_work(tmp_path_factory):
+    place = Workplace(tmp_path_factory.mktemp("forker"))
+    yield place
+    place.close()
+
+
+@pytest.fixture(scope="session")
+def forker(lasting_work):
+    """Importing torch takes longer than most hangs do, so it is done once for the whole run."""
+    return lasting_work.start([PYTHON, "forker.py"], stdout=subprocess.PIPE, text=True)
 
 
 @pytest.fixture

@@ -8,8 +8,9 @@ import pytest
 import yaml
 
 from tests.support import kube as real_kube
-from tests.support.jobs import assert_all_end, free_port, marked_line
+from tests.support.jobs import assert_all_end, marked_line
 from tests.support.kube import owner
+from tests.support.ports import reserved_port
 from tests.support.recipes import blocks
 from tests.support.terminal import Terminal
 from tests.support.tool import cited, first, first_alarm, gist, once, refusal, tool, watching
@@ -44,7 +45,7 @@ def as_torchruns(number, port):
 
 
 def start_job(kube, script, pods=PODS, labels=LABELS, is_new=True, **options):
-    port = free_port()
+    port = reserved_port()
     for number, pod in enumerate(pods):
         if is_new:
             kube.pod(pod, labels)
@@ -62,7 +63,7 @@ def terminated(code, reason="Error"):
 def test_a_hang_is_read_with_nothing_installed_and_nothing_is_left(kube, shared_work, gpus):
     gpus.set({"utilization": 42})
     kube.create(owner("PyTorchJob", "llm"))
-    port = free_port()
+    port = reserved_port()
     for number, pod in enumerate(PODS):
         kube.pod(pod, LABELS)
         variables = as_torchruns(number, port) | gpus.variables | {"DEVICE_NODE": "/dev/nvidia0"}
@@ -267,7 +268,7 @@ def test_the_jobs_own_python_is_found_where_the_path_has_none(kube, shared_work,
 def test_pods_with_a_job_each_are_not_joined(kube, shared_work):
     for pod in PODS:
         kube.pod(pod, LABELS)
-        kube.start(pod, ["python", "faults.py", "poll", "2"], {"MASTER_PORT": str(free_port())})
+        kube.start(pod, ["python", "faults.py", "poll", "2"], {"MASTER_PORT": str(reserved_port())})
         shared_work.hear()
     assert "2 jobs run there" in refusal("attach", JOB, **kube.login())
 
@@ -276,7 +277,7 @@ def test_the_recipe(kube, shared_work):
     if not shutil.which("tmux"):
         pytest.skip("needs tmux")
     manifest, commands = blocks("Kubernetes")
-    folder, port = shared_work.folder, free_port()
+    folder, port = shared_work.folder, reserved_port()
     (folder / "llm.yaml").write_text(manifest)
     shutil.copy(folder / "ring.py", folder / "train.py")
     variables = (f"{name}={value}" for name, value in kube.login()["variables"].items())

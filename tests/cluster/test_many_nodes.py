@@ -3,12 +3,22 @@
 import json
 import sys
 
-import psutil
 import pytest
 
 from tests.support.cluster import Nodes, can_run_sshd
-from tests.support.jobs import assert_all_end, marked_line
-from tests.support.tool import TOOL, cited, first, first_alarm, gist, once, refusal, tool, watching
+from tests.support.jobs import assert_all_end, end_all, marked_line
+from tests.support.tool import (
+    TOOL,
+    cited,
+    first,
+    first_alarm,
+    gist,
+    once,
+    refusal,
+    tool,
+    watching,
+    without_alarm,
+)
 
 HOSTS = ("--hosts", "node[1-2]")
 HANG = ("hung", "absent", [1])
@@ -17,11 +27,21 @@ HANG = ("hung", "absent", [1])
 @pytest.fixture(scope="module")
 def nodes(shared_work, namespaces):
     if not can_run_sshd():
-        pytest.skip("needs Debian's openssh-server, openssh-client, iproute2 and procps")
+        pytest.skip("needs Debian's openssh-server, openssh-client and iproute2")
     nodes = Nodes(shared_work)
     nodes.start_job("blocked.py")
     shared_work.hear()
     return nodes
+
+
+@pytest.fixture
+def second_job(nodes, shared_work):
+    launchers = nodes.start_job("faults.py", "healthy", port=29501)
+    shared_work.hear()
+    yield
+    family = [child for launcher in launchers for child in launcher.children(recursive=True)]
+    end_all(family)
+    assert_all_end(process.pid for process in family)
 
 
 @pytest.fixture
@@ -32,17 +52,15 @@ def login(nodes):
 def test_the_rank_and_line_on_the_second_node_are_named(nodes, login, tmp_path):
     with watching(*HOSTS, "--record", tmp_path / "r", **login) as reports:
         report = first_alarm(reports)
-        readers = [
-            p.pid for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"][-1:] == ["node"]
-        ]
-        assert nodes.readers_on("node2")
+        readers = [nodes.readers_on(name) for name in ("node1", "node2")]
+    assert all(readers)
     assert (gist(report), cited(report)[0]) == (HANG, marked_line("blocked.py", "stuck"))
     assert [(rank["rank"], rank["host"]) for rank in report["ranks"]] == [
         (0, "node1"),
         (1, "node2"),
     ]
     assert gist(once("replay", tmp_path / "r")[1]) == HANG
-    assert_all_end(readers)
+    assert_all_end(pid for own in readers for pid in own)
 
 
 def test_nodes_that_interpret_their_own_ranks_give_the_same_answer(nodes, tmp_path):
@@ -114,9 +132,10 @@ def test_nodes_that_lack_this_release_are_sent_a_reader(nodes, login, tmp_path, 
     other = tmp_path / "other"
     other.write_text(f"#!/bin/sh\n{installed}\n")
     other.chmod(0o755 if installed else 0o644)
+    assert_all_end(nodes.readers_on("node2"))  # An earlier test's may still be on its way out.
     with nodes.covering(TOOL, other), watching(*HOSTS, **login) as reports:
         report = first_alarm(reports)
-        (reader,) = nodes.readers_on("node2")
+        (reader,) = nodes.readers_on("node2").values()
     assert (gist(report), cited(report)[0]) == (HANG, marked_line("blocked.py", "stuck"))
     assert " -I -S -c " in reader
 
@@ -128,20 +147,25 @@ def test_a_clock_that_is_an_hour_off_is_corrected(login, shared_work):
         "from gputop_dist.cli.main import main; main()"
     )
     remote = f"--remote-command={sys.executable} {script}"
-    report = json.loads(tool("dump", *HOSTS, remote, "--json", **login).stdout)
+    true, report = (
+        json.loads(tool("dump", *HOSTS, *options, "--json", **login).stdout)
+        for options in ([], [remote])
+    )
+
+    def dates(own):
+        return [own["time"] - rank["collective"]["age_seconds"] for rank in own["ranks"]]
+
     # Only the reader's clock is off, so the ring's true times come out an hour early.
-    assert [3600 < rank["collective"]["age_seconds"] < 4200 for rank in report["ranks"]] == [
-        True
-    ] * 2
+    assert [date + 3600 for date in dates(report)] == pytest.approx(dates(true), abs=60)
+    assert len(report["ranks"]) == 2
     assert all(0 <= rank["stack_age_seconds"] < 60 for rank in report["ranks"])
 
 
-def test_where_several_jobs_match_the_user_picks_one(nodes, login, shared_work):
-    nodes.start_job("faults.py", "healthy", port=29501)
-    shared_work.hear()
+def test_where_several_jobs_match_the_user_picks_one(second_job, login):
     line = refusal("attach", *HOSTS, **login)
     assert "2 jobs run there" in line and "10.77.0.1:29501" in line
-    _, report = once("attach", *HOSTS, "--job=10.77.0.1:29501", **login)
+    with watching(*HOSTS, "--job=10.77.0.1:29501", **login, hang_after=None) as reports:
+        report = first(without_alarm(reports), lambda report: gist(report)[0] == "healthy")
     assert (gist(report), len(report["ranks"])) == (("healthy", None, []), 2)
 
 

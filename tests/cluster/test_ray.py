@@ -196,7 +196,7 @@ def test_a_killed_worker_its_restart_and_then_an_exception(cluster, driver, tmp_
 
 def test_a_team_on_two_nodes_whose_driver_is_on_a_third(work, namespaces):
     if not can_run_sshd():
-        pytest.skip("needs Debian's openssh-server, openssh-client, iproute2 and procps")
+        pytest.skip("needs Debian's openssh-server, openssh-client and iproute2")
     for ray in open_ray(work):
         nodes, head = Nodes(work), f"{ADDRESSES['login']}:6379"
         ray.variables |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "GLOO_SOCKET_IFNAME": "eth0"}

@@ -54,12 +54,12 @@ def _variables(gpus):
     return for_job | gpus.job_variables(PYTHON), gpus.variables
 
 
-@pytest.fixture(scope="module")
-def forker(shared_work):
+@pytest.fixture(scope="session")
+def forker(lasting_work):
     # Asking CUDA whether there is a GPU would leave every fork unable to use it.
-    gpus = None if ON_REAL_GPU else StandInGpus(shared_work.folder / "gpus")
+    gpus = None if ON_REAL_GPU else StandInGpus(lasting_work.folder / "gpus")
     variables = _variables(gpus)[0] | {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
-    return shared_work.start([PYTHON, "forker.py"], variables, stdout=subprocess.PIPE, text=True)
+    return lasting_work.start([PYTHON, "forker.py"], variables, stdout=subprocess.PIPE, text=True)
 
 
 @pytest.fixture

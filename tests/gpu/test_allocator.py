@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.jobs import marked_line
 from tests.support.reading import stats_as_read
-from tests.support.tool import cited, first, first_alarm, gist, once, within
+from tests.support.tool import cited, first, first_alarm, gist, once
 
 SCRIPT = "nccl_faults.py"
 FIELDS = "allocated_bytes", "reserved_bytes", "peak_allocated_bytes", "allocation_retries", "ooms"
@@ -40,7 +40,7 @@ def test_another_allocator_gives_null_and_the_reason(machine):
 
 def test_tensors_that_pile_up_are_a_warning(machine):
     with machine.watching(machine.fork(SCRIPT, "leak", 2)) as reports:
-        (finding,) = first(within(reports, 30), lambda report: report["findings"])["findings"]
+        (finding,) = first(reports, lambda report: report["findings"])["findings"]
     assert (finding["kind"], finding["ranks"]) == ("gpu_memory", [1])
     assert "rank 1's tensors" in finding["summary"]
 

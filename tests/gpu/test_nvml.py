@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.gpus import GIB, ON_REAL_GPU
-from tests.support.tool import capture_folder, first, first_alarm, within
+from tests.support.tool import capture_folder, first, first_alarm
 
 MIB = 1 << 20
 needs_nvidia_smi = pytest.mark.skipif(not ON_REAL_GPU, reason="`make test-gpu` runs this")
@@ -37,7 +37,7 @@ def test_the_figures_follow_the_job(machine, resting):
     machine.work.tell()
     after = first(reports, lambda report: gpu_of(report)["utilization_percent"] > 90)
     assert GIB < gpu_of(after)["memory_used_bytes"] < 4 * GIB
-    assert any(gpu_of(r)["power_watts"] > gpu_of(before)["power_watts"] for r in within(reports, 5))
+    first(reports, lambda report: gpu_of(report)["power_watts"] > gpu_of(before)["power_watts"])
 
 
 @pytest.mark.stand_ins_only

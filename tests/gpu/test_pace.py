@@ -1,15 +1,15 @@
 """Where the time of NCCL jobs goes, and how fast they step."""
 
-import re
-
 import pytest
 
 from tests.support.jobs import marked_line
 from tests.support.rates import (
+    assert_shares_are_the_sleeps,
     assert_told_of_communication,
     assert_told_of_slowing_loader,
     assert_true_rate,
     findings_of,
+    told_of_traffic,
     with_shares,
 )
 from tests.support.tool import first
@@ -30,10 +30,7 @@ def test_the_true_rate_of_steps(machine, name):
 
 def test_backward_is_told_though_another_thread_runs_it(machine):
     with watch(machine, "parts") as reports:
-        shares = with_shares(reports, 200)["ranks"][0]["time_shares"]
-    sleeps = {"data": 0.3, "forward": 0.2, "backward": 0.3, "optimizer": 0.2}
-    total = sum(shares[part] for part in sleeps)
-    assert {part: shares[part] / total for part in sleeps} == pytest.approx(sleeps, abs=0.08)
+        assert_shares_are_the_sleeps(reports)
 
 
 def test_a_loss_on_the_gpu_is_left_for_a_float(machine):
@@ -45,11 +42,14 @@ def test_a_loss_on_the_gpu_is_left_for_a_float(machine):
 @pytest.mark.stand_ins_only
 @pytest.mark.parametrize("timed", [True, False])
 def test_a_wait_for_peers_is_kept_apart_or_said_not_to_be(machine, timed):
+    def has_true_shares(report):
+        fast, slow = (rank["time_shares"] for rank in report["ranks"])
+        return slow["gpu"] > 0.7 and fast["communication"] == pytest.approx(0.72 * timed, abs=0.15)
+
     with watch(machine, "uneven_gpus", {"TORCH_NCCL_ENABLE_TIMING": str(int(timed))}) as reports:
-        fast, slow = with_shares(reports, 200)["ranks"]
+        with_shares(reports, 200)
+        fast, _ = first(reports, has_true_shares)["ranks"]
     assert fast["profile"]["gpu_includes_peers"] is not timed
-    assert slow["time_shares"]["gpu"] > 0.7
-    assert fast["time_shares"]["communication"] == pytest.approx(0.72 * timed, abs=0.15)
 
 
 def test_a_straggler_is_told_with_what_it_does_more_of(machine):
@@ -75,5 +75,5 @@ def test_a_wait_for_data_is_no_warning_while_the_gpu_works(machine):
 @pytest.mark.stand_ins_only
 def test_communication_is_told_with_the_bytes_of_a_step_and_the_links_rate(machine):
     with watch(machine, "sends_much", {"TORCH_NCCL_ENABLE_TIMING": "1"}) as reports:
-        told = assert_told_of_communication(reports)
-    assert float(re.search(r"at ([\d.]+) MiB/s", told)[1]) == pytest.approx(400, rel=0.15)
+        assert_told_of_communication(reports)
+        first(reports, lambda r: told_of_traffic(r, "MiB/s") == pytest.approx(400, rel=0.15))

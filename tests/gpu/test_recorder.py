@@ -1,7 +1,6 @@
 """The memory reader against torch's own word. `make matrix` runs this on every release."""
 
 import json
-import time
 
 import psutil
 import pytest
@@ -10,7 +9,7 @@ from gputop_dist.probes.memory.reading import ProcessMemory
 from gputop_dist.probes.torch.image import read_image
 from tests.support import images
 from tests.support.environments import torch_release
-from tests.support.jobs import PYTHON, nccl_backend
+from tests.support.jobs import PYTHON, nccl_backend, wait_until
 from tests.support.reading import (
     LARGE_RING,
     SMALL_RING,
@@ -52,10 +51,8 @@ def test_work_in_hand_and_the_allocator(machine):
     machine.torchrun(2, "nccl_faults.py", "ahead", variables={"TORCH_NCCL_TRACE_BUFFER_SIZE": "0"})
     pid = int(machine.heard)
     stats = stats_as_read(json.loads((machine.work.folder / "stats.json").read_text()))
-    reader, deadline = reader_of(pid), time.monotonic() + 20
-    while not _has_settled(group := reader.read().groups[0]):
-        assert time.monotonic() < deadline
-    check_work_in_hand(group)
+    reader = reader_of(pid)
+    check_work_in_hand(wait_until(lambda: _has_settled(group := reader.read().groups[0]) and group))
     bases = {role: library.base for role, library in read_image(pid).libraries.items()}
     check_allocator(images.allocator_of(ProcessMemory(pid), bases), stats)
     if folder := capture_folder():

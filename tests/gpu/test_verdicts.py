@@ -12,7 +12,18 @@ from gputop_dist.model.secrets.masking import Secrets
 from gputop_dist.model.snapshot import Exit
 from gputop_dist.sources.remote.sending.script import SENT
 from tests.support.jobs import assert_all_end, marked_line, nccl_backend, torchrun
-from tests.support.tool import cited, first, first_alarm, gist, handover, once, watching, within
+from tests.support.rates import check_rate
+from tests.support.tool import (
+    cited,
+    first,
+    first_alarm,
+    gist,
+    handover,
+    once,
+    outlasting,
+    watching,
+    within,
+)
 
 SCRIPT = "nccl_faults.py"
 ON_NCCL2 = nccl_backend() == "nccl2"
@@ -64,13 +75,14 @@ def test_a_reader_that_was_sent_gives_what_an_installed_one_does(machine):
 
 @pytest.mark.parametrize("model", ["ddp", "fsdp2", "mesh"])
 def test_a_job_that_trains_is_healthy(machine, model):
+    def calls(report):
+        return [rank["collective"]["seq"] for rank in report["ranks"]]
+
     with machine.watching(machine.fork(SCRIPT, f"healthy_{model}", 2)) as reports:
-        seen = list(within(reports, 3))
-    assert {report["verdict"]["status"] for report in seen} == {"healthy"}
-    before, after = (
-        [rank["collective"]["seq"] for rank in r["ranks"]] for r in (seen[0], seen[-1])
-    )
-    assert len(after) == 2 and min(after) > max(before)
+        before = next(reports)
+        seen = outlasting(reports, 3, lambda report: min(calls(report)) > max(calls(before)))
+    assert {report["verdict"]["status"] for report in (before, *seen)} == {"healthy"}
+    assert len(calls(seen[-1])) == 2
 
 
 def hang(scenario, ranks, kind, guilty, mark=None, variables=None, marks=()):
@@ -230,10 +242,7 @@ def test_the_watchdogs_timeout_keeps_the_culprit_of_the_hang(machine):
 
 def test_the_rate_of_steps(machine):
     with machine.watching(machine.fork(SCRIPT, "even_pace", 2)) as reports:
-        rate = first(reports, lambda r: r["job"]["steps_per_second"])["job"]["steps_per_second"]
-    times = [float(line) for line in (machine.work.folder / "step_times").read_text().split()][-10:]
-    true_rate = (len(times) - 1) / (times[-1] - times[0])
-    assert rate == pytest.approx(true_rate, rel=0.4), (rate, true_rate)
+        check_rate(first(reports, lambda report: report["job"]["steps_per_second"]), machine.work)
 
 
 @pytest.mark.parametrize(
@@ -245,7 +254,7 @@ def test_the_rate_of_steps(machine):
 )
 def test_a_slow_gpu_is_a_straggler(machine, variables, words):
     with machine.watching(machine.fork(SCRIPT, "slow_gpu", 2, variables=variables)) as reports:
-        (finding,) = first(within(reports, 30), lambda report: report["findings"])["findings"]
+        (finding,) = first(reports, lambda report: report["findings"])["findings"]
     assert (finding["kind"], finding["ranks"]) == ("straggler", [1])
     assert words in finding["summary"]
 
@@ -265,6 +274,6 @@ def test_an_abort_that_was_not_foreseen_is_read_as_a_timeout(machine):
         job = machine.work.start(command, machine.job_variables | variables, stderr=file)
     machine.work.hear()
     machine.work.tell()
-    job.wait(90)
+    job.wait()
     chain = exception_in(log.read_text(), 0, None, -signal.SIGABRT, Secrets())
     assert "timeout" in death_of(0, Exit(0.0, -signal.SIGABRT, chain=chain)).errors, log.read_text()

@@ -439,7 +439,7 @@ def leak(rank):
     kept, due = [], told() if rank == 1 else threading.Event()
     for _ in steps(rank, guilty=1):
         if due.is_set():
-            kept.append(bytearray(b"x") * (1 << 20))
+            kept.append(bytearray(b"x") * ((5 if os.path.exists("hurry") else 1) << 20))
         time.sleep(0.1 if rank == 1 else 0)  # leak
         reduce()
 

@@ -13,7 +13,7 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
-from signals import say
+from signals import listen, say
 
 FAULT_STEP = 20
 API_KEY = "planted-in-a-global"
@@ -244,7 +244,7 @@ def works_aside(rank):
 
 def short_timeout(rank):
     group = dist.new_group(timeout=timedelta(seconds=6))
-    train(rank, int, FAULT_STEP + 1)
+    train(rank, listen, FAULT_STEP + 1)
     if rank == 1:
         block()
     dist.barrier(group)
@@ -272,11 +272,13 @@ def endless(rank):
 
 
 def fills_memory(rank):
-    def go_round(kept):
-        while True:
-            kept[0].append(os.urandom(sum(range(100_000)) % 2 + 16384))
+    """It grows by the clock, so a smaller share of a core does not make it grow more slowly."""
 
-    train(rank, lambda: go_round([[]]))
+    def go_round(kept, began):
+        while True:
+            kept[0].extend(bytes(int((time.monotonic() - began) * (8 << 20)) - len(kept[0])))
+
+    train(rank, lambda: go_round([bytearray()], time.monotonic()))
 
 
 def serve(rank):

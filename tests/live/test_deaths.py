@@ -70,24 +70,20 @@ def test_an_exception_is_found_behind_a_pipe_and_its_line_is_cited(work, way):
 
 
 @pytest.mark.parametrize(("scenario", "ranks"), [("larger", 2), ("smaller", 2), ("larger", 3)])
-def test_the_rank_with_the_odd_size_is_named_whichever_aborts(work, scenario, ranks):
-    job = work.start([PYTHON, "faults.py", scenario, ranks])
-    work.hear()
-    with watching(job.pid, hang_after=None) as reports:
-        next(reports)
+def test_the_rank_with_the_odd_size_is_named_whichever_aborts(start, work, scenario, ranks):
+    with watching(start(scenario, ranks), hang_after=None) as reports:
+        first(reports, lambda r: sum(bool(rank["collective"]) for rank in r["ranks"]) == ranks)
         work.tell()
-        first_alarm(reports)
-        last = next(reports)
+        last = first(reports, lambda report: "sizes differed" in report["verdict"]["summary"])
     assert gist(last) == ("failed", "died", [1]), last["verdict"]
     assert "sizes differed: rank 1 called all_reduce" in last["verdict"]["summary"]
     assert cited(last) == [marked_line("faults.py", "odd_size")]
 
 
-def test_the_others_are_read_as_a_rank_ends_and_not_at_the_next_sample(work, monkeypatch):
-    job = work.start([PYTHON, "faults.py", "larger", 2])
-    work.hear()
+def test_the_others_are_read_as_a_rank_ends_and_not_at_the_next_sample(start, work, monkeypatch):
+    pid = start("larger", 2)
     processes, samples, read = Processes(), queue.Queue(), RankProbe.read_collectives
-    with contextlib.closing(LocalJob(processes, find_job(processes, job.pid), Nvml(1))) as source:
+    with contextlib.closing(LocalJob(processes, find_job(processes, pid), Nvml(1))) as source:
         source.sample()
         monkeypatch.setattr(
             RankProbe, "read_collectives", lambda probe: (read(probe), samples.put(probe.sample))
@@ -97,6 +93,7 @@ def test_the_others_are_read_as_a_rank_ends_and_not_at_the_next_sample(work, mon
         assert (1, ((1500,),)) in ((s.rank, s.history[-1].operation.shapes) for s in looks)
 
 
+@pytest.mark.no_torch
 @pytest.mark.skipif(KERNEL < (6, 9), reason="no pidfd for a thread")
 def test_the_loss_of_a_thread_is_heard_before_its_process_is_gone(work):
     script = "import signals, time; signals.told(); signals.say(); time.sleep(1e6)"

@@ -5,12 +5,13 @@ import math
 import pytest
 
 from tests.support.jobs import PYTHON, marked_line
-from tests.support.rates import assert_true_rate, with_shares
+from tests.support.rates import assert_true_rate, step_times, with_shares
 from tests.support.tool import first, first_alarm, tool, watching
 
 SCRIPT = "frameworks.py"
 
 
+@pytest.mark.pace
 @pytest.mark.parametrize(
     ("name", "source"),
     [("trainer", "Trainer's"), ("lightning", "Lightning's"), ("accelerate", "`completed_steps`")],
@@ -33,7 +34,7 @@ def test_steps_progress_shares_and_places(work, forker, name, source):
         first(reports, is_in_the_model)
         shares = with_shares(reports)["ranks"][0]["time_shares"]
         report = first(reports, lambda report: report["ranks"][0]["progress"]["seconds_left"])
-    times = [float(line) for line in (work.folder / "step_times").read_text().split()]
+    times = step_times(work)
     progress = report["ranks"][0]["progress"]
     earlier, now = (sum(time < report["time"] - age for time in times) for age in (5, 0))
     assert earlier - 1 <= progress["step"] <= now + 1

@@ -2,9 +2,11 @@
 
 import itertools
 
+import psutil
 import pytest
 
-from tests.support.jobs import PYTHON, free_port, marked_line, torchrun
+from tests.support.jobs import PYTHON, marked_line, torchrun, wait_until
+from tests.support.ports import reserved_port
 from tests.support.tool import cited, first, first_alarm, gist, handover, once, tool, watching
 
 
@@ -74,7 +76,7 @@ def test_counters_and_stacks_carry_the_verdict_with_the_recorder_off(start, scen
     ("scenario", "words"), [("early_irecv", "computing"), ("compile_in_child", "child process")]
 )
 def test_real_work_is_never_an_alarm(start, scenario, words):
-    with watching(start(scenario, 2), hang_after=1) as reports:
+    with watching(start(scenario, 2)) as reports:
         first(reports, lambda report: report["verdict"]["status"] in ("waiting", "hung"))
         later = list(itertools.islice(reports, 8))
     assert [gist(report) for report in later] == [("waiting", "busy", [1])] * 8
@@ -101,8 +103,9 @@ def test_a_verdict_clears_when_the_job_moves_again(work, start):
 
 
 def test_a_rendezvous_that_waits_for_another_node(work):
-    endpoint = f"--rdzv-endpoint=127.0.0.1:{free_port()}"
+    endpoint = f"--rdzv-endpoint=127.0.0.1:{reserved_port()}"
     job = work.start(torchrun(1, "--nnodes=2", "--rdzv-backend=c10d", endpoint, "blocked.py"))
+    wait_until(lambda: psutil.CONN_ESTABLISHED in [own.status for own in job.net_connections()])
     with watching(job.pid) as reports:
         report = first_alarm(reports)
     assert (gist(report), report["ranks"]) == (("hung", "startup", []), [])
@@ -110,9 +113,11 @@ def test_a_rendezvous_that_waits_for_another_node(work):
 
 
 def test_a_rank_that_was_never_started(work):
-    script = "import torch.distributed as d; d.init_process_group('gloo', rank=0, world_size=2)"
+    script = "import signals, torch.distributed as dist; signals.say();"
+    script += "dist.init_process_group('gloo', rank=0, world_size=2)"
     job = work.start(torchrun(1, "--no-python", PYTHON, "-c", script))
-    with watching(job.pid, hang_after=4) as reports:
+    work.hear()
+    with watching(job.pid) as reports:
         report = first_alarm(reports)
     assert gist(report) == ("hung", "startup", [1])
     assert report["job"]["unseen_ranks"] == [1]
@@ -135,6 +140,7 @@ def test_a_link_that_goes_down_blames_nobody(work, namespaces):
         assert gist(first_alarm(reports)) == ("hung", "transport", [])
 
 
+@pytest.mark.pace
 @pytest.mark.parametrize(
     ("scenario", "ranks", "kind", "named"),
     [
@@ -159,9 +165,8 @@ def test_why_a_job_is_slow(start, scenario, ranks, kind, named):
     assert ("MiB a step, at" in str(report["findings"])) == (scenario == "heavy")
 
 
-def test_real_dumps_of_gloo(work):
-    work.start([PYTHON, "faults.py", "dumped", 3])
-    work.hear()
+def test_real_dumps_of_gloo(start, work):
+    start("dumped", 3)
     work.tell(3)
     assert [work.hear() for _ in range(3)] == ["dumped"] * 3
     for pattern in ("pickle_?", "json_?"):

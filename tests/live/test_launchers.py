@@ -8,7 +8,8 @@ import pytest
 
 from gputop_dist.sources.remote import protocol
 from tests.support.environments import site_packages
-from tests.support.jobs import PYTHON, free_port, marked_line, torchrun
+from tests.support.jobs import PYTHON, marked_line, torchrun
+from tests.support.ports import reserved_port
 from tests.support.tool import cited, first_alarm, gist, once, refusal, tool, watching
 
 BIN = Path(PYTHON).parent
@@ -25,7 +26,7 @@ COMMANDS = {
     ),
     "spawn": lambda: [PYTHON, "blocked.py", "spawn"],
     "lightning": lambda: [PYTHON, "blocked.py", "lightning"],
-    "accelerate": lambda: [*ACCELERATE, f"--main_process_port={free_port()}", "blocked.py"],
+    "accelerate": lambda: [*ACCELERATE, f"--main_process_port={reserved_port()}", "blocked.py"],
     "mpirun": lambda: [*MPIRUN, "-n", "2", PYTHON, "blocked.py", "mpi"],
 }
 
@@ -61,7 +62,8 @@ def test_ranks_that_were_started_by_hand_belong_together(work):
 def test_two_jobs_stay_apart(work, namespaces):
     """In a pid namespace of their own, so that the bare command finds no other job."""
     jobs = "".join(
-        f"MASTER_PORT={free_port()} {PYTHON} faults.py {name} 2 & " for name in ("poll", "healthy")
+        f"MASTER_PORT={reserved_port()} {PYTHON} faults.py {name} 2 & "
+        for name in ("poll", "healthy")
     )
     unshare = work.start(["unshare", "--pid", "--fork", "--mount-proc", "sh", "-c", f"{jobs} wait"])
     work.hear(), work.hear()

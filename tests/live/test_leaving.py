@@ -9,8 +9,8 @@ import sys
 import psutil
 import pytest
 
-from tests.support.jobs import assert_all_end
-from tests.support.tool import TOOL, once
+from tests.support.jobs import assert_all_end, torchrun
+from tests.support.tool import TOOL, gist, once, tool
 
 # py-spy as it is when it wedges half-way through a native dump.
 WEDGED = f"""#!{sys.executable}
@@ -91,3 +91,37 @@ def test_a_slow_hook_is_waited_for_aloud_and_never_cut_short(start, work):
     assert monitor.wait() == 3
     (work.folder / "told").write_text("\n")
     assert work.hear() == "done"
+
+
+def test_a_killed_monitor_leaves_the_job_running_and_a_recording_that_replays(work):
+    command = [
+        TOOL,
+        "run",
+        "--hang-after=4",
+        "-i",
+        "0.3",
+        "--",
+        *torchrun(2, "faults.py", "finish"),
+    ]
+    monitor = work.start(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    lines = [next(line for line in monitor.stderr if "STARTING" in line)]
+    lines += [next(line for line in monitor.stderr if "HUNG" in line and "absent" in line)]
+    assert "Rank 0 is blocked in file I/O" in lines[1]
+    (recording,) = work.state_files("*.gputop")
+    while tool("replay", recording).returncode != 3:
+        pass
+    family = monitor.children(recursive=True)
+    launcher = next(child for child in monitor.children() if "faults.py" in child.cmdline())
+    monitor.kill()
+    monitor.wait()
+    monitor.stdout.close()
+    status, report = once("replay", variables=work.environment)
+    assert (status, gist(report)) == (3, ("hung", "absent", [0]))
+    assert report["findings"][0]["kind"] == "recording_cut"
+    assert "has not rebooted" in report["findings"][0]["summary"]
+    phases = tool("replay", recording, "--json").stdout
+    assert '"phase":"imports"' in phases and '"status":"starting"' in phases
+    assert launcher.status() != psutil.STATUS_ZOMBIE
+    work.tell()
+    assert_all_end([process.pid for process in (*family, *work.processes())])
+    assert "finished 0" in work.state_files("*.log")[0].read_text()

@@ -72,11 +72,12 @@ def test_a_leak_is_warned_of_in_time_and_the_kill_is_explained(limited, work):
         next(reports)
         work.tell()
         warned = first(reports, lambda r: "host_memory" in [f["kind"] for f in r["findings"]])
+        (work.folder / "hurry").touch()
         died = first_alarm(reports)
     finding = warned["findings"][0]
     assert finding["ranks"] == [1] and "runs out in about" in finding["summary"]
     assert warned["hosts"][0]["memory_scope"] == "cgroup"
-    # The job leaks at most 10 MiB a second, so this much room is at least ten seconds.
+    # Until then the job leaked at most 10 MiB a second, so this room is at least ten seconds.
     assert (
         warned["hosts"][0]["memory_limit_bytes"] - warned["hosts"][0]["memory_used_bytes"]
         > 100 << 20

@@ -6,13 +6,15 @@ import pytest
 
 from tests.support.jobs import marked_line
 from tests.support.rates import (
+    assert_shares_are_the_sleeps,
     assert_told_of_communication,
     assert_told_of_slowing_loader,
     assert_true_rate,
     findings_of,
-    with_shares,
 )
 from tests.support.tool import first, first_alarm, gist, refusal, tool, watching
+
+pytestmark = pytest.mark.pace
 
 SCRIPT = "paces.py"
 
@@ -28,10 +30,7 @@ def place(mark):
 
 def test_the_shares_of_a_step_that_runs_in_a_closure_on_a_second_thread(start):
     with watching(start("on_a_thread"), hang_after=None) as reports:
-        shares = with_shares(reports, 200)["ranks"][0]["time_shares"]
-    sleeps = {"data": 0.3, "forward": 0.2, "backward": 0.3, "optimizer": 0.2}
-    total = sum(shares[part] for part in sleeps)
-    assert {part: shares[part] / total for part in sleeps} == pytest.approx(sleeps, abs=0.08)
+        assert_shares_are_the_sleeps(reports)
 
 
 @pytest.mark.parametrize(

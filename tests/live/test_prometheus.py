@@ -13,7 +13,8 @@ import psutil
 import pytest
 import yaml
 
-from tests.support.jobs import free_port, torchrun
+from tests.support.jobs import torchrun, wait_until
+from tests.support.ports import reserved_port
 from tests.support.recipes import ROOT, blocks
 from tests.support.tool import TOOL, refusal
 
@@ -28,7 +29,7 @@ class Prometheus:
         config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
         (work.folder / "prometheus.yml").write_text(json.dumps(config))
         shutil.copytree(ROOT / "monitoring", work.folder / "monitoring")
-        self._address = f"127.0.0.1:{free_port()}"
+        self._address = f"127.0.0.1:{reserved_port()}"
         flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=samples"]
         server = work.start(
             ["prometheus", *flags, f"--web.listen-address={self._address}"], stderr=subprocess.PIPE
@@ -41,15 +42,12 @@ class Prometheus:
             return json.load(answer)["data"]["result"]
 
     def wait_for(self, expression):
-        """It gives no signal."""
-        while not (found := self.query(expression)):
-            time.sleep(0.2)
-        return found
+        return wait_until(lambda: self.query(expression))
 
 
 @needs_prometheus
 def test_a_job_from_its_pace_through_a_hang_to_its_death(work, gpus):
-    job, port = work.start(torchrun(2, "steered.py")), free_port()
+    job, port = work.start(torchrun(2, "steered.py")), reserved_port()
     work.hear()
     gpus.set(*({"pids": {rank.pid: 1 << 30}} for rank in job.children()))
     (work.folder / "crawl").touch()
@@ -93,11 +91,13 @@ def test_a_job_from_its_pace_through_a_hang_to_its_death(work, gpus):
 
 
 @needs_prometheus
+@pytest.mark.no_torch
 def test_the_rules_fire_when_they_should(data):
     subprocess.run(["promtool", "check", "rules", ROOT / "monitoring/alerts.yml"], check=True)
     subprocess.run(["promtool", "test", "rules", data / "alerts-test.yml"], check=True)
 
 
+@pytest.mark.no_torch
 def test_a_port_in_use_is_refused_before_the_job_starts(tmp_path):
     variables, job = {"XDG_STATE_HOME": str(tmp_path)}, ["--", "touch", tmp_path / "ran"]
     with socket.create_server(("127.0.0.1", 0)) as taken:

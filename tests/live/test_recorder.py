@@ -1,11 +1,10 @@
 """The memory reader against torch's own dump. `make matrix` runs these on every release."""
 
-import time
-
 import pytest
 
 from tests.support.environments import torch_release
-from tests.support.jobs import PYTHON, Workplace, free_port, marked_line, torchrun
+from tests.support.jobs import PYTHON, Workplace, marked_line, torchrun, wait_until
+from tests.support.ports import reserved_port
 from tests.support.reading import (
     LARGE_RING,
     SMALL_RING,
@@ -51,9 +50,7 @@ def test_gloo_groups_have_work_until_all_calls_have_ended_in_any_order(work):
     work.tell()
     work.hear()
     # A worker lets go of its call a moment after it has woken the caller.
-    deadline = time.monotonic() + 20
-    while reader.read().groups[0].in_flight is not False:
-        assert time.monotonic() < deadline
+    wait_until(lambda: reader.read().groups[0].in_flight is False)
 
 
 @needs_ring
@@ -95,7 +92,7 @@ def test_no_wrong_entry_at_full_speed(work):
 @pytest.mark.skipif(torch_release(PYTHON) < (2, 4), reason="this torch has no registry")
 @pytest.mark.parametrize("address", ["127.0.0.1:{port}", "{folder}/store"])
 def test_the_address_of_the_store(work, address):
-    address = address.format(port=free_port(), folder=work.folder)
+    address = address.format(port=reserved_port(), folder=work.folder)
     url = f"{'file' if address.startswith('/') else 'tcp'}://{address}"
     script = f"""if True:
         import signals, torch.distributed as dist

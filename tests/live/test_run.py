@@ -10,14 +10,12 @@ import psutil
 import pytest
 
 from gputop_dist.sources.launch.environment import job_environment
-from tests.support.jobs import PYTHON, assert_all_end, end_all, torchrun
-from tests.support.tool import TOOL, gist, once, refusal, tool
+from tests.support.jobs import PYTHON, assert_all_end, end_all
+from tests.support.tool import TOOL, refusal, tool
+
+pytestmark = pytest.mark.no_torch
 
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-
-
-def state_files(work, pattern):
-    return list((work.folder / "state/gputop-dist").glob(pattern))
 
 
 @pytest.mark.parametrize(
@@ -30,7 +28,7 @@ def test_output_input_and_status_pass_through(work, ending, status):
     )
     assert (done.returncode, done.stdout) == (status, "data")
     assert "complaint\n" in done.stderr
-    assert [log.read_text() for log in state_files(work, "*.log")] == ["data"]
+    assert [log.read_text() for log in work.state_files("*.log")] == ["data"]
 
 
 def test_a_wrapper_that_reopens_its_standard_error_loses_nothing(work):
@@ -38,7 +36,7 @@ def test_a_wrapper_that_reopens_its_standard_error_loses_nothing(work):
     done = tool("run", "--no-record", "--", "sh", "-c", script, variables=work.environment)
     wanted = "".join(f"{n}\n" for n in (*range(1, 1001), "note", "last"))
     assert wanted in re.sub(r"gputop-dist: .*\n", "", done.stderr)
-    assert [log.read_text() for log in state_files(work, "*.err")] == [wanted]
+    assert [log.read_text() for log in work.state_files("*.err")] == [wanted]
 
 
 @pytest.mark.parametrize("is_full", [False, True])
@@ -74,7 +72,7 @@ def test_the_jobs_writes_succeed_whatever_becomes_of_us(work, mishap):
     if mishap == "nobody reads":
         head, count, tail = re.split(rb"\n.gputop-dist: ([\d,]+) .*\n", monitor.stdout.read())
         assert len(head) + int(count.replace(b",", b"")) + len(tail) == 50_000_000
-        assert state_files(work, "*.log")[0].stat().st_size == 50_000_000
+        assert work.state_files("*.log")[0].stat().st_size == 50_000_000
 
 
 def test_a_keeper_that_keeps_dying_is_reported(work):
@@ -103,7 +101,7 @@ def test_an_orphan_of_the_command_neither_holds_us_nor_loses_its_log(work):
     (work.folder / "told").write_text("\n")
     assert work.hear() == "0"
     assert_all_end(left)
-    assert state_files(work, "*.log")[0].read_text() == "early\nlate\n"
+    assert work.state_files("*.log")[0].read_text() == "early\nlate\n"
 
 
 def test_with_no_state_folder_the_job_still_runs(work):
@@ -118,48 +116,14 @@ def test_a_signal_reaches_the_job(work):
     assert monitor.stdout.readline() == "up\n"
     monitor.send_signal(signal.SIGTERM)
     assert (monitor.stdout.read(), monitor.wait()) == ("caught\n", 9)
-    assert state_files(work, "*.gputop") == []
-
-
-def test_a_killed_monitor_leaves_the_job_running_and_a_recording_that_replays(work):
-    command = [
-        TOOL,
-        "run",
-        "--hang-after=4",
-        "-i",
-        "0.3",
-        "--",
-        *torchrun(2, "faults.py", "finish"),
-    ]
-    monitor = work.start(command, **PIPES)
-    lines = [next(line for line in monitor.stderr if "STARTING" in line)]
-    lines += [next(line for line in monitor.stderr if "HUNG" in line and "absent" in line)]
-    assert "Rank 0 is blocked in file I/O" in lines[1]
-    (recording,) = state_files(work, "*.gputop")
-    while tool("replay", recording).returncode != 3:
-        pass
-    family = monitor.children(recursive=True)
-    launcher = next(child for child in monitor.children() if "faults.py" in child.cmdline())
-    monitor.kill()
-    monitor.wait()
-    monitor.stdout.close()
-    status, report = once("replay", variables=work.environment)
-    assert (status, gist(report)) == (3, ("hung", "absent", [0]))
-    assert report["findings"][0]["kind"] == "recording_cut"
-    assert "has not rebooted" in report["findings"][0]["summary"]
-    phases = tool("replay", recording, "--json").stdout
-    assert '"phase":"imports"' in phases and '"status":"starting"' in phases
-    assert launcher.status() != psutil.STATUS_ZOMBIE
-    work.tell()
-    assert_all_end([process.pid for process in (*family, *work.processes())])
-    assert "finished 0" in state_files(work, "*.log")[0].read_text()
+    assert work.state_files("*.gputop") == []
 
 
 def test_a_command_that_does_not_exist(work):
     assert "cannot be started" in refusal(
         "run", "--", "no-such-command", variables=work.environment
     )
-    assert state_files(work, "*") == []
+    assert work.state_files("*") == []
 
 
 def test_the_recorder_is_turned_on_unless_the_user_has_set_it():

@@ -6,7 +6,8 @@ import zlib
 
 from gputop_dist.sources.recording import records
 from gputop_dist.sources.recording.scan import Scan
-from tests.support.jobs import PYTHON, free_port, marked_line, torchrun
+from tests.support.jobs import PYTHON, marked_line, torchrun
+from tests.support.ports import reserved_port
 from tests.support.receiver import Receiver
 from tests.support.tool import cited, first, first_alarm, gist, tool, watching
 
@@ -30,7 +31,7 @@ def test_a_hang_and_a_death_are_told_without_them(work, tmp_path):
     variables = {"DATA_URL": "https://usr:MadeUpWord@data.invalid/x?sig=MadeUpSigned"}
     job = work.start(command, variables | {"NCCL_NET_PLUGIN": "ftp://a:MadeUpPlugin@b"})
     work.hear()
-    recording, port = tmp_path / "r.gputop", free_port()
+    recording, port = tmp_path / "r.gputop", reserved_port()
     outputs = ["--record", recording, f"--metrics={port}", f"--on-event=cat >> {tmp_path}/events"]
     with (
         Receiver() as receiver,

@@ -65,6 +65,7 @@ def test_quitting_run_asks_what_to_do_with_the_job(terminal, work, answer, statu
     assert job.is_running() == (answer == "l")
 
 
+@pytest.mark.no_torch
 def test_a_replay_opens_at_its_end_and_seeks(terminal, data):
     screen = terminal("env", "LC_ALL=C", TOOL, "replay", data / "format-1.gputop")
     assert screen.wait_for("HUNG").isascii()
@@ -86,6 +87,7 @@ def test_the_bare_command_offers_a_choice_of_jobs(terminal, work, namespaces):
     screen.wait_for(r"faults.py.*\n.*HEALTHY")
 
 
+@pytest.mark.no_torch
 def test_text_that_is_dragged_over_reaches_the_terminals_clipboard(terminal, data):
     screen = terminal(TOOL, "replay", data / "format-1.gputop")
     screen.accept_copies()

@@ -9,8 +9,20 @@ import pytest
 
 from gputop_dist.sources.recording.reader import Recording
 from gputop_dist.sources.remote import protocol
-from tests.support.jobs import PYTHON, free_port, marked_line
-from tests.support.tool import cited, first, first_alarm, gist, once, tool, watching, within
+from tests.support.jobs import PYTHON, marked_line
+from tests.support.ports import reserved_port
+from tests.support.tool import (
+    cited,
+    first,
+    first_alarm,
+    gist,
+    once,
+    outlasting,
+    tool,
+    watching,
+    within,
+    without_alarm,
+)
 
 SCRIPT = "threaded.py"
 
@@ -18,6 +30,10 @@ SCRIPT = "threaded.py"
 @pytest.fixture
 def script():
     return SCRIPT
+
+
+def is_busy(report):
+    return gist(report) == ("waiting", "busy", [1])
 
 
 def finding(report, kind):
@@ -86,8 +102,7 @@ def test_a_rank_that_skips_backward_is_named_with_no_history_to_go_by(start):
 )
 def test_a_rank_that_sleeps_while_its_work_gets_on_is_busy(start, scenario):
     with watching(start(scenario)) as reports:
-        seen = [gist(report) for report in within(reports, 4)]
-    assert seen[-1] == ("waiting", "busy", [1]) and all(status != "hung" for status, *_ in seen)
+        outlasting(without_alarm(reports), 4, is_busy)
 
 
 def test_a_main_thread_that_only_set_things_up_is_no_hang(start):
@@ -136,8 +151,7 @@ def test_a_loop_with_nothing_new_is_a_warning_and_no_alarm(start):
 
 def test_a_loop_that_fills_memory_is_not_spinning(start):
     with watching(start("fills_memory")) as reports:
-        seen = list(within(reports, 5))
-    assert gist(seen[-1]) == ("waiting", "busy", [1])
+        seen = outlasting(without_alarm(reports), 5, is_busy)
     assert not any(finding(report, "spinning") for report in seen)
 
 
@@ -155,15 +169,17 @@ def test_a_dump_has_native_frames_and_the_frames_of_py_spy(start):
     )
 
 
-def test_a_wait_that_has_used_half_of_its_timeout_is_warned_of(start):
+def test_a_wait_that_has_used_half_of_its_timeout_is_warned_of(start, work):
     with watching(start("short_timeout"), hang_after=None) as reports:
+        next(reports)
+        work.tell()
         report = first(reports, lambda r: finding(r, "timeout_near"))
     assert finding(report, "timeout_near")["ranks"] == [0]
     assert gist(report)[2] == [1] and 0 < report["verdict"]["timeout_in_seconds"] <= 3
 
 
 def test_ranks_that_each_wait_on_their_own_port_are_told_so(work, forker):
-    ports = free_port(), free_port()
+    ports = reserved_port(), reserved_port()
     pid = work.fork(forker, [SCRIPT, "handles", "2"], {"OWN_PORTS": " ".join(map(str, ports))})
     with watching(pid) as reports:
         verdict = first(reports, lambda r: gist(r)[0] == "hung" and len(r["ranks"]) == 2)["verdict"]

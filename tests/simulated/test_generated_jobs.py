@@ -75,8 +75,9 @@ def runs(fault, modes):
         yield simulation, list(verdicts(simulation, rng))
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", ["device", "skip", "extra", "shape", "swap", "leave"])
 def test_no_innocent_rank_is_named(fault):
+    """The test of stalls asks the same of the other faults."""
     for simulation, found in runs(fault, MODES):
         check_blame(simulation, found)
 
@@ -146,13 +147,9 @@ def test_several_faults_and_unreadable_ranks_never_read_as_healthy(backend_and_m
         assert verdict.status in ("hung", "waiting", "unknown"), (seed, verdict)
 
 
-def test_a_late_arrival_is_no_stuck_network():
-    for _, verdict in as_the_job_resumes(MODES):
-        assert verdict.status != "hung" and verdict.kind != "stalled", verdict
-
-
-def test_only_the_late_rank_is_named_as_the_job_resumes():
+def test_a_late_arrival_is_no_stuck_network_and_names_only_the_late_rank():
     for simulation, verdict in as_the_job_resumes(MODES):
+        assert verdict.status != "hung" and verdict.kind != "stalled", verdict
         check_blame(simulation, [verdict])
 
 
@@ -166,8 +163,9 @@ def test_only_the_late_rank_is_named_as_the_job_resumes():
         ("transport", "transport", NO_RECORDER),
     ],
 )
-def test_every_stall_is_found(fault, kind, modes):
+def test_every_stall_is_found_and_no_innocent_rank_is_named(fault, kind, modes):
     for simulation, found in runs(fault, modes):
+        check_blame(simulation, found)
         assert found[-1].identity == ("hung", kind, tuple(simulation.program.guilty)), found[-1]
 
 

@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 
+import psutil
+
 from tests.support.jobs import PYTHON
 
 SSHD = shutil.which("sshd", path="/usr/sbin:/usr/local/sbin")
@@ -16,7 +18,7 @@ class Nodes:
     """The monitor runs on `login`, whose bridge joins the two nodes. None can reach outside."""
 
     def __init__(self, work):
-        self._work, self._pids = work, {}
+        self._work, self._pids, self._servers = work, {}, {}
         for name in ADDRESSES:
             script = (
                 f"hostname {name}; mount -t tmpfs none /run; mkdir /run/sshd; ip link set lo up"
@@ -77,14 +79,17 @@ class Nodes:
         ]
         server = self._work.start([*self.inside(name), *command], stderr=subprocess.PIPE)
         assert b"listening" in server.stderr.readline()
+        self._servers[name] = server
 
     def start_job(self, *script, port=29500):
+        launchers = []
         for number, name in enumerate(("node1", "node2")):
             command = [PYTHON, "-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={number}"]
             command += [f"--master-addr={ADDRESSES['node1']}", f"--master-port={port}", *script]
             # Name lookups fail at once, where they would wait for a server that is out of reach.
             variables = {"GLOO_SOCKET_IFNAME": "eth0", "RES_OPTIONS": "attempts:0"}
-            self._work.start([*self.inside(name), *command], variables)
+            launchers.append(self._work.start([*self.inside(name), *command], variables))
+        return launchers
 
     @contextlib.contextmanager
     def covering(self, path, other):
@@ -99,10 +104,15 @@ class Nodes:
                 subprocess.run([*inside, "umount", "--lazy", path], check=True)
 
     def readers_on(self, name):
-        listed = subprocess.check_output([*self.inside(name), "ps", "-ewwo", "args"], text=True)
+        """Their command lines, by pid. Each descends from the node's sshd or its first process."""
+        found = {}
+        for root in (self._servers[name], psutil.Process(self._pids[name])):
+            for process in root.children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    found[process.pid] = " ".join(process.cmdline())
         endings = "gputop-dist node", "exec(take())"
-        return [line for line in listed.splitlines() if line.endswith(endings)]
+        return {pid: line for pid, line in found.items() if line.endswith(endings)}
 
 
 def can_run_sshd():
-    return SSHD and all(map(shutil.which, ("ssh", "ip", "nsenter", "ps")))
+    return SSHD and all(map(shutil.which, ("ssh", "ip", "nsenter")))

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from pathlib import Path
 
 from gputop_dist.monitor.replay import Replay
@@ -9,6 +10,16 @@ from gputop_dist.report.json_report import json_line
 from gputop_dist.sources.recording.reader import Recording
 
 FOLDER = Path(__file__).parent.parent / "data/golden"
+KEPT = "kept-"
+"""How the names begin of those that no test can make again, and that `make goldens` leaves."""
+# The last two are where torch itself was built, as its errors say.
+_COMMON_FOLDERS = "env|job|dev|proc|usr/lib|__w|pytorch"
+_FOREIGN_PATH = re.compile(rf"""(?<=['"\s=:(])/(?!(?:{_COMMON_FOLDERS})/)[\w.-]+/[^'"\s]*""")
+
+
+def foreign_paths(snapshot):
+    """Those that could tell on which machine, or by whom, it was recorded."""
+    return set(_FOREIGN_PATH.findall(repr(snapshot)))
 
 
 def verdict_changes(path):

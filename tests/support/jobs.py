@@ -5,14 +5,15 @@ import json
 import os
 import select
 import shutil
-import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
 
 from tests.support.environments import torch_release
+from tests.support.ports import reserved_port
 
 JOBS = Path(__file__).parent.parent / "jobs"
 PYTHON = os.environ.get("GPUTOP_DIST_TEST_PYTHON", sys.executable)
@@ -26,14 +27,8 @@ def nccl_backend():
     return "nccl2" if is_new else "nccl"
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 def torchrun(ranks, *arguments, module="torch.distributed.run"):
-    address = ["--master_addr=127.0.0.1", f"--master_port={free_port()}"]
+    address = ["--master_addr=127.0.0.1", f"--master_port={reserved_port()}"]
     return [PYTHON, "-m", module, *address, f"--nproc_per_node={ranks}", *arguments]
 
 
@@ -48,6 +43,13 @@ def assert_all_end(pids):
     for pid in pids:
         with contextlib.suppress(ProcessLookupError), open(os.pidfd_open(pid)) as handle:
             assert select.select([handle], [], [], _PATIENCE)[0], f"process {pid} was left behind"
+
+
+def wait_until(holds):
+    """For a state that gives no signal. The test's own timeout ends a wait that is in vain."""
+    while not (found := holds()):
+        time.sleep(0.1)
+    return found
 
 
 def end_tree(root):
@@ -80,7 +82,7 @@ class Workplace:
             "GLOO_SOCKET_IFNAME": "lo",
             "NCCL_SOCKET_IFNAME": "lo",
             "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": str(free_port()),
+            "MASTER_PORT": str(reserved_port()),
             "HF_HUB_OFFLINE": "1",
             "OMP_NUM_THREADS": "1",
             "TMPDIR": str(folder),
@@ -128,12 +130,18 @@ class Workplace:
     def tell(self, listeners=1):
         os.write(self._told, b"." * listeners)
 
+    def state_files(self, pattern):
+        """The logs and recordings that `run` has kept."""
+        return list((self.folder / "state/gputop-dist").glob(pattern))
+
     def processes(self):
-        """Also those whose parents have died, which still carry our variable."""
+        """Also those whose parents have died."""
         found = [process for process in self._forked if process.is_running()]
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.environ().get("TEST_WORKPLACE") == str(self.folder):
+                # /proc shows a fork with its forker's variables, so only its folder tells.
+                mark = process.environ().get("TEST_WORKPLACE")
+                if mark and str(self.folder) in (mark, process.cwd()):
                     found.append(process)
         return found + [process for process in self._started if process.poll() is None]
 

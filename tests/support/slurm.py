@@ -3,8 +3,8 @@
 import os
 import shutil
 import subprocess
-import time
 
+from tests.support.jobs import wait_until
 from tests.support.recipes import ON_PATH
 
 CONFIG = """
@@ -81,10 +81,10 @@ class Slurm:
         return job
 
     def wait_until(self, job, is_wanted):
-        """Slurm gives no signal."""
-        while not is_wanted(state := self.run("squeue", "-h", "-tall", f"-j{job}", "-o%T")):
-            time.sleep(0.2)
-        return state
+        def state():
+            return self.run("squeue", "-h", "-tall", f"-j{job}", "-o%T")
+
+        return wait_until(lambda: is_wanted(found := state()) and found)
 
     def own_steps(self, job):
         """The nodes of each of the monitor's steps."""
@@ -97,8 +97,7 @@ class Slurm:
 
     def cancel_all(self):
         self.run("scancel", "--user=root", "--signal=KILL", "--full")
-        while self.run("squeue", "-h"):
-            time.sleep(0.2)
+        wait_until(lambda: not self.run("squeue", "-h"))
 
 
 def _command(process):

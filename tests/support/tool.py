@@ -8,13 +8,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support.jobs import nccl_backend
+
 TOOL = str(Path(sys.executable).with_name("gputop-dist"))
 ALARMS = ("hung", "failed")
+_PATIENCE = 120
 
 
 def tool(*arguments, variables=None, prefix=(), **options):
     command = [*prefix, TOOL, *map(str, arguments)]
-    options = {"stdin": subprocess.DEVNULL, "timeout": 120} | options
+    options = {"stdin": subprocess.DEVNULL, "timeout": _PATIENCE} | options
     environment = os.environ | (variables or {})
     done = subprocess.run(command, capture_output=True, text=True, env=environment, **options)
     assert "Traceback" not in done.stderr, done.stderr
@@ -49,7 +52,10 @@ def _kept_recording():
     folder = capture_folder()
     if not folder:
         return []
-    test = os.environ["PYTEST_CURRENT_TEST"].rpartition("::test_")[2].rpartition(" ")[0]
+    file, _, test = os.environ["PYTEST_CURRENT_TEST"].rpartition("::test_")
+    test = test.rpartition(" ")[0].removesuffix("@torch")
+    if Path(file).parent.name == "gpu":
+        test = f"{nccl_backend()}-{test}"
     path = Path(folder, re.sub(r"[^\w.]+", "-", test).strip("-") + ".gputop")
     path.unlink(missing_ok=True)
     return ["--record", path]
@@ -71,10 +77,10 @@ def watching(*arguments, variables=None, prefix=(), hang_after=1.5):
 
 def first(reports, wanted):
     last = None
-    for last in reports:
+    for last in within(reports, _PATIENCE):
         if wanted(last):
             return last
-    raise AssertionError(f"the reports ended with {last and last['verdict']}")
+    raise AssertionError(f"the reports ended with {last}")
 
 
 def first_alarm(reports):
@@ -91,12 +97,25 @@ def within(reports, seconds):
             return
 
 
+def without_alarm(reports):
+    for report in reports:
+        assert report["verdict"]["status"] not in ALARMS, report["verdict"]
+        yield report
+
+
+def outlasting(reports, seconds, wanted):
+    """Those of the next `seconds`, and then as many more as it takes to reach a wanted one."""
+    seen = list(within(reports, seconds))
+    if not wanted(seen[-1]):
+        first(reports, lambda report: seen.append(report) or wanted(report))
+    return seen
+
+
 def handover(reports, tell):
     """For the `in_turn` jobs: the first report that names rank 0, after the one before it."""
     before = first(reports, lambda r: gist(r)[2] == [1] and r["time"] - r["verdict"]["since"] > 3)
     tell()
-    for report in reports:
-        assert report["verdict"]["status"] not in ALARMS, report["verdict"]
+    for report in without_alarm(reports):
         if 0 in report["verdict"]["ranks"]:
             return before, report
         before = report

@@ -8,7 +8,7 @@ import pytest
 
 from gputop_dist.monitor.replay import Replay
 from gputop_dist.sources.recording.reader import Recording
-from tests.support.golden import FOLDER, verdict_changes
+from tests.support.golden import FOLDER, foreign_paths, verdict_changes
 from tests.support.tool import once, refusal, tool
 
 SENTENCES = {"summary", "evidence", "next_steps", "reason", "remedy"}
@@ -17,6 +17,14 @@ SENTENCES = {"summary", "evidence", "next_steps", "reason", "remedy"}
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.gputop")), ids=lambda path: path.stem)
 def test_a_recording_replays_to_its_pinned_verdicts(path):
     assert verdict_changes(path) == path.with_suffix(".jsonl").read_text().splitlines()
+
+
+def test_no_recording_tells_where_it_was_made():
+    for path in FOLDER.glob("*.gputop"):
+        with contextlib.closing(Recording(path)) as recording:
+            *_, (_, last) = recording.snapshots()
+            assert (recording.about.host, recording.about.boot_id) == ("node", ""), path
+        assert not foreign_paths(last), path
 
 
 def test_every_status_and_kind_is_pinned():
@@ -62,7 +70,7 @@ def test_dump_of_a_recording_has_its_last_verdict_and_stacks(data):
 
 def test_no_single_answer_rests_on_work_that_may_be_a_side_threads():
     """The job hangs. At the last look, one rank was read just between two of its heartbeats."""
-    path = FOLDER / "a_heartbeat_with_the_recorder_off.gputop"
+    path = FOLDER / "kept-a_heartbeat_with_the_recorder_off.gputop"
     with contextlib.closing(Recording(path)) as recording:
         views = [view for _, view in Replay(recording, None).all_views()]
     assert views[-1].verdict.kind == "busy"

@@ -17,7 +17,7 @@ from gputop_dist.monitor import webhook
 from gputop_dist.monitor.history import History
 from gputop_dist.monitor.outputs import Farewell
 from gputop_dist.report.chat import chat_text
-from tests.support.jobs import free_port
+from tests.support.ports import reserved_port
 from tests.support.receiver import SECRET, SILENCE, Receiver, event
 from tests.support.tool import refusal
 
@@ -75,7 +75,7 @@ def test_no_try_comes_before_retry_after(deliver, as_date):
 
 
 def test_silence_and_a_closed_port(deliver, monkeypatch):
-    assert "Connection refused" in deliver(f"http://127.0.0.1:{free_port()}/{SECRET}")
+    assert "Connection refused" in deliver(f"http://127.0.0.1:{reserved_port()}/{SECRET}")
     monkeypatch.setattr(posting, "DEADLINE", 0.2)
     with Receiver(*[SILENCE] * 4) as receiver:
         assert "did not answer" in deliver(receiver.url)
