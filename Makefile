@@ -4,16 +4,11 @@ BIN := .venv/bin
 TORCH := torch==2.13.0
 # PyPI's build of this is for CUDA, and takes 5.4 GB. So it is kept outside the checkout.
 CUDA_TORCH := 2.14.1
-# From this release, a job that asks for NCCL gets the backend nccl2.
-NCCL2_TORCH := 2.15.0
-TORCH_VENVS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gputop-dist
-NCCL_VENV ?= $(TORCH_VENVS)/torch-$(CUDA_TORCH)
-NCCL2_VENV ?= $(TORCH_VENVS)/torch-$(NCCL2_TORCH)
+NCCL_VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gputop-dist/torch-$(CUDA_TORCH)
 CAPTURES ?= captures
-QUICK := tests/unit tests/simulated tests/fuzz
 
-.PHONY: kube conda demo bytecode test-quick test test-pace test-cluster fuzz test-nccl test-nccl2 \
-	goldens test-gpu gpu-wheels rehearse-gpu lint bench bench-against matrix screenshots
+.PHONY: kube conda demo bytecode test-quick test test-launchers test-pace test-cluster fuzz \
+	test-nccl test-nccl2 goldens test-gpu gpu-wheels rehearse-gpu lint bench bench-against matrix screenshots
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
@@ -50,11 +45,9 @@ conda: .venv/conda/ready
 		python=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())')
 	touch $@
 
-$(NCCL_VENV)/ready: RELEASE := $(CUDA_TORCH)
-$(NCCL2_VENV)/ready: RELEASE := $(NCCL2_TORCH)
-$(NCCL_VENV)/ready $(NCCL2_VENV)/ready:
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet torch==$(RELEASE) numpy
+$(NCCL_VENV)/ready:
+	$(PYTHON) -m venv $(NCCL_VENV)
+	$(NCCL_VENV)/bin/pip install --quiet torch==$(CUDA_TORCH) numpy
 	touch $@
 
 # Exit statuses 3 and 4 are the verdicts that the demo is there to show.
@@ -65,11 +58,18 @@ demo: .venv/demo-ready
 bytecode: .venv/dev-ready
 	$(BIN)/python -m compileall -q gputop_dist
 
+# Those that are left out by name go over every golden file again.
 test-quick: bytecode
-	$(BIN)/pytest --numprocesses=2 $(QUICK)
+	GPUTOP_DIST_TEST_SEEDS=6 $(BIN)/pytest --numprocesses=2 --dist=worksteal -m 'not slow' \
+		tests/unit tests/simulated --deselect=tests/simulated/test_large_jobs.py \
+		--deselect=tests/unit/test_sent_reader.py::test_recordings_of_real_jobs
 
 test: .venv/launchers-ready bytecode
-	$(BIN)/pytest --numprocesses=2 --dist=loadgroup -m 'not pace' $(QUICK) tests/live
+	$(BIN)/pytest --numprocesses=2 --dist=loadgroup -m 'not pace and not launchers' \
+		tests/unit tests/simulated tests/fuzz tests/live
+
+test-launchers: .venv/launchers-ready bytecode
+	$(BIN)/pytest -m launchers tests/live
 
 test-pace: .venv/launchers-ready bytecode
 	$(BIN)/pytest -m pace tests/live
@@ -87,8 +87,10 @@ fuzz: bytecode
 test-nccl: bytecode $(NCCL_VENV)/ready
 	GPUTOP_DIST_TEST_PYTHON=$(NCCL_VENV)/bin/python $(BIN)/pytest tests/gpu
 
-test-nccl2: bytecode $(NCCL2_VENV)/ready
-	GPUTOP_DIST_TEST_PYTHON=$(NCCL2_VENV)/bin/python $(BIN)/pytest tests/gpu/test_verdicts.py
+# From torch 2.15, a job that asks for NCCL gets nccl2. This shares that row's set-up with `matrix`.
+test-nccl2: .venv/tools-ready bytecode
+	python=$$($(BIN)/python -c 'from scripts import matrix; print(matrix.environment("2.15.0", "3.11"))') \
+		&& GPUTOP_DIST_TEST_PYTHON=$$python $(BIN)/pytest tests/gpu/test_verdicts.py
 
 # A test that fails stops this, so no recording of a wrong verdict becomes golden.
 goldens: export GPUTOP_DIST_TEST_CAPTURE := $(abspath $(CAPTURES))/goldens

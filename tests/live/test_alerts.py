@@ -19,6 +19,7 @@ def job(work):
     return pid
 
 
+@pytest.mark.pace
 def test_each_event_of_a_jobs_life_is_told_once_to_both(job, work, tmp_path):
     with Receiver() as receiver:
         command = [TOOL, "attach", job, "--hang-after=2", "-i0.3", "--record", tmp_path / "r"]

@@ -43,6 +43,7 @@ def test_steps_progress_shares_and_places(work, forker, name, source):
     assert min(shares["forward"], shares["backward"]) > shares["other"]
 
 
+@pytest.mark.launchers
 def test_a_notebooks_cell_shows_its_source(work):
     cell = "import threading, torch, signals\nsignals.say()\nthreading.Event().wait()  # in a cell"
     shell = "import IPython, sys; IPython.InteractiveShell().run_cell(sys.argv[1])"

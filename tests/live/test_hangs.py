@@ -123,10 +123,10 @@ def test_a_rank_that_was_never_started(work):
     assert report["job"]["unseen_ranks"] == [1]
 
 
-def test_a_single_process_whose_threads_are_stuck(work):
-    job = work.start([PYTHON, "threads.py"])
+def test_a_single_process_whose_threads_are_stuck(work, forker):
+    pid = work.fork(forker, ["threads.py"])
     work.hear()
-    status, report = once("attach", job.pid, "--hang-after=1")
+    status, report = once("attach", pid, "--hang-after=1")
     assert (status, gist(report)) == (3, ("hung", "no_progress", [0]))
     assert cited(report) == [marked_line("threads.py", mark) for mark in ("replica", "main")]
 

@@ -10,6 +10,8 @@ import pytest
 from tests.support.jobs import PYTHON, marked_line
 from tests.support.terminal import Terminal
 
+pytestmark = pytest.mark.launchers
+
 ROOT = Path(__file__).parents[2]
 
 

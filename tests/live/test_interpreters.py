@@ -12,6 +12,8 @@ from tests.support.environments import site_packages
 from tests.support.jobs import PYTHON, marked_line, torchrun
 from tests.support.tool import cited, first_alarm, gist, once, watching
 
+pytestmark = pytest.mark.launchers
+
 SCRIPT = "low_device.py"
 DEVICE = range(0x200200000, 0x200400000)
 RELEASE = f"{sys.version_info.major}.{sys.version_info.minor}"

@@ -12,6 +12,8 @@ from tests.support.jobs import PYTHON, marked_line, torchrun
 from tests.support.ports import reserved_port
 from tests.support.tool import cited, first_alarm, gist, once, refusal, tool, watching
 
+pytestmark = pytest.mark.launchers
+
 BIN = Path(PYTHON).parent
 ACCELERATE = [BIN / "accelerate", "launch", "--multi_gpu", "--num_processes=2"]
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo"]

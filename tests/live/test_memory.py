@@ -67,6 +67,7 @@ def findings(report, kind):
     return [finding for finding in report["findings"] if finding["kind"] == kind]
 
 
+@pytest.mark.pace
 def test_a_leak_is_warned_of_in_time_and_the_kill_is_explained(limited, work):
     with limited("leak", 240) as reports:
         next(reports)

@@ -46,6 +46,7 @@ class Prometheus:
 
 
 @needs_prometheus
+@pytest.mark.pace
 def test_a_job_from_its_pace_through_a_hang_to_its_death(work, gpus):
     job, port = work.start(torchrun(2, "steered.py")), reserved_port()
     work.hear()

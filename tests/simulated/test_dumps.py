@@ -140,6 +140,7 @@ def test_a_cut_archive_is_refused_and_blames_no_rank(clean, tmp_path, form, shar
         read_dumps([path])
 
 
+@pytest.mark.slow
 def test_what_cannot_be_read_is_refused_with_its_cause(tmp_path, data):
     nested = b"\x80\x02}X\t\0\0\0pg_config)" + b"s)" + b"\x85" * 10**6 + b"K\x01s."
     huge = tarfile.TarInfo("a")
@@ -188,6 +189,7 @@ def test_a_clock_that_is_off_or_a_late_call_makes_no_other_run(clean, tmp_path):
     assert culprits(clean) == culprits(tmp_path / "whole") == HANG
 
 
+@pytest.mark.slow
 def test_full_dumps_are_reduced_as_they_are_read(tmp_path):
     """Whole, these would take 340 MB."""
     write_full_dumps(tmp_path, 48)

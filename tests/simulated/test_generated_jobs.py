@@ -102,7 +102,7 @@ def test_a_thinned_recording_replays_to_the_same_verdicts(tmp_path, monkeypatch,
 
     spend_the_allowance(monkeypatch)
     thinned = 0
-    for seed in range(SEEDS // 6):
+    for seed in range(max(2, SEEDS // 6)):
         rng, path = random.Random(f"thinned {fault} {seed}"), tmp_path / str(seed)
         simulation = generate(rng, fault, SMALL, MODES)
         moving = [simulation.snapshot(START + 0.1 * look) for look in range(1, 9)]

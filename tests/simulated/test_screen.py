@@ -223,6 +223,7 @@ def test_the_manual_lists_every_key():
     assert {label for label in labels if f"`{label}`" not in manual} == set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [lambda: views("skip", (3, 4, 2)), slow_views])
 def test_no_key_at_any_size_raises_and_ascii_is_ascii(tmp_path, monkeypatch, make):
     monkeypatch.chdir(tmp_path)

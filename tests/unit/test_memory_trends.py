@@ -36,7 +36,7 @@ def findings(share_at, seconds, what="host_memory", of_ranks=False):
 
 
 @pytest.mark.parametrize("what", ["host_memory", "shm", "gpu_memory"])
-@pytest.mark.parametrize("seconds", [40, 3000])
+@pytest.mark.parametrize("seconds", [40, pytest.param(3000, marks=pytest.mark.slow)])
 def test_steady_growth_is_warned_of_well_before_the_limit(what, seconds):
     found = list(findings(lambda second: 0.3 + 0.7 * second / seconds, seconds - 12, what))
     assert [finding.kind for finding in found[-1]] == [what]
@@ -81,6 +81,7 @@ def test_a_sawtooth_is_no_warning_once_it_has_been_seen_to_turn(what):
     assert not any(found[60:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("what", ["shm", "gpu_memory"])
 @pytest.mark.parametrize("peak_after", [1, 12])
 def test_an_early_peak_does_not_hide_a_later_leak(what, peak_after):

@@ -212,6 +212,7 @@ def test_a_recording_that_was_made_without_masking_is_masked_as_it_is_read(tmp_p
     assert "8675309" not in shown and "50256" in shown
 
 
+@pytest.mark.slow
 def test_hostile_text_is_got_through():
     """A pattern that took quadratic time would run into the suite's timeout on these."""
     rng = random.Random(0)

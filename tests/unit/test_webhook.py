@@ -64,6 +64,7 @@ def test_only_what_may_pass_is_tried_again(deliver, answers, tries, words):
     assert words in said and bool(words) == bool(said)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_date", [False, True])
 def test_no_try_comes_before_retry_after(deliver, as_date):
     moment = int(time.time()) + 2
