@@ -17,6 +17,7 @@ from gputop_dist.sources.local.discovery import find_job
 from gputop_dist.sources.local.job import LocalJob
 from gputop_dist.sources.local.rank import RankProbe
 from tests.support.jobs import PYTHON, marked_line, torchrun
+from tests.support.scenarios import for_each_scenario
 from tests.support.tool import TOOL, cited, first, first_alarm, gist, once, watching
 
 KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
@@ -31,7 +32,7 @@ def reports_to_the_end(work, command, hang_after=None):
         return seen + list(reports)
 
 
-@pytest.mark.parametrize(
+@for_each_scenario(
     ("scenario", "code", "words"),
     [
         ("kill", -9, "was killed by SIGKILL"),

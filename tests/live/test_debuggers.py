@@ -9,6 +9,7 @@ import threading
 
 import pytest
 
+from tests.support.scenarios import for_each_scenario
 from tests.support.tool import first, first_alarm, gist, watching
 
 _SEIZE, _INTERRUPT, _DETACH, _ALL_CHILDREN = 0x4206, 0x4207, 17, 0x40000000
@@ -36,7 +37,7 @@ def test_a_rank_that_a_debugger_holds_is_absent(start):
     assert "held by a debugger" in report["verdict"]["summary"]
 
 
-@pytest.mark.parametrize(
+@for_each_scenario(
     ("scenario", "ranks", "innocent", "wanted"),
     [
         ("chain", 3, 1, ("hung", "absent", [2])),

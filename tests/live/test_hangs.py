@@ -7,10 +7,11 @@ import pytest
 
 from tests.support.jobs import PYTHON, marked_line, torchrun, wait_until
 from tests.support.ports import reserved_port
+from tests.support.scenarios import for_each_scenario
 from tests.support.tool import cited, first, first_alarm, gist, handover, once, tool, watching
 
 
-@pytest.mark.parametrize(
+@for_each_scenario(
     ("scenario", "mark", "words"),
     [
         ("poll", "poll", "polling in a sleep loop"),
@@ -32,7 +33,7 @@ def test_an_absent_rank_is_named_with_its_line_and_its_reason(start, scenario, m
     assert words in report["verdict"]["summary"]
 
 
-@pytest.mark.parametrize(
+@for_each_scenario(
     ("scenario", "ranks", "kind", "guilty", "mark"),
     [
         ("skip", 3, "mismatch", [2], "skip"),
@@ -60,7 +61,7 @@ def test_the_first_alarm_names_the_culprit(start, scenario, ranks, kind, guilty,
         assert sorted(side["ranks"] for side in report["verdict"]["sides"]) == [[0], [1, 2]]
 
 
-@pytest.mark.parametrize(
+@for_each_scenario(
     ("scenario", "wanted"),
     [("chain", ("hung", "absent", [2])), ("skip", ("hung", "mismatch", [2]))],
 )
@@ -72,7 +73,7 @@ def test_counters_and_stacks_carry_the_verdict_with_the_recorder_off(start, scen
     assert "recorder" in [gap["source"] for gap in report["unavailable"]]
 
 
-@pytest.mark.parametrize(
+@for_each_scenario(
     ("scenario", "words"), [("early_irecv", "computing"), ("compile_in_child", "child process")]
 )
 def test_real_work_is_never_an_alarm(start, scenario, words):
@@ -141,7 +142,7 @@ def test_a_link_that_goes_down_blames_nobody(work, namespaces):
 
 
 @pytest.mark.pace
-@pytest.mark.parametrize(
+@for_each_scenario(
     ("scenario", "ranks", "kind", "named"),
     [
         ("straggler", 3, "straggler", [1]),

@@ -12,6 +12,7 @@ from tests.support.rates import (
     assert_true_rate,
     findings_of,
 )
+from tests.support.scenarios import for_each_scenario
 from tests.support.tool import first, first_alarm, gist, refusal, tool, watching
 
 pytestmark = pytest.mark.pace
@@ -33,7 +34,7 @@ def test_the_shares_of_a_step_that_runs_in_a_closure_on_a_second_thread(start):
         assert_shares_are_the_sleeps(reports)
 
 
-@pytest.mark.parametrize(
+@for_each_scenario(
     ("scenario", "basis"),
     [
         *((name, "optimizer") for name in ("accumulation", "fused", "uncounted", "recomputed")),

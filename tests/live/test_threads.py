@@ -11,6 +11,7 @@ from gputop_dist.sources.recording.reader import Recording
 from gputop_dist.sources.remote import protocol
 from tests.support.jobs import PYTHON, marked_line
 from tests.support.ports import reserved_port
+from tests.support.scenarios import for_each_scenario
 from tests.support.tool import (
     cited,
     first,
@@ -40,7 +41,7 @@ def finding(report, kind):
     return next((found for found in report["findings"] if found["kind"] == kind), None)
 
 
-@pytest.mark.parametrize(
+@for_each_scenario(
     ("scenario", "kind", "mark", "words"),
     [
         ("on_a_thread", "absent", "block", "waiting for an event"),
@@ -110,7 +111,7 @@ def test_a_main_thread_that_only_set_things_up_is_no_hang(start):
         assert {gist(report)[0] for report in within(reports, 6)} == {"healthy"}
 
 
-@pytest.mark.parametrize(
+@for_each_scenario(
     ("scenario", "kind", "guilty"), [("store_victim", "absent", 1), ("goes_on_alone", "cycle", 0)]
 )
 def test_of_three_ranks_only_the_cause_is_named(start, scenario, kind, guilty):

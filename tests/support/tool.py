@@ -1,6 +1,7 @@
 """Runs gputop-dist as a user would."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -61,16 +62,25 @@ def _kept_recording():
     return ["--record", path]
 
 
+def _await_a_profile(reports):
+    """Most tests end just before the first one, and a golden file should have what users get."""
+    for report in itertools.islice(reports, 5):
+        if any((rank["profile"] or {}).get("samples") for rank in report["ranks"]):
+            return
+
+
 @contextlib.contextmanager
 def watching(*arguments, variables=None, prefix=(), hang_after=1.5):
     """The reports of `attach --json`, as they come."""
     command = [*prefix, TOOL, "attach", *map(str, arguments), "--json", "--interval=0.3"]
     command += [f"--hang-after={hang_after}"] if hang_after else []
-    command += [] if "--record" in arguments else _kept_recording()
+    command += (kept := [] if "--record" in arguments else _kept_recording())
     environment = os.environ | (variables or {})
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
         try:
-            yield map(json.loads, process.stdout)
+            yield (reports := map(json.loads, process.stdout))
+            if kept:
+                _await_a_profile(reports)
         finally:
             process.terminate()
 
