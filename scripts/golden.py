@@ -32,32 +32,43 @@ _PLACES = (
 )
 
 
-def _anonymous(value: Any, places: list[tuple[re.Pattern[str], str]]) -> Any:
-    if isinstance(value, str):
-        for pattern, place in places:
+class _Anonymiser:
+    def __init__(self, path: Path, names: dict[str, str]) -> None:
+        self._path = path
+        own = ((re.compile(rf"\b{re.escape(old)}\b"), new) for old, new in names.items() if old)
+        self._places = [*_PLACES, *own]
+        # Snapshots share most of their parts. Each is kept too, so that its id is not used again.
+        self._done: dict[int, tuple[Any, Any]] = {}
+
+    def __call__(self, value: Any) -> Any:
+        if not isinstance(value, str | tuple | msgspec.Struct):
+            return value
+        if id(value) not in self._done:
+            self._done[id(value)] = value, self._rewritten(value)
+        return self._done[id(value)][1]
+
+    def _rewritten(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(self, value))
+        if isinstance(value, msgspec.Struct):
+            fields = msgspec.structs.asdict(value).items()
+            return type(value)(**{name: self(field) for name, field in fields})
+        for pattern, place in self._places:
             value = pattern.sub(place, value)
+        if left := foreign_paths(value):
+            sys.exit(f"{self._path} names {min(left)}; add a rule for it to scripts/golden.py.")
         return value
-    if isinstance(value, tuple):
-        return tuple(_anonymous(item, places) for item in value)
-    if isinstance(value, msgspec.Struct):
-        fields = msgspec.structs.asdict(value).items()
-        return type(value)(**{name: _anonymous(field, places) for name, field in fields})
-    return value
 
 
 def _without_its_host(path: Path) -> bytes:
     with contextlib.closing(Recording(path)) as recording:
         about, encoder = recording.about, Encoder()
-        names = {about.host: "node", about.boot_id: ""}
-        places = [(re.compile(rf"\b{re.escape(old)}\b"), new) for old, new in names.items() if old]
+        anonymous = _Anonymiser(path, {about.host: "node", about.boot_id: ""})
         packed = msgspec.msgpack.encode(replace(about, host="node", boot_id=""))
         parts = [records.SIGNATURE.pack(records.MAGIC, FORMAT)]
         parts.append(records.pack(records.ABOUT, recording.samples[0].time, packed))
         for index, snapshot in recording.snapshots():
-            snapshot = _anonymous(snapshot, [*_PLACES, *places])
-            if left := foreign_paths(snapshot):
-                sys.exit(f"{path} names {min(left)}; add a rule for that to scripts/golden.py.")
-            payload = encoder.encode(snapshot, lambda _: Detail())
+            payload = encoder.encode(anonymous(snapshot), lambda _: Detail())
             kind = records.DELTA if index else records.KEY
             parts.append(records.pack(kind, snapshot.time, payload))
         parts.append(records.pack(records.END, recording.samples[-1].time, b""))

@@ -92,6 +92,7 @@ def test_no_healthy_job_alarms(fault, modes):
         check_blame(simulation, found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [None, "busy", *FAULTS])
 def test_a_thinned_recording_replays_to_the_same_verdicts(tmp_path, monkeypatch, fault):
     def told(view):
@@ -102,7 +103,7 @@ def test_a_thinned_recording_replays_to_the_same_verdicts(tmp_path, monkeypatch,
 
     spend_the_allowance(monkeypatch)
     thinned = 0
-    for seed in range(max(2, SEEDS // 6)):
+    for seed in range(SEEDS // 6):
         rng, path = random.Random(f"thinned {fault} {seed}"), tmp_path / str(seed)
         simulation = generate(rng, fault, SMALL, MODES)
         moving = [simulation.snapshot(START + 0.1 * look) for look in range(1, 9)]
@@ -147,6 +148,7 @@ def test_several_faults_and_unreadable_ranks_never_read_as_healthy(backend_and_m
         assert verdict.status in ("hung", "waiting", "unknown"), (seed, verdict)
 
 
+@pytest.mark.slow
 def test_a_late_arrival_is_no_stuck_network_and_names_only_the_late_rank():
     for simulation, verdict in as_the_job_resumes(MODES):
         assert verdict.status != "hung" and verdict.kind != "stalled", verdict

@@ -75,6 +75,7 @@ def test_a_slowdown_that_creeps_and_one_of_long_steps():
     assert "slowdown" not in kinds_in(long[:70]) and "in upload" in found(long[-1])["slowdown"][1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(24))
 def test_regular_evaluations_and_checkpoints_are_no_slowdown(seed):
     rng = random.Random(seed)

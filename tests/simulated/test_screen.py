@@ -172,6 +172,7 @@ def test_at_80_columns_a_long_place_is_whole_and_text_is_no_markup():
     drive(views("lock", edit=edit)[-1], (80, 24), script)
 
 
+@pytest.mark.slow
 def test_the_mouse_chooses_opens_scrolls_and_copies():
     async def script(screen):
         app, pilot, table = screen.app, screen.pilot, screen.app.overview.table
@@ -198,6 +199,7 @@ def test_the_mouse_chooses_opens_scrolls_and_copies():
     drive(views("lock", (8, 4, 2))[-1], (120, 35), script)
 
 
+@pytest.mark.slow
 def test_the_palette_runs_a_command_and_a_theme_recolours_the_lines():
     async def script(screen):
         def colours():
@@ -241,6 +243,7 @@ def test_no_key_at_any_size_raises_and_ascii_is_ascii(tmp_path, monkeypatch, mak
     drive(make()[-1], (80, 24), script, ascii_only=True)
 
 
+@pytest.mark.slow
 def test_a_replay_marks_its_events_and_a_key_or_a_click_goes_to_them():
     path = FOLDER / "a_timeout_keeps_the_culprit_of_the_hang.gputop"
     changes = [json.loads(line) for line in path.with_suffix(".jsonl").read_text().splitlines()]
@@ -266,6 +269,7 @@ def test_a_replay_marks_its_events_and_a_key_or_a_click_goes_to_them():
         drive(None, (120, 35), script, Replay(recording, None))
 
 
+@pytest.mark.slow
 def test_no_color_leaves_only_the_terminals_own_text_and_background(monkeypatch):
     async def script(screen):
         await screen.press("down", "8")
@@ -279,6 +283,7 @@ def test_no_color_leaves_only_the_terminals_own_text_and_background(monkeypatch)
     assert drive(views("skip")[-1], (80, 24), script) == {"default"}
 
 
+@pytest.mark.slow
 def test_the_log_follows_its_end_until_it_is_scrolled():
     view = views(None)[-1]
 

@@ -14,12 +14,12 @@ KEPT = "kept-"
 """How the names begin of those that no test can make again, and that `make goldens` leaves."""
 # The last two are where torch itself was built, as its errors say.
 _COMMON_FOLDERS = "env|job|dev|proc|usr/lib|__w|pytorch"
-_FOREIGN_PATH = re.compile(rf"""(?<=['"\s=:(])/(?!(?:{_COMMON_FOLDERS})/)[\w.-]+/[^'"\s]*""")
+_FOREIGN_PATH = re.compile(rf"""(?<![^'"\s=:(])/(?!(?:{_COMMON_FOLDERS})/)[\w.-]+/[^'"\s]*""")
 
 
-def foreign_paths(snapshot):
-    """Those that could tell on which machine, or by whom, it was recorded."""
-    return set(_FOREIGN_PATH.findall(repr(snapshot)))
+def foreign_paths(text):
+    """Those that could tell on which machine, or by whom, a recording was made."""
+    return set(_FOREIGN_PATH.findall(text))
 
 
 def verdict_changes(path):

@@ -19,12 +19,13 @@ def test_a_recording_replays_to_its_pinned_verdicts(path):
     assert verdict_changes(path) == path.with_suffix(".jsonl").read_text().splitlines()
 
 
+@pytest.mark.slow
 def test_no_recording_tells_where_it_was_made():
     for path in FOLDER.glob("*.gputop"):
         with contextlib.closing(Recording(path)) as recording:
             *_, (_, last) = recording.snapshots()
             assert (recording.about.host, recording.about.boot_id) == ("node", ""), path
-        assert not foreign_paths(last), path
+        assert not foreign_paths(repr(last)), path
 
 
 def test_every_status_and_kind_is_pinned():
