@@ -129,6 +129,11 @@ def test_calls_that_were_not_read_are_not_drawn_as_other_work():
         (
             "an_absent_rank_is_named_with_its_line_and_its_reason-loader",
             1,
+            r"MainThread  waiting for its data loader.*pt_data_worker \d+  waiting in lock",
+        ),
+        (
+            "kept-an_absent_rank_is_named_with_its_line_and_its_reason-loader",
+            1,
             r"MainThread  waiting for its data loader.*pt_data_worker \d+  blocked on a lock",
         ),
         (
@@ -138,6 +143,11 @@ def test_calls_that_were_not_read_are_not_drawn_as_other_work():
         ),
         (
             "nccl-hang-blocked_fsdp2",
+            0,
+            r"MainThread  in TensorBase.item, while all_gather_into_tensor #181 is pending",
+        ),
+        (
+            "kept-nccl-hang-blocked_fsdp2",
             0,
             r"MainThread  while all_gather_into_tensor #181 is pending.*GPU 0 .* 100%  90/350 W",
         ),
