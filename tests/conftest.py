@@ -17,6 +17,9 @@ sys.modules["torch"] = None
 # No test may post to a real channel, or give other remedies for being run in a pod.
 for name in ("GPUTOP_DIST_WEBHOOK", "KUBERNETES_SERVICE_HOST"):
     os.environ.pop(name, None)
+# readline gives these to pytest's workers, and a screen would take them for its terminal's size.
+for name in ("COLUMNS", "LINES"):
+    os.environ.pop(name, None)
 # Under nohup or a script's `&` these are ignored, and every monitor would inherit that.
 for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
     if signal.getsignal(number) == signal.SIG_IGN:
