@@ -5,8 +5,8 @@ import signal
 
 from msgspec.structs import replace
 
-from gputop_dist.interpret.owners import site_of
 from gputop_dist.model.code import Frame
+from gputop_dist.model.owners import site_of
 from gputop_dist.model.secrets.masking import LONGEST_TEXT, Secrets
 from gputop_dist.model.snapshot import Raised
 

@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from gputop_dist.interpret import frames as known
 from gputop_dist.interpret.backends import backend
-from gputop_dist.interpret.owners import Owner, owner, site_of
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import MAIN_THREAD, Operation, Shape, Traits
+from gputop_dist.model.owners import Owner, owner, site_of
 
 _LONGEST_PATH = 8
 SEND, RECV = "send", "recv"

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from gputop_dist.interpret import frames as known
 from gputop_dist.interpret.frames import Known, KnownCall
-from gputop_dist.interpret.owners import Owner, both_ends, is_generated, is_users, owner, package
 from gputop_dist.model.code import Frame
+from gputop_dist.model.owners import Owner, both_ends, is_generated, is_users, owner, package
 from gputop_dist.model.profile import Part, Spot
 from gputop_dist.model.stacks import Callee
 

@@ -2,8 +2,8 @@
 
 import struct
 
-from gputop_dist.interpret.owners import both_ends, confirms, site_of
 from gputop_dist.model.code import Frame
+from gputop_dist.model.owners import both_ends, confirms, site_of
 from gputop_dist.probes.torch.layouts import TRACEBACK_FRAMES
 from gputop_dist.probes.torch.tracebacks import PY_FRAME, Tracebacks
 

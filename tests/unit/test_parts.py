@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from gputop_dist.interpret.owners import site_of
 from gputop_dist.interpret.parts import spot_of, with_call
 from gputop_dist.model.code import Frame
+from gputop_dist.model.owners import site_of
 from gputop_dist.model.stacks import Callee
 from gputop_dist.probes.training.steps import StepCounter
 from gputop_dist.report.place import place_line

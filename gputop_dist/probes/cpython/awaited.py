@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
 from gputop_dist.interpret import frames as known
-from gputop_dist.interpret.owners import Owner, owner
+from gputop_dist.model.owners import Owner, owner
 from gputop_dist.probes.cpython.callee import NativeCall, basic_type
 from gputop_dist.probes.cpython.frames import SHARED, VARIABLES, LiveFrame
 from gputop_dist.probes.cpython.objects import Objects

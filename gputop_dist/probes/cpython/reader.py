@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
-from gputop_dist.interpret.owners import Owner, owner
+from gputop_dist.model.owners import Owner, owner
 from gputop_dist.model.stacks import Thread
 from gputop_dist.probes.cpython.runtime import Runtime, ThreadState, find_runtime
 from gputop_dist.probes.cpython.thread import ThreadFollower

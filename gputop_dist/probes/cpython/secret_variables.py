@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 
-from gputop_dist.interpret.owners import is_users
+from gputop_dist.model.owners import is_users
 from gputop_dist.model.secrets.masking import LONGEST_TEXT
 from gputop_dist.model.secrets.names import secrecy_of
 from gputop_dist.probes.cpython.frames import LiveFrame

@@ -5,8 +5,8 @@ import os
 from collections.abc import Sequence
 
 from gputop_dist.errors import if_readable
-from gputop_dist.interpret.owners import is_users, site_of
 from gputop_dist.model.code import Frame
+from gputop_dist.model.owners import is_users, site_of
 from gputop_dist.model.secrets.masking import LONGEST_TEXT, Secrets
 from gputop_dist.probes.cpython.cells import cell_lines, is_cell
 from gputop_dist.probes.cpython.frames import LiveFrame

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from gputop_dist.interpret import calls
 from gputop_dist.interpret.frames import FORKED
-from gputop_dist.interpret.owners import both_ends, confirms
 from gputop_dist.model.code import Frame
+from gputop_dist.model.owners import both_ends, confirms
 from gputop_dist.model.stacks import Thread
 from gputop_dist.probes.cpython import pyspy
 from gputop_dist.probes.linux import procfs, threads

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from gputop_dist.interpret import calls
 from gputop_dist.interpret import frames as known
-from gputop_dist.interpret.owners import Owner, both_ends, confirms, owner, site_of
 from gputop_dist.model.code import Frame, Handled, Scope
+from gputop_dist.model.owners import Owner, both_ends, confirms, owner, site_of
 from gputop_dist.model.stacks import Facts, KernelWait, Thread, TrainingSign
 from gputop_dist.probes.cpython import variables
 from gputop_dist.probes.cpython.awaited import Party

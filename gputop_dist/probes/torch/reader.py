@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gputop_dist.interpret.history import recent
 from gputop_dist.model.collectives import HISTORY_DEPTH, Collective
+from gputop_dist.model.history import recent
 from gputop_dist.model.snapshot import Group, Sight
 from gputop_dist.probes.memory import elf
 from gputop_dist.probes.memory.getters import inner_offset, member_offset

@@ -4,8 +4,8 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from gputop_dist.interpret.history import recent
 from gputop_dist.model.collectives import HISTORY_DEPTH, Collective
+from gputop_dist.model.history import recent
 from gputop_dist.probes.memory.reading import BadRead, Memory, is_pointer, word, words
 from gputop_dist.probes.torch import layouts
 from gputop_dist.probes.torch.entries import EntryDecoder

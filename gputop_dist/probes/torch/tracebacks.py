@@ -4,8 +4,8 @@ import struct
 from array import array
 
 from gputop_dist.interpret.frames import C10D
-from gputop_dist.interpret.owners import Owner, owner
 from gputop_dist.model.code import Frame
+from gputop_dist.model.owners import Owner, owner
 from gputop_dist.probes.cpython.code import CodeObjects
 from gputop_dist.probes.memory.containers import vector_bytes
 from gputop_dist.probes.memory.reading import Memory

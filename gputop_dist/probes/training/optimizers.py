@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from gputop_dist.interpret import counters
-from gputop_dist.interpret.owners import Owner, owner
+from gputop_dist.model.owners import Owner, owner
 from gputop_dist.probes.cpython.frames import LiveFrame
 from gputop_dist.probes.memory.reading import BadRead
 from gputop_dist.probes.torch.tensors import Version, version_of

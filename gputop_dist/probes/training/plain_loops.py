@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gputop_dist.interpret import counters, parts
 from gputop_dist.interpret.frames import BACKWARD_NAME
-from gputop_dist.interpret.owners import Owner, owner
+from gputop_dist.model.owners import Owner, owner
 from gputop_dist.model.profile import Progress
 from gputop_dist.probes.cpython.frames import LiveFrame
 from gputop_dist.probes.cpython.runtime import Runtime
