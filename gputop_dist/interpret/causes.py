@@ -5,10 +5,10 @@ from itertools import takewhile
 from gputop_dist.interpret import frames as known
 from gputop_dist.interpret.backends import backend
 from gputop_dist.interpret.evidence import Evidence
-from gputop_dist.interpret.owners import Owner, is_users, owner, site_of
 from gputop_dist.interpret.stance import is_polling
 from gputop_dist.model.cause import BlockedOn, Cause, Reason
 from gputop_dist.model.code import Frame
+from gputop_dist.model.owners import Owner, is_users, owner, site_of
 from gputop_dist.model.stacks import KernelWait, Thread
 
 _BY_KERNEL_WAIT: dict[KernelWait, BlockedOn] = {

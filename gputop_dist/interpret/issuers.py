@@ -4,8 +4,8 @@ import math
 
 from msgspec import Struct
 
-from gputop_dist.interpret.owners import is_users
 from gputop_dist.model.collectives import MAIN_THREAD
+from gputop_dist.model.owners import is_users
 from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.stacks import Thread
 

@@ -10,7 +10,6 @@ from gputop_dist.interpret.errors import death_of
 from gputop_dist.interpret.evidence import Evidence, is_current
 from gputop_dist.interpret.gpu_load import Fill, UsualLoad
 from gputop_dist.interpret.oldest_pending import OldestPending
-from gputop_dist.interpret.owners import site_of
 from gputop_dist.interpret.parts import as_fetching
 from gputop_dist.interpret.phases import phase_of
 from gputop_dist.interpret.stance import UNKNOWN_STANCE, Stance, stance_of
@@ -20,6 +19,7 @@ from gputop_dist.interpret.waits import Waits, waits_of
 from gputop_dist.model.call_log import CallLog
 from gputop_dist.model.code import Frame
 from gputop_dist.model.hardware import Gpu
+from gputop_dist.model.owners import site_of
 from gputop_dist.model.profile import Spot
 from gputop_dist.model.rank_call import call_of
 from gputop_dist.model.snapshot import RankSample

@@ -8,10 +8,10 @@ from gputop_dist.interpret import frames as known
 from gputop_dist.interpret.call_log import LogReading
 from gputop_dist.interpret.calls import SET_UPS
 from gputop_dist.interpret.gpu_load import Fill
-from gputop_dist.interpret.owners import site_of
 from gputop_dist.interpret.parts import spot_of, with_call
 from gputop_dist.interpret.training import awaited_by
 from gputop_dist.model.code import Frame, Handled, Scope
+from gputop_dist.model.owners import site_of
 from gputop_dist.model.profile import Spot
 from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.stacks import Callee, Stack, Thread

@@ -7,7 +7,6 @@ from gputop_dist.interpret.backends import backend
 from gputop_dist.interpret.calls import SET_UPS
 from gputop_dist.interpret.evidence import Evidence
 from gputop_dist.interpret.operations import RECV, SEND, family, traits_of
-from gputop_dist.interpret.owners import site_of
 from gputop_dist.interpret.stance import in_gpu_wait
 from gputop_dist.model.call_log import CallLog, GroupId
 from gputop_dist.model.code import Frame
@@ -18,6 +17,7 @@ from gputop_dist.model.collectives import (
     Traits,
     Unfinished,
 )
+from gputop_dist.model.owners import site_of
 from gputop_dist.model.stacks import Call, Thread
 from gputop_dist.model.wait import Certainty, Transfer, Wait
 

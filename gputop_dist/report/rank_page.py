@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from gputop_dist.interpret.causes import thread_blocked_on
-from gputop_dist.interpret.owners import is_users, site_of
 from gputop_dist.model.assessment import RankStatus
 from gputop_dist.model.cause import BlockedOn
 from gputop_dist.model.code import Frame, Scope, Value
+from gputop_dist.model.owners import is_users, site_of
 from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.stacks import Stack, Thread
 from gputop_dist.model.view import View

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from gputop_dist.interpret.owners import is_users, site_of
 from gputop_dist.model.code import Frame
+from gputop_dist.model.owners import is_users, site_of
 from gputop_dist.model.stacks import Stack, Thread
 from gputop_dist.model.view import View
 from gputop_dist.model.wording import duration, named, rank_list

@@ -10,12 +10,12 @@ import random
 from collections import defaultdict, deque
 
 from gputop_dist.interpret.calls import call_in
-from gputop_dist.interpret.history import recent
 from gputop_dist.interpret.operations import operation_from_record
 from gputop_dist.interpret.stillness import Stillness
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import HISTORY_DEPTH, Collective, Unfinished
 from gputop_dist.model.hardware import Host
+from gputop_dist.model.history import recent
 from gputop_dist.model.snapshot import Effort, Group, Job, RankSample, Snapshot
 from gputop_dist.model.stacks import Callee, Facts, Stack, Thread
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from gputop_dist.interpret.history import recent
 from gputop_dist.interpret.operations import op_name, operation_from_record, traits_of
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import (
@@ -18,6 +17,7 @@ from gputop_dist.model.collectives import (
     Operation,
     Unfinished,
 )
+from gputop_dist.model.history import recent
 from gputop_dist.sources.dumps.parsing import Dump, DumpFrame, Entry
 
 _DEFAULT_TIMEOUT = 1800.0

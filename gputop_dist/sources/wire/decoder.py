@@ -7,9 +7,9 @@ from sys import intern
 import msgspec
 from msgspec.structs import replace
 
-from gputop_dist.interpret.history import recent
 from gputop_dist.model.collectives import Collective
 from gputop_dist.model.hardware import Allocator, Gpu, GpuUse, Host
+from gputop_dist.model.history import recent
 from gputop_dist.model.profile import Progress
 from gputop_dist.model.snapshot import Effort, Exit, Group, Job, RankSample, Snapshot
 from gputop_dist.model.unavailable import Unavailable

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from gputop_dist.interpret.history import recent, thinned
 from gputop_dist.model.collectives import HISTORY_DEPTH, Collective
 from gputop_dist.model.encoding import encoded
 from gputop_dist.model.hardware import Allocator
+from gputop_dist.model.history import recent, thinned
 from gputop_dist.model.profile import Profile, Progress
 from gputop_dist.model.settings import Settings
 from gputop_dist.model.snapshot import Job, RankSample, Snapshot

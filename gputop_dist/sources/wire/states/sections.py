@@ -7,10 +7,10 @@ import msgspec
 from msgspec import Struct
 
 from gputop_dist.interpret.call_log import LogReading
-from gputop_dist.interpret.history import numbered
 from gputop_dist.interpret.oldest_pending import oldest_recorded
 from gputop_dist.model.call_log import CallLog
 from gputop_dist.model.collectives import Collective
+from gputop_dist.model.history import numbered
 from gputop_dist.model.profile import Profile
 from gputop_dist.model.snapshot import Group, RankSample
 from gputop_dist.model.wait import Wait
