@@ -10,11 +10,11 @@ from gputop_dist.model.hardware import Allocator
 from gputop_dist.model.secrets.masking import Secrets
 from gputop_dist.model.settings import Settings
 from gputop_dist.model.unavailable import Unavailable
+from gputop_dist.probes.architecture import ARCHITECTURE
 from gputop_dist.probes.cpython.source_lines import SourceLines
 from gputop_dist.probes.linux import launchers, procfs
 from gputop_dist.probes.memory.environ import LiveEnvironment
 from gputop_dist.probes.memory.reading import BadRead, ProcessMemory
-from gputop_dist.probes.torch import layouts
 from gputop_dist.probes.torch.allocator import AllocatorReader
 from gputop_dist.probes.torch.image import GpuMaker, TorchImage, local_symbol, read_image
 from gputop_dist.probes.torch.reader import C10dReader, C10dState
@@ -211,7 +211,7 @@ class Process:
         if image is None:
             return None
         self.memory_denied = self.memory.is_denied()
-        if self.memory_denied or not layouts.fit_this_machine():
+        if self.memory_denied or not ARCHITECTURE.fits_torch_layouts:
             return None
         self.live_variables()  # Its secrets have to be known before any of its text is read.
         symbols = partial(local_symbol, self.pid, image)

@@ -6,6 +6,7 @@ import time
 from functools import cached_property
 from typing import NamedTuple
 
+from gputop_dist.probes.architecture import ARCHITECTURE
 from gputop_dist.probes.cpython.frames import Code, LiveFrame
 from gputop_dist.probes.cpython.layouts import LAYOUTS, Layout
 from gputop_dist.probes.cpython.objects import Objects
@@ -20,7 +21,6 @@ FRAME_HEAD = 104
 _THREAD_HEAD = 184
 _FIRST_HIDDEN_OWNER = 3
 """From 3.12 each entry from C leaves a frame that runs no code of the program's."""
-_GLIBC_THREAD_ID = 0x2D0
 _CACHE_SECONDS = 60.0
 _IS_FREE_THREADED = 16
 """In _Py_DebugOffsets."""
@@ -76,7 +76,7 @@ class Runtime:
         offset = self._layout.thread_native_id
         noted = () if offset is None else (_field(head, offset),)
         try:
-            return word(self._memory, ident + _GLIBC_THREAD_ID) & 0xFFFFFFFF, *noted
+            return word(self._memory, ident + ARCHITECTURE.pthread_tid) & 0xFFFFFFFF, *noted
         except BadRead:
             return noted
 

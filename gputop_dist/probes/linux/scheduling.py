@@ -4,8 +4,8 @@ import ctypes
 import os
 import struct
 
-# Python has no binding for sched_setattr, and nor has glibc before 2.41.
-_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}.get(os.uname().machine)
+from gputop_dist.probes.architecture import ARCHITECTURE
+
 _KEEP_POLICY = 0x08
 _SHORTEST_SLICE_NANOSECONDS = 100_000
 
@@ -15,7 +15,8 @@ def wake_on_time() -> None:
 
     Older kernels ignore the request, and a sandbox may refuse it.
     """
-    if _SCHED_SETATTR is not None:
+    # Python has no binding for sched_setattr, and nor has glibc before 2.41.
+    if number := ARCHITECTURE.sched_setattr:
         nice = os.getpriority(os.PRIO_PROCESS, 0)
         fields = 48, os.SCHED_OTHER, _KEEP_POLICY, nice, 0, _SHORTEST_SLICE_NANOSECONDS, 0, 0
-        ctypes.CDLL(None).syscall(_SCHED_SETATTR, 0, struct.pack("IIQiIQQQ", *fields), 0)
+        ctypes.CDLL(None).syscall(number, 0, struct.pack("IIQiIQQQ", *fields), 0)

@@ -2,29 +2,14 @@
 
 import contextlib
 import math
-import os
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from gputop_dist.model.stacks import KernelWait
+from gputop_dist.probes.architecture import ARCHITECTURE
 from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.memory.reading import BadRead, ProcessMemory, words
 
-_X86_64_SYSCALLS: dict[int, KernelWait | Literal["descriptor", "select"]] = {
-    **dict.fromkeys((0, 1, 17, 18, 19, 20), "descriptor"),
-    **dict.fromkeys((42, 43, 44, 45, 46, 47, 288), "socket"),
-    **dict.fromkeys((7, 232, 271, 281, 441), "poll"),
-    **dict.fromkeys((23, 270), "select"),
-    **dict.fromkeys((34, 35, 230), "sleep"),
-    **dict.fromkeys((61, 247), "child"),
-    **dict.fromkeys((72, 73), "file_lock"),
-    **dict.fromkeys((2, 257), "file"),
-    202: "lock",
-}
-_SYSCALLS = _X86_64_SYSCALLS if os.uname().machine == "x86_64" else {}
-# Which argument is a poll's timeout, and the unit of its fraction if it points to seconds.
-_TIMEOUTS = {7: (2, 0.0), 232: (3, 0.0), 281: (3, 0.0), 23: (4, 1e-6)}
-_TIMEOUTS |= {271: (2, 1e-9), 441: (3, 1e-9), 270: (4, 1e-9)}
 _RUNNING = -2
 _BRIEF_SECONDS = 0.06
 # glibc's condition variables sleep in FUTEX_WAIT_BITSET. Its locks, and OpenMP's, do not.
@@ -77,20 +62,21 @@ def kernel_wait(
         return "disk"
     number, arguments = _system_call(memory.pid, tid)
     # A thread that sleeps must not pass for one that spins in a wait for its GPU.
-    kind = _SYSCALLS.get(number, "unknown" if stat.state == "S" and number != _RUNNING else "")
+    is_asleep = stat.state == "S" and number != _RUNNING
+    kind = ARCHITECTURE.waits.get(number, "unknown" if is_asleep else "")
     if kind == "lock" and any(arguments[0] in addresses for addresses in around_gil):
         return "gil"
     if kind == "select" and not arguments[0]:
         return "sleep"  # Before 3.11, time.sleep is a select on no descriptors.
     if kind == "select" or kind == "poll":
-        at, unit = _TIMEOUTS[number]
+        at, unit = ARCHITECTURE.poll_timeouts[number]
         return "brief_poll" if _timeout(memory, arguments[at], unit) <= _BRIEF_SECONDS else "poll"
     return _descriptor_kind(memory.pid, arguments[0]) if kind == "descriptor" else kind
 
 
 def awaits_condition(pid: int, tid: int, around_gil: Iterable[range]) -> bool:
     number, arguments = _system_call(pid, tid)
-    if _SYSCALLS.get(number) != "lock":
+    if ARCHITECTURE.waits.get(number) != "lock":
         return False
     address, command = arguments[0], arguments[1] & _FUTEX_COMMAND
     return command == _WAIT_BITSET and not any(address in near for near in around_gil)

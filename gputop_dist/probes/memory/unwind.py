@@ -8,13 +8,14 @@ import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from gputop_dist.probes.architecture import ARCHITECTURE
 from gputop_dist.probes.memory import elf
 from gputop_dist.probes.memory.libraries import Library, libraries_in
 from gputop_dist.probes.memory.reading import BadRead, Memory, word, words
 
 _CODE_MAPPING = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) ..x. \S+ (\S+) (\d+) +/", re.MULTILINE)
-# DWARF's numbers for the registers of x86-64.
-_FRAME_POINTER, _STACK_POINTER, _RETURN_ADDRESS = 6, 7, 16
+_FRAME_POINTER, _STACK_POINTER = ARCHITECTURE.frame_pointer, ARCHITECTURE.stack_pointer
+_RETURN_ADDRESS = ARCHITECTURE.return_address
 # Version 1, with a table of pairs of 32-bit offsets from the index itself.
 _INDEX_HEAD = b"\x01\x1b\x03\x3b"
 _GNU_ARGS_SIZE = 0x2E

@@ -3,8 +3,6 @@
 The release ranges are a record, never a test: a layout is accepted by its invariants.
 """
 
-import os
-
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -72,11 +70,6 @@ DTYPES = (
     *("quint2x4", "bits1x8", "bits2x4", "bits4x2", "bits8", "bits16", "float8_e5m2"),
     *("float8_e4m3fn", "float8_e5m2fnuz", "float8_e4m3fnuz", "uint16", "uint32", "uint64"),
 )
-
-
-def fit_this_machine() -> bool:
-    """Elsewhere a mutex has another size, and a getter other machine code."""
-    return os.uname().machine == "x86_64"
 
 
 class RingLayout(Struct, frozen=True, kw_only=True):

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from gputop_dist.model.collectives import HISTORY_DEPTH, Collective
 from gputop_dist.model.history import recent
 from gputop_dist.model.snapshot import Group, Sight
+from gputop_dist.probes.architecture import ARCHITECTURE
 from gputop_dist.probes.memory import elf
-from gputop_dist.probes.memory.getters import inner_offset, member_offset
+from gputop_dist.probes.memory.machine_code import constant_in
 from gputop_dist.probes.memory.reading import BadRead, Memory, word
 from gputop_dist.probes.torch import layouts
 from gputop_dist.probes.torch.entries import Annotate, EntryDecoder
@@ -116,7 +117,7 @@ class C10dReader:
     def _getter_offset(self, role: str, name: bytes) -> int | None:
         library = self._image.libraries.get(role)
         getter = elf.exported(self._memory, library.base, name) if library else None
-        return member_offset(self._memory, getter)
+        return constant_in(self._memory, getter, ARCHITECTURE.member_offset)
 
     def _search_is_due(self) -> bool:
         """A search costs tens of milliseconds, so a fruitless one is repeated ever more rarely."""
@@ -145,12 +146,14 @@ class C10dReader:
 
     def _gpu_counter_offset(self, backend: str) -> int | None:
         if backend == "nccl2":
-            return member_offset(self._memory, self._symbol("cuda", layouts.NCCL2_SEQ_GETTER))
+            getter = self._symbol("cuda", layouts.NCCL2_SEQ_GETTER)
+            return constant_in(self._memory, getter, ARCHITECTURE.member_offset)
         return self._getter_offset("cuda", layouts.NCCL_SEQ_GETTER) if backend == "nccl" else None
 
     def _work_seq_offset(self, backend: str) -> int | None:
         if backend == "nccl2":
-            return inner_offset(self._memory, self._symbol("cuda", layouts.NCCL2_WORK_SEQ_GETTER))
+            getter = self._symbol("cuda", layouts.NCCL2_WORK_SEQ_GETTER)
+            return constant_in(self._memory, getter, ARCHITECTURE.inner_offset)
         return self._getter_offset("cuda", layouts.NCCL_WORK_SEQ_GETTER)
 
     def _find_rings(self, state: C10dState, on_gpu: bool) -> None:

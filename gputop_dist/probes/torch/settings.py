@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from gputop_dist.interpret import settings
 from gputop_dist.model.secrets.masking import Secrets
 from gputop_dist.model.settings import Settings
+from gputop_dist.probes.architecture import ARCHITECTURE
 from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.memory.libraries import exported_by
+from gputop_dist.probes.memory.machine_code import constant_in
 from gputop_dist.probes.memory.reading import BadRead, ProcessMemory, word
 from gputop_dist.probes.torch.image import TorchImage, torch_version
 
 _DRIVER = re.compile(rb"/libcuda\.so\.(\d+\.\d+(?:\.\d+)?)$", re.MULTILINE)
-# ncclGetVersion stores a constant through its argument: mov dword [rdi], imm32.
-_STORED_VERSION = re.compile(rb"\xc7\x07(...\0)", re.DOTALL)
 _LONGEST_VALUE = 256
 
 
@@ -36,11 +36,8 @@ def steering_variables(variables: Mapping[str, str], secrets: Secrets) -> Settin
 
 def _nccl_version(memory: ProcessMemory, maps: bytes) -> str | None:
     function = exported_by(memory, maps, (b"/libnccl.so",), b"ncclGetVersion")
-    with contextlib.suppress(BadRead):
-        if stored := _STORED_VERSION.search(memory.read(function or 0, 32)):
-            code = int.from_bytes(stored[1], "little")
-            return f"{code // 10000}.{code // 100 % 100}.{code % 100}"
-    return None
+    code = constant_in(memory, function, ARCHITECTURE.stored_constant)
+    return None if code is None else f"{code // 10000}.{code // 100 % 100}.{code % 100}"
 
 
 def _python_version(memory: ProcessMemory, maps: bytes, image: TorchImage) -> str | None:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.model.wording import named
+from gputop_dist.probes.architecture import ARCHITECTURE
 from gputop_dist.probes.linux import permissions, procfs
-from gputop_dist.probes.torch import layouts
 from gputop_dist.sources.local.rank import RankProbe
 
 _RECORDER_REMEDY = (
@@ -25,7 +25,7 @@ def gaps(probes: Sequence[RankProbe], job_pid: int) -> list[Unavailable]:
     if stuck := [probe.sample.rank for probe in readable if probe.thread.is_stuck]:
         reason = f"reading the memory of {named(stuck)} does not return"
         found.append(Unavailable("memory", reason, "look for blocked tasks in `dmesg`"))
-    if not layouts.fit_this_machine():
+    if not ARCHITECTURE.fits_torch_layouts:
         reason = f"torch's layouts on {os.uname().machine} are unknown, so only stacks are compared"
         remedy = "for sequence numbers, replay PyTorch's own dumps"
         found.append(Unavailable("architecture", reason, remedy))

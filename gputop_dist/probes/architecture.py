@@ -1,0 +1,74 @@
+"""All that the probes know of a CPU's architecture. `ARCHITECTURE` is this host's."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Literal, NamedTuple
+
+from gputop_dist.model.stacks import KernelWait
+
+Decoder = Callable[[bytes], int | None]
+"""Finds a constant in the first bytes of a function's machine code."""
+
+
+class Architecture(NamedTuple):
+    waits: Mapping[int, KernelWait | Literal["descriptor", "select"]]
+    """What a thread waits for in each system call, by the call's number."""
+    poll_timeouts: Mapping[int, tuple[int, float]]
+    """Which argument is a poll's timeout, and the unit of its fraction if it points to seconds."""
+    sched_setattr: int | None
+    frame_pointer: int
+    """This and the next two are DWARF's numbers for the registers."""
+    stack_pointer: int
+    return_address: int
+    pthread_tid: int
+    """The offset of the kernel's thread id in glibc's `struct pthread`."""
+    member_offset: Decoder
+    """For a getter that returns `this->member`."""
+    inner_offset: Decoder
+    """For a getter that returns `this->pointer->member`."""
+    stored_constant: Decoder
+    """For a function that stores a constant through its first argument."""
+    fits_torch_layouts: bool
+    """Whether `torch/layouts.py` holds here. Its offsets depend on the size of a mutex."""
+
+
+def _operand(pattern: bytes) -> Decoder:
+    def decode(code: bytes) -> int | None:
+        found = re.search(pattern, code, re.DOTALL)
+        return int.from_bytes(found[1], "little") if found else None
+
+    return decode
+
+
+_X86_64 = Architecture(
+    waits={
+        **dict.fromkeys((0, 1, 17, 18, 19, 20), "descriptor"),
+        **dict.fromkeys((42, 43, 44, 45, 46, 47, 288), "socket"),
+        **dict.fromkeys((7, 232, 271, 281, 441), "poll"),
+        **dict.fromkeys((23, 270), "select"),
+        **dict.fromkeys((34, 35, 230), "sleep"),
+        **dict.fromkeys((61, 247), "child"),
+        **dict.fromkeys((72, 73), "file_lock"),
+        **dict.fromkeys((2, 257), "file"),
+        202: "lock",
+    },
+    poll_timeouts={7: (2, 0.0), 232: (3, 0.0), 281: (3, 0.0), 23: (4, 1e-6)}
+    | {271: (2, 1e-9), 441: (3, 1e-9), 270: (4, 1e-9)},
+    sched_setattr=314,
+    frame_pointer=6,
+    stack_pointer=7,
+    return_address=16,
+    pthread_tid=0x2D0,
+    # `this` is in rdi, or has been moved to rbx: mov eax/rax, [reg + disp32].
+    member_offset=_operand(rb"\x8b[\x87\x83](..\0\0)"),
+    # That load, and then mov rax, [rax + disp8].
+    inner_offset=_operand(rb"\x8b\x87..\0\0\x48\x8b\x40([\0-\x7f])"),
+    stored_constant=_operand(rb"\xc7\x07(...\0)"),  # mov dword [rdi], imm32
+    fits_torch_layouts=True,
+)
+# Elsewhere, what could mislead is turned off. The rest is checked as it is read, and finds little.
+_OTHER = _X86_64._replace(waits={}, sched_setattr=None, fits_torch_layouts=False)
+_BY_MACHINE = {"x86_64": _X86_64, "aarch64": _OTHER._replace(sched_setattr=274)}
+
+ARCHITECTURE = _BY_MACHINE.get(os.uname().machine, _OTHER)
