@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from gputop_dist.cli import leaving
 from gputop_dist.cli.output import ReaderGone, has_terminal, is_ascii, write_lines
 from gputop_dist.errors import UserError
-from gputop_dist.probes.gpu.nvml import Nvml
+from gputop_dist.probes.gpu.vendors import open_gpus
 from gputop_dist.sources.source import Source
 
 if TYPE_CHECKING:
@@ -24,8 +24,8 @@ def open_source(
     """
     if options.is_remote:
         return _remote(options, interval, is_lasting)
-    # NVML's process starts while we look for the job.
-    nvml = Nvml(interval)
+    # The reader of GPUs starts while we look for the job.
+    gpus = open_gpus(interval)
     try:
         from gputop_dist.probes.process import Processes
         from gputop_dist.sources.local.discovery import find_job
@@ -34,13 +34,13 @@ def open_source(
         pid = options.pid or _local_choice(options)
         if pid is not None:
             processes = Processes()
-            job = LocalJob(processes, find_job(processes, pid), nvml)
+            job = LocalJob(processes, find_job(processes, pid), gpus)
             job.begin()
             return job
     except BaseException:
-        nvml.close()
+        gpus.close()
         raise
-    nvml.close()
+    gpus.close()
     return None
 
 

@@ -16,7 +16,7 @@ from gputop_dist.errors import UserError, shortage_in
 from gputop_dist.model.view import View
 from gputop_dist.monitor.live import Monitor
 from gputop_dist.monitor.outputs import Output, broadcast
-from gputop_dist.probes.gpu.nvml import Nvml
+from gputop_dist.probes.gpu.vendors import open_gpus
 from gputop_dist.probes.linux import own_limits
 from gputop_dist.probes.process import Processes
 from gputop_dist.report.spans import Line, as_text
@@ -84,7 +84,7 @@ def launched_job(launch: Launch, interval: float) -> Iterator[LocalJob]:
     own_limits.allow_many_files()  # Only now, as the job must not inherit it.
     processes = Processes()
     target = Target(processes.child(launch.pid))
-    with contextlib.closing(LocalJob(processes, target, Nvml(interval))) as source:
+    with contextlib.closing(LocalJob(processes, target, open_gpus(interval))) as source:
         yield source
 
 

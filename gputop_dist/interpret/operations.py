@@ -57,23 +57,6 @@ OPS = {
     SEND: _Op(),
     RECV: _Op(also_recorded_as=("recvAnySource",)),
 }
-# OpType in Work.hpp. A barrier is an all_reduce there, and the rest are batches.
-OP_TYPES = {
-    0: "broadcast",
-    1: "all_reduce",
-    3: "reduce",
-    4: "all_gather",
-    5: "all_gather_into_tensor",
-    7: "gather",
-    8: "scatter",
-    9: "reduce_scatter",
-    10: "all_to_all_single",
-    11: "all_to_all",
-    12: SEND,
-    13: RECV,
-    14: RECV,
-    16: "reduce_scatter_tensor",
-}
 _OTHER = _Op()
 _BY_RECORDED_NAME = {other: name for name, op in OPS.items() for other in op.also_recorded_as}
 

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterable
-from functools import partial
+from functools import cache, partial
 
 from gputop_dist.errors import if_readable
 from gputop_dist.model.hardware import Allocator
@@ -11,13 +11,16 @@ from gputop_dist.model.secrets.masking import Secrets
 from gputop_dist.model.settings import Settings
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.probes.architecture import ARCHITECTURE
+from gputop_dist.probes.collectives import CollectiveReader, Collectives, Naming
 from gputop_dist.probes.cpython.source_lines import SourceLines
+from gputop_dist.probes.gpu.interface import GpuMaker
 from gputop_dist.probes.linux import launchers, procfs
 from gputop_dist.probes.memory.environ import LiveEnvironment
 from gputop_dist.probes.memory.reading import BadRead, ProcessMemory
 from gputop_dist.probes.torch.allocator import AllocatorReader
-from gputop_dist.probes.torch.image import GpuMaker, TorchImage, local_symbol, read_image
-from gputop_dist.probes.torch.reader import C10dReader, C10dState
+from gputop_dist.probes.torch.autograd import backward_passes
+from gputop_dist.probes.torch.image import Symbols, TorchImage, local_symbol, read_image
+from gputop_dist.probes.torch.reader import C10dReader
 from gputop_dist.probes.torch.settings import steering_variables, versions_of
 
 LOADER_WORKER = "pt_data_worker"
@@ -46,7 +49,8 @@ class Process:
         self.memory = ProcessMemory(pid)
         self.secrets = Secrets()
         self.source_lines = SourceLines(pid, self.started_at, self.secrets)
-        self._reader: C10dReader | None = None
+        self._reader: CollectiveReader | None = None
+        self._symbols: Symbols | None = None
         self._allocator: AllocatorReader | None = None
         self._versions: tuple[GpuMaker | None, Settings] | None = None
         self._live_environment: LiveEnvironment | None = None
@@ -171,20 +175,24 @@ class Process:
             self.image = image or self.image
         self._look_for_torch_at = now + min(30.0, (now - self.started_at) / 10)
 
-    def c10d(self, with_history: bool) -> C10dState | None:
-        """None if there is nothing to read, no permission, or the read was torn."""
+    def collectives(self, naming: Naming | None = None) -> Collectives | None:
+        """Read its groups, and with `naming` its recent calls too.
+
+        Returns None if there is nothing to read, no permission, or the read was torn.
+        """
         reader = self._reader or self._open_reader()
         if reader is None:
             return None
         try:
-            return reader.read() if with_history else reader.read_groups()
+            return reader.read(naming) if naming else reader.read_groups()
         except BadRead:
             self.memory_denied = self.memory.is_denied()
             self._reader = None if self.memory_denied else reader
             return None
 
     def backward_passes(self) -> int | None:
-        return self._reader.backward_passes() if self._reader else None
+        symbols = self._symbols if self._reader else None
+        return backward_passes(self.memory, symbols) if symbols else None
 
     def allocators(self) -> tuple[Allocator, ...] | None:
         """By CUDA's own numbers for the devices, the busiest first. None if they are unknown."""
@@ -206,7 +214,8 @@ class Process:
             self._versions = self.gpu_maker, versions_of(self.memory, self.image)
         return (*self._versions[1], *self._steering)
 
-    def _open_reader(self) -> C10dReader | None:
+    def _open_reader(self) -> CollectiveReader | None:
+        """Choose where its collectives are read from."""
         image = self.image if self.has_torch() else None
         if image is None:
             return None
@@ -214,8 +223,8 @@ class Process:
         if self.memory_denied or not ARCHITECTURE.fits_torch_layouts:
             return None
         self.live_variables()  # Its secrets have to be known before any of its text is read.
-        symbols = partial(local_symbol, self.pid, image)
-        self._reader = C10dReader(self.memory, image, symbols, self.source_lines.annotate)
+        self._symbols = cache(partial(local_symbol, self.pid, image))
+        self._reader = C10dReader(self.memory, image, self._symbols, self.source_lines.annotate)
         return self._reader
 
 

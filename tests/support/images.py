@@ -14,8 +14,14 @@ from gputop_dist.probes.torch.allocator import AllocatorReader
 from gputop_dist.probes.torch.image import TorchImage, local_symbol, read_image
 from gputop_dist.probes.torch.layouts import LOCAL_FUNCTIONS, LOCAL_VARIABLES
 from gputop_dist.probes.torch.reader import C10dReader
+from gputop_dist.sources.local.rank import NAMING
 
 FOLDER = Path(__file__).parent.parent / "data/images"
+
+
+class Reader(C10dReader):
+    def read(self):
+        return super().read(NAMING)
 
 
 class Image(msgspec.Struct):
@@ -43,7 +49,7 @@ class Image(msgspec.Struct):
 
     def reader(self):
         libraries = {role: Library(role, base, "", ("", 0)) for role, base in self.bases.items()}
-        return C10dReader(self, TorchImage(libraries, self.python_minor, None), self.symbol)
+        return Reader(self, TorchImage(libraries, self.python_minor, None), self.symbol)
 
     def symbol(self, role, name):
         return self.symbols.get(role, {}).get(name)
@@ -103,7 +109,7 @@ def capture(pid, entries, folder, name, stats=()):
     bases = {role: library.base for role, library in torch.libraries.items()}
     if stats:
         allocator_of(memory, bases).read()
-    whole_history(C10dReader(memory, torch, partial(local_symbol, pid, torch)))
+    whole_history(Reader(memory, torch, partial(local_symbol, pid, torch)))
     pieces = []
     for address, byte in sorted(memory.seen.items()):
         if not pieces or pieces[-1][0] + len(pieces[-1][1]) != address:

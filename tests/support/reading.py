@@ -1,10 +1,10 @@
 """Reads a test job's recorder, and holds what was read against torch's own dump."""
 
 import pickle
+from functools import cache
 
 from gputop_dist.probes.memory.reading import ProcessMemory
 from gputop_dist.probes.torch.image import local_symbol, read_image
-from gputop_dist.probes.torch.reader import C10dReader
 from tests.support import images
 from tests.support.tool import capture_folder
 
@@ -18,10 +18,11 @@ _OPS = {"all_reduce_barrier": "barrier", "_all_gather_base": "all_gather_into_te
 def reader_of(pid, memory=None, stripped=False):
     image = read_image(pid)
 
+    @cache
     def symbols(role, name):
         return None if stripped else local_symbol(pid, image, role, name)
 
-    return C10dReader(memory or ProcessMemory(pid), image, symbols)
+    return images.Reader(memory or ProcessMemory(pid), image, symbols)
 
 
 def truth_in(work):

@@ -6,7 +6,7 @@ import struct
 import pytest
 
 from gputop_dist.model.hardware import Allocator, Gpu
-from gputop_dist.probes.gpu.nvml_reader import Reading
+from gputop_dist.probes.gpu.interface import Reading
 from gputop_dist.probes.gpu.owners import Signs, gpus_of, visible_devices
 from gputop_dist.probes.linux.kernel_log import KernelLog
 from gputop_dist.probes.linux.permissions import restriction

@@ -8,7 +8,7 @@ import pytest
 from gputop_dist.model.hardware import Gpu
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.probes.gpu import nvml
-from gputop_dist.probes.gpu.nvml_reader import Reading
+from gputop_dist.probes.gpu.interface import Reading
 
 
 @pytest.fixture

@@ -1,1 +1,1 @@
-"""GPUs through NVML, and the settings that are known to hang them."""
+"""The figures of GPUs, and the settings that are known to hang them."""

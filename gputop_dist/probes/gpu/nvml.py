@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from gputop_dist.model.hardware import Gpu
 from gputop_dist.model.unavailable import Unavailable
-from gputop_dist.probes.gpu.nvml_reader import NvmlReader, Reading, Topology
+from gputop_dist.probes.gpu.interface import GpuMaker, Reading, Topology
+from gputop_dist.probes.gpu.nvml_reader import NvmlReader
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 600.0
 # However rarely the job is sampled, the figures have to be fresh enough to count as evidence.
@@ -37,6 +38,9 @@ class _Backoff:
 
 
 class Nvml:
+    maker: GpuMaker = "nvidia"
+    name = "nvml"
+
     def __init__(self, interval: float) -> None:
         self._interval = min(max(_SHORTEST_INTERVAL, interval), _LONGEST_INTERVAL)
         self._news = threading.Condition()
@@ -51,7 +55,6 @@ class Nvml:
 
     @property
     def read_at(self) -> float | None:
-        """When the oldest of the figures was taken."""
         return min((r.time for r in self._readings.values() if r.time), default=None)
 
     def wait_for_figures(self, seconds: float) -> None:
@@ -72,7 +75,6 @@ class Nvml:
         return NvmlReader(self._interval, indices, only, self._announce)
 
     def read(self) -> tuple[list[Reading], Unavailable | None]:
-        """The latest figures, at once."""
         reader, failure = self._reader, self._reader.failure
         self._left_behind = [other for other in self._left_behind if other.is_alive]
         self._take(reader)

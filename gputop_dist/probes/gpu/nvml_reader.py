@@ -10,9 +10,9 @@ from collections.abc import Callable, Collection
 import msgspec
 from msgspec import Struct
 
-from gputop_dist.model.hardware import Gpu
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.model.wording import ending
+from gputop_dist.probes.gpu.interface import Reading, Topology
 from gputop_dist.probes.linux.helpers import ARCHIVE, Helper
 
 _DEADLINE = 5.0
@@ -33,31 +33,8 @@ class Next(Struct, tag="next"):
     index: int | None
 
 
-class Reading(Struct, tag="reading"):
-    gpu: Gpu
-    processes: dict[int, int | None]
-    """Memory by pid. In a container these may be the host's pids, or missing."""
-    graphics: dict[int, int | None] = {}
-    """The same of those that draw, as a desktop does."""
-    rates: dict[int, tuple[int, int]] | None = None
-    """Utilization and memory activity by pid, where the GPU is shared and NVML tells them."""
-    time: float = 0.0
-
-
 class Round(Struct, tag="round"):
     pass
-
-
-class Links(Struct):
-    nvlinks_up: int
-    pcie_width: int | None
-    pcie_max_width: int | None
-
-
-class Topology(Struct, tag="topology"):
-    links: dict[int, Links]
-    p2p: list[tuple[int, int, int | None]]
-    over_nvlink: list[tuple[int, int]]
 
 
 class Failure(Struct, tag="failure"):

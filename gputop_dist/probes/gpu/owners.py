@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gputop_dist.model.hardware import Allocator, Gpu, GpuUse
-from gputop_dist.probes.gpu.nvml_reader import Reading
+from gputop_dist.probes.gpu.interface import Reading
 
 
 class Signs(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from gputop_dist.model.hardware import BARE_CONTEXT, Gpu
-from gputop_dist.probes.gpu.nvml_reader import Reading
+from gputop_dist.probes.gpu.interface import Reading
 
 # A display server keeps a few MiB on every GPU, also on those that it draws nothing on.
 _IDLE_DISPLAY = 64 << 20

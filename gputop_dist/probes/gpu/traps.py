@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gputop_dist.model.hardware import Gpu, Link, Trap
 from gputop_dist.model.wording import size
-from gputop_dist.probes.gpu.nvml_reader import Topology
+from gputop_dist.probes.gpu.interface import Topology
 from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.linux.host_memory import MemoryUse
 

@@ -3,9 +3,9 @@
 import struct
 from collections.abc import Callable, Mapping, Sequence
 
-from gputop_dist.interpret.operations import operation_from_record
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import Collective, Operation, Shape
+from gputop_dist.probes.collectives import Naming
 from gputop_dist.probes.memory.containers import string_in, vector_bytes
 from gputop_dist.probes.memory.reading import BadRead, Memory
 from gputop_dist.probes.torch.layouts import DTYPES, LARGEST_COUNT, RingLayout
@@ -33,12 +33,14 @@ class EntryDecoder:
         python_minor: int | None,
         members: Mapping[str, tuple[int, ...] | None],
         annotate: Annotate,
+        naming: Naming,
     ) -> None:
         self._memory = memory
         self._layout = layout
-        self._tracebacks = Tracebacks(memory, python_minor) if python_minor else None
+        self._tracebacks = Tracebacks(memory, python_minor, naming) if python_minor else None
         self._members = members
         self._annotate = annotate
+        self._naming = naming
         self._operations: dict[object, Operation] = {}
 
     def decode(self, slot: bytes, address: int, entry_id: int) -> Collective:
@@ -94,7 +96,7 @@ class EntryDecoder:
         ranks = _integers(dims, self._layout.dim_size)
         shapes = _shapes(ranks, _integers(sizes, 8), len(dtypes))
         codes = dtypes[:_SHOWN_TENSORS]
-        return operation_from_record(
+        return self._naming.operation(
             name,
             group,
             self._members.get(group),

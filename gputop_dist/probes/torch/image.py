@@ -2,9 +2,11 @@
 
 import os
 import re
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 from gputop_dist.errors import if_readable
+from gputop_dist.probes.gpu.interface import GpuMaker
 from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.memory import elf
 from gputop_dist.probes.memory.libraries import Library, libraries_in, local_symbols
@@ -18,13 +20,15 @@ _ROLES = {
 }
 _EXTENSION = re.compile(rb"/torch/_C\.cpython-3(\d+)(t?)-")
 
-GpuMaker = Literal["nvidia", "amd"]
 # A process maps these once it has opened a GPU's driver.
 _DEVICE_NODES: dict[bytes, GpuMaker] = {b" /dev/nvidia": "nvidia", b" /dev/kfd": "amd"}
 # WSL2 has one node for all makers. Its driver maps memory anonymously (dxg_map_iospace in
 # drivers/hv/dxgkrnl/dxgvmbus.c of its kernel), so only a descriptor shows that it is open.
 _WSL2_NODE = "/dev/dxg"
 _WSL2_LIBRARIES: dict[bytes, GpuMaker] = {b"/libcuda.so": "nvidia", b"/libhsa-runtime": "amd"}
+
+Symbols = Callable[[str, bytes], int | None]
+"""From a library's role and the name of a local symbol, to its address."""
 
 
 class TorchImage(NamedTuple):

@@ -64,6 +64,23 @@ PRIVATE_POOLS_SIZES = 32, 0
 LARGEST_COUNT = 1 << 48
 """A counter that reaches this was misread."""
 
+# OpType in Work.hpp. A barrier is an all_reduce there, and the rest are batches.
+OP_TYPES = {
+    0: "broadcast",
+    1: "all_reduce",
+    3: "reduce",
+    4: "all_gather",
+    5: "all_gather_into_tensor",
+    7: "gather",
+    8: "scatter",
+    9: "reduce_scatter",
+    10: "all_to_all_single",
+    11: "all_to_all",
+    12: "send",
+    13: "recv",
+    14: "recv",
+    16: "reduce_scatter_tensor",
+}
 DTYPES = (
     *("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "complex32"),
     *("complex64", "complex128", "bool", "qint8", "quint8", "qint32", "bfloat16", "quint4x2"),

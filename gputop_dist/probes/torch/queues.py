@@ -3,12 +3,11 @@
 import struct
 from typing import NamedTuple
 
-from gputop_dist.interpret.operations import OP_TYPES, RECV, SEND
 from gputop_dist.model.collectives import UNNAMED_OP, UNNAMED_TRANSFER, Unfinished
 from gputop_dist.probes.memory.containers import deque_front, hash_nodes, type_name
 from gputop_dist.probes.memory.reading import BadRead, Memory, is_pointer, word, words
 from gputop_dist.probes.torch import layouts
-from gputop_dist.probes.torch.layouts import LARGEST_COUNT
+from gputop_dist.probes.torch.layouts import LARGEST_COUNT, OP_TYPES
 
 # What is looked for lies before a backend's counter, or just behind it.
 _WORDS_BEHIND_COUNTER = 16
@@ -68,7 +67,7 @@ class WorkList:
         if seq >= LARGEST_COUNT or not 0 <= issued_at < 1 << 62:
             raise BadRead("not a work")
         op, order = OP_TYPES.get(block[layouts.WORK_OP_TYPE], UNNAMED_OP), issued_at / 1e9
-        if op in (SEND, RECV) or (is_p2p and op == UNNAMED_OP):
+        if op in ("send", "recv") or (is_p2p and op == UNNAMED_OP):
             return Unfinished(None, UNNAMED_TRANSFER if op == UNNAMED_OP else op, order=order)
         # The status has the highest number that has started, of either kind, if timing is on.
         has_started = last_started >= seq

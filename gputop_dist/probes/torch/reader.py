@@ -1,39 +1,25 @@
-"""One rank's groups and recent collectives, falling back from the ring to the counters."""
+"""Reads collectives from c10d's memory, falling back from the recorder's ring to the counters."""
 
 import contextlib
 import time
-from collections.abc import Callable
-from typing import NamedTuple
 
-from gputop_dist.model.collectives import HISTORY_DEPTH, Collective
+from gputop_dist.model.collectives import HISTORY_DEPTH
 from gputop_dist.model.history import recent
-from gputop_dist.model.snapshot import Group, Sight
 from gputop_dist.probes.architecture import ARCHITECTURE
+from gputop_dist.probes.collectives import Collectives, Naming
 from gputop_dist.probes.memory import elf
 from gputop_dist.probes.memory.machine_code import constant_in
 from gputop_dist.probes.memory.reading import BadRead, Memory, word
 from gputop_dist.probes.torch import layouts
 from gputop_dist.probes.torch.entries import Annotate, EntryDecoder
-from gputop_dist.probes.torch.image import TorchImage
-from gputop_dist.probes.torch.layouts import LARGEST_COUNT, RingLayout
+from gputop_dist.probes.torch.image import Symbols, TorchImage
+from gputop_dist.probes.torch.layouts import RingLayout
 from gputop_dist.probes.torch.registry import CounterOffsets, Registry
 from gputop_dist.probes.torch.ring import Ring, UnknownLayout
 from gputop_dist.probes.torch.search import Variables, named_recorders
 
 _TRIES = 3
 _LONGEST_SEARCH_PAUSE = 60.0
-
-Symbols = Callable[[str, bytes], int | None]
-"""From a library's role and the name of a local symbol, to its address."""
-
-
-class C10dState(NamedTuple):
-    sight: Sight
-    """`ring`, `counters`, or `none` when this build's registry was not found."""
-    rank: int | None = None
-    groups: tuple[Group, ...] = ()
-    history: tuple[Collective, ...] = ()
-    unknown_layout: bool = False
 
 
 class C10dReader:
@@ -43,30 +29,28 @@ class C10dReader:
         self._memory = memory
         self._image = image
         self._symbols = symbols
-        self._addresses: dict[bytes, int | None] = {}
         self._annotate = annotate
         self._registry: Registry | None = None
         self._rings: dict[int, Ring] = {}
         self._search_at = 0.0
         self._search_pause = 1.0
 
-    def read_groups(self) -> C10dState:
-        """The cheap part, which is enough to tell a process's rank. Raises BadRead."""
+    def read_groups(self) -> Collectives:
         registry = self._registry or self._find_registry()
         if registry is None:
-            return C10dState("none")
+            return Collectives("none")
         for _ in range(_TRIES - 1):
             with contextlib.suppress(BadRead):
-                return C10dState("counters", *registry.read())
-        return C10dState("counters", *registry.read())
+                return Collectives("counters", *registry.read())
+        return Collectives("counters", *registry.read())
 
-    def read(self) -> C10dState:
+    def read(self, naming: Naming) -> Collectives:
         state = self.read_groups()
         members = {group.name: group.members for group in state.groups}
 
         def decoder_for(layout: RingLayout) -> EntryDecoder:
             minor = self._image.python_minor
-            return EntryDecoder(self._memory, layout, minor, members, self._annotate)
+            return EntryDecoder(self._memory, layout, minor, members, self._annotate, naming)
 
         on_gpu = any(group.backend.startswith("nccl") for group in state.groups)
         self._find_rings(state, on_gpu)
@@ -92,7 +76,7 @@ class C10dReader:
         history = histories[0]
         if len(histories) > 1:
             history = recent((entry for part in histories for entry in part), HISTORY_DEPTH)
-        return C10dState("ring", state.rank, state.groups, history, unknown_layout)
+        return Collectives("ring", state.rank, state.groups, history, unknown_layout)
 
     def store_address(self) -> str | None:
         with contextlib.suppress(BadRead):
@@ -100,19 +84,8 @@ class C10dReader:
                 return self._registry.store_address()
         return None
 
-    def backward_passes(self) -> int | None:
-        address = self._symbol("cpu", layouts.BACKWARD_PASSES)
-        try:
-            count = word(self._memory, address or 0)
-        except BadRead:
-            return None
-        return count if count < LARGEST_COUNT else None
-
     def _symbol(self, role: str, name: bytes) -> int | None:
-        if name not in self._addresses:
-            is_loaded = role in self._image.libraries
-            self._addresses[name] = self._symbols(role, name) if is_loaded else None
-        return self._addresses[name]
+        return self._symbols(role, name) if role in self._image.libraries else None
 
     def _getter_offset(self, role: str, name: bytes) -> int | None:
         library = self._image.libraries.get(role)
@@ -156,7 +129,7 @@ class C10dReader:
             return constant_in(self._memory, getter, ARCHITECTURE.inner_offset)
         return self._getter_offset("cuda", layouts.NCCL_WORK_SEQ_GETTER)
 
-    def _find_rings(self, state: C10dState, on_gpu: bool) -> None:
+    def _find_rings(self, state: Collectives, on_gpu: bool) -> None:
         if self._registry is None:
             return
         roles = ["cpu"]
@@ -176,7 +149,7 @@ class C10dReader:
             if address not in self._rings:
                 self._rings[address] = Ring(self._memory, address, len(self._rings))
 
-    def _lacks_a_ring(self, state: C10dState, found_by_symbol: list[int]) -> bool:
+    def _lacks_a_ring(self, state: Collectives, found_by_symbol: list[int]) -> bool:
         if found_by_symbol:
             return False
         rings = self._rings.values()

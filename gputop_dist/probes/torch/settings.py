@@ -1,10 +1,9 @@
-"""A rank's versions, and those of its variables that steer torch."""
+"""A rank's versions, and the environment variables that steer torch. No other is kept."""
 
 import contextlib
 import re
 from collections.abc import Mapping
 
-from gputop_dist.interpret import settings
 from gputop_dist.model.secrets.masking import Secrets
 from gputop_dist.model.settings import Settings
 from gputop_dist.probes.architecture import ARCHITECTURE
@@ -14,6 +13,18 @@ from gputop_dist.probes.memory.machine_code import constant_in
 from gputop_dist.probes.memory.reading import BadRead, ProcessMemory, word
 from gputop_dist.probes.torch.image import TorchImage, torch_version
 
+# NCCL's "Environment Variables", and torch's docs/source/torch_environment_variables.md.
+_PREFIXES = (
+    *("NCCL_", "TORCH_NCCL_", "GLOO_", "TORCH_GLOO_", "TORCH_DIST", "TORCH_FR_", "TORCH_CUDNN_"),
+    *("TORCH_ALLOW_TF32_", "TORCH_COMPILE_DISABLE", "TORCHDYNAMO_DISABLE", "USE_LIBUV"),
+    *("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", "PYTORCH_NO_CUDA_MEMORY_CACHING"),
+    *("CUDA_LAUNCH_BLOCKING", "CUDA_DEVICE_MAX_CONNECTIONS", "CUDA_DEVICE_ORDER"),
+    *("CUBLAS_WORKSPACE_CONFIG", "NVIDIA_TF32_OVERRIDE"),
+)
+# What may be a secret, names a rank's own files or identity, or only makes it log.
+_LEFT_OUT = re.compile(
+    r"TOKEN|SECRET|PASS|KEY|AUTH|CRED|URL|FILE|PATH|DIR|HOSTID|RANK|_ADDR|^NCCL_DEBUG|_VERSION$"
+)
 _DRIVER = re.compile(rb"/libcuda\.so\.(\d+\.\d+(?:\.\d+)?)$", re.MULTILINE)
 _LONGEST_VALUE = 256
 
@@ -21,16 +32,16 @@ _LONGEST_VALUE = 256
 def versions_of(memory: ProcessMemory, image: TorchImage) -> Settings:
     maps = procfs.maps(memory.pid)
     versions = {
-        settings.TORCH: torch_version(memory.pid, image),
-        settings.NCCL: _nccl_version(memory, maps),
-        settings.PYTHON: _python_version(memory, maps, image),
-        settings.DRIVER: found[1].decode() if (found := _DRIVER.search(maps)) else None,
+        "torch": torch_version(memory.pid, image),
+        "NCCL": _nccl_version(memory, maps),
+        "Python": _python_version(memory, maps, image),
+        "the driver": found[1].decode() if (found := _DRIVER.search(maps)) else None,
     }
     return tuple((name, value) for name, value in versions.items() if value)
 
 
 def steering_variables(variables: Mapping[str, str], secrets: Secrets) -> Settings:
-    kept = sorted(filter(settings.is_kept, variables))
+    kept = sorted(n for n in variables if n.startswith(_PREFIXES) and not _LEFT_OUT.search(n))
     return tuple((name, secrets.masked(variables[name])[:_LONGEST_VALUE]) for name in kept)
 
 

@@ -3,9 +3,9 @@
 import struct
 from array import array
 
-from gputop_dist.interpret.frames import C10D
 from gputop_dist.model.code import Frame
 from gputop_dist.model.owners import Owner, owner
+from gputop_dist.probes.collectives import Naming
 from gputop_dist.probes.cpython.code import CodeObjects
 from gputop_dist.probes.memory.containers import vector_bytes
 from gputop_dist.probes.memory.reading import Memory
@@ -22,8 +22,9 @@ _BOUNDS = struct.Struct("<QQ")
 class Tracebacks:
     """Resolves the tracebacks of one sample."""
 
-    def __init__(self, memory: Memory, python_minor: int) -> None:
+    def __init__(self, memory: Memory, python_minor: int, naming: Naming) -> None:
         self._memory = memory
+        self._needs_function = naming.needs_functions_of
         self._code = CodeObjects(memory, python_minor)
         self._frames: dict[tuple[int, int], Frame] = {}
 
@@ -52,5 +53,5 @@ class Tracebacks:
         file = self._code.file(code)
         if owner(file) is Owner.TORCH:
             # Never cited, so the line is not worth its reads.
-            return Frame(file, 0, self._code.function(code) if C10D.has_file(file) else "")
+            return Frame(file, 0, self._code.function(code) if self._needs_function(file) else "")
         return Frame(file, self._code.line(code, offset), self._code.function(code))

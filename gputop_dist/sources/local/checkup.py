@@ -8,8 +8,8 @@ from gputop_dist.errors import Denied, if_readable, raise_if_ours
 from gputop_dist.model.snapshot import Snapshot
 from gputop_dist.probes.cpython import pyspy
 from gputop_dist.probes.gpu import traps
-from gputop_dist.probes.gpu.nvml import Nvml
 from gputop_dist.probes.gpu.traps import Check
+from gputop_dist.probes.gpu.vendors import open_gpus
 from gputop_dist.probes.linux import permissions
 from gputop_dist.probes.linux.host_memory import HostMemory, shared_memory
 from gputop_dist.probes.process import Processes
@@ -18,7 +18,7 @@ from gputop_dist.sources.local.discovery import find_job
 from gputop_dist.sources.local.host import hardware_root
 from gputop_dist.sources.local.job import LocalJob
 
-_NVML_SECONDS = 10.0
+_TOPOLOGY_SECONDS = 10.0
 _SIGHTS = {
     "ring": "its process groups and flight recorder can be read",
     "counters": "its process groups can be read",
@@ -26,14 +26,14 @@ _SIGHTS = {
 
 
 def checkup(pid: int | None) -> list[Check]:
-    with contextlib.closing(Nvml(1.0)) as nvml, contextlib.ExitStack() as stack:
-        nvml.wait_for_topology(_NVML_SECONDS)
-        readings, failure = nvml.read()
+    with contextlib.closing(open_gpus(1.0)) as reader, contextlib.ExitStack() as stack:
+        reader.wait_for_topology(_TOPOLOGY_SECONDS)
+        readings, failure = reader.read()
         snapshot, checks = None, [_permissions(), _py_spy()]
         if pid is not None:
             processes = Processes()
             try:
-                job = LocalJob(processes, find_job(processes, pid), nvml)
+                job = LocalJob(processes, find_job(processes, pid), reader)
             except Denied as error:
                 checks[0] = Check("permissions", "problem", error.problem, error.remedy)
             else:
@@ -43,15 +43,17 @@ def checkup(pid: int | None) -> list[Check]:
         used = {use.index for rank in ranks for use in rank.gpus}
         gpus = [reading.gpu for reading in readings if not used or reading.gpu.index in used]
         if failure:
-            checks.append(Check("nvml", "problem", failure.reason, failure.remedy))
+            checks.append(Check(reader.name, "problem", failure.reason, failure.remedy))
         else:
             names = ", ".join(dict.fromkeys(reading.gpu.name for reading in readings))
-            checks.append(Check("nvml", "ok", f"{len(readings)} GPUs" + (names and f": {names}")))
+            checks.append(
+                Check(reader.name, "ok", f"{len(readings)} GPUs" + (names and f": {names}"))
+            )
             checks.append(traps.ecc_check(gpus))
         member = next((rank.pid for rank in ranks if rank.pid), os.getpid())
         return [
             *checks,
-            *traps.gpu_checks(gpus, nvml.topology, hardware_root()),
+            *traps.gpu_checks(gpus, reader.topology, hardware_root()),
             traps.shm_check(shared_memory(member)),
             traps.memory_check(HostMemory(member).read()),
         ]

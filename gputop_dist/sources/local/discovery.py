@@ -160,5 +160,5 @@ def _started_as_part(child: Process, parent: Process) -> bool:
     if any("from multiprocessing." in word for word in child.command):
         return True
     # A spawned rank that has changed its title.
-    state = child.c10d(with_history=False) if not any(child.command[1:]) else None
+    state = child.collectives() if not any(child.command[1:]) else None
     return state is not None and any(group.size > 1 for group in state.groups)

@@ -11,8 +11,7 @@ from gputop_dist.model.hardware import Gpu, GpuUse, Host, OomKill, Trap
 from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.probes.gpu import traps
-from gputop_dist.probes.gpu.nvml import Nvml
-from gputop_dist.probes.gpu.nvml_reader import Reading
+from gputop_dist.probes.gpu.interface import GpuReader, Reading
 from gputop_dist.probes.gpu.owners import gpus_of
 from gputop_dist.probes.gpu.strangers import with_strangers
 from gputop_dist.probes.linux import procfs
@@ -32,10 +31,10 @@ def hardware_root() -> str:
 
 
 class HostProbe:
-    def __init__(self, job_started_at: float, nvml: Nvml) -> None:
+    def __init__(self, job_started_at: float, gpus: GpuReader) -> None:
         self.name = os.uname().nodename
-        self.nvml = nvml
-        self._nvml_gap: Unavailable | None = None
+        self.gpus = gpus
+        self._gpus_gap: Unavailable | None = None
         self._boot_id = procfs.boot_id()
         self.log = KernelLog(job_started_at)
         self._member: Process | None = None
@@ -45,7 +44,7 @@ class HostProbe:
         self._traps: tuple[object, tuple[Trap, ...]] = None, ()
 
     def refresh_gpus(self) -> None:
-        self._readings, self._nvml_gap = self.nvml.read()
+        self._readings, self._gpus_gap = self.gpus.read()
         if self._readings:
             self.log.refresh()
 
@@ -53,8 +52,8 @@ class HostProbe:
         """A job on the CPU misses no figures of GPUs."""
         makers = {probe.process.gpu_maker for probe in probes if probe.sample.uses_cuda}
         found = [_NO_AMD_FIGURES] if "amd" in makers else []
-        if self._nvml_gap and ("nvidia" in makers or any(p.sample.gpus for p in probes)):
-            found.append(self._nvml_gap)
+        if self._gpus_gap and (self.gpus.maker in makers or any(p.sample.gpus for p in probes)):
+            found.append(self._gpus_gap)
         live = (probe.process for probe in probes if not probe.sample.exit)
         return [*found, *dict.fromkeys(filter(None, (p.allocator_problem for p in live)))]
 
@@ -62,7 +61,8 @@ class HostProbe:
         sample = probe.sample
         if sample.local_rank is None:
             sample = replace(sample, local_rank=local_rank)
-        signs = probe.gpu_signs._replace(local_rank=sample.local_rank)
+        is_ours = probe.gpu_signs.uses_cuda and probe.process.gpu_maker == self.gpus.maker
+        signs = probe.gpu_signs._replace(uses_cuda=is_ours, local_rank=sample.local_rank)
         if not (self._readings or signs.allocators) or sample.exit:
             return sample
         uses, allocators = gpus_of(self._readings, probe.process.pid, signs)
@@ -95,10 +95,10 @@ class HostProbe:
             shm_used=shm[0] if shm else None,
             shm_limit=shm[1] if shm else None,
             gpus=gpus,
-            gpus_seen_at=self.nvml.read_at,
+            gpus_seen_at=self.gpus.read_at,
             traps=self._traps_for(member, gpus, used, shm),
             oom_kills=oom_kills,
-            link=traps.link_between(used, self.nvml.topology),
+            link=traps.link_between(used, self.gpus.topology),
         )
 
     def _gpu_of(self, reading: Reading, ranks: Sequence[RankSample]) -> Gpu:
@@ -120,14 +120,14 @@ class HostProbe:
         used: set[int],
         shm: tuple[int, int] | None,
     ) -> tuple[Trap, ...]:
-        key = used, self.nvml.topology is not None
+        key = used, self.gpus.topology is not None
         if key != self._traps[0]:
             own = [gpu for gpu in gpus if gpu.index in used]
-            checks = traps.gpu_checks(own, self.nvml.topology, hardware_root())
+            checks = traps.gpu_checks(own, self.gpus.topology, hardware_root())
             p2p_disabled = member.environment.get("NCCL_P2P_DISABLE") == "1"
             self._traps = key, traps.as_traps([*checks, traps.shm_check(shm)], p2p_disabled)
         return self._traps[1]
 
     def close(self) -> None:
-        self.nvml.close()
+        self.gpus.close()
         self.log.close()

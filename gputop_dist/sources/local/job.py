@@ -7,7 +7,7 @@ from functools import partial
 
 from gputop_dist.model.snapshot import Job, RankSample, Snapshot
 from gputop_dist.probes.cpython.stacks import StackFollower
-from gputop_dist.probes.gpu.nvml import Nvml
+from gputop_dist.probes.gpu.interface import GpuReader
 from gputop_dist.probes.linux import launchers
 from gputop_dist.probes.linux.exits import ExitWatcher
 from gputop_dist.probes.linux.last_words import pipe_readers
@@ -30,17 +30,17 @@ _PATIENT_DEADLINE = 4.0
 """For the first sample and for stacks that were asked for."""
 _FIRST_MEASURE_SECONDS = 0.1
 _HEAD_START_SECONDS = 0.3
-_NVML_PATIENCE = 1.5
+_GPUS_PATIENCE = 1.5
 _DEATH_SETTLES_SECONDS = 1.0
 _ROSTER_SECONDS = 30.0
 
 
 class LocalJob:
-    def __init__(self, processes: Processes, target: Target, nvml: Nvml) -> None:
+    def __init__(self, processes: Processes, target: Target, gpus: GpuReader) -> None:
         self._processes = processes
         self._root = target.root
         self._roster = Roster(processes, target)
-        self._host = HostProbe(target.root.started_at, nvml)
+        self._host = HostProbe(target.root.started_at, gpus)
         self._probes: list[RankProbe] = []
         self._departed = Departed(processes, self._host.name)
         self._exits = ExitWatcher(self._read_survivors)
@@ -101,7 +101,7 @@ class LocalJob:
             self._on_ranks(RankProbe.read_collectives, deadline)  # The second look is a deep one.
         run_all(stack_tasks, deadline)
         if first:
-            self._host.nvml.wait_for_figures(_NVML_PATIENCE)
+            self._host.gpus.wait_for_figures(_GPUS_PATIENCE)
             self._host.refresh_gpus()
             self._profiler.has_looked.wait(_DEADLINE if self._live() else 0.0)
             time.sleep(max(0.0, self._measured_at + _FIRST_MEASURE_SECONDS - time.monotonic()))

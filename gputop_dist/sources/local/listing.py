@@ -86,7 +86,7 @@ def _is_whole(root: Process, members: Sequence[Process]) -> bool:
 
 def _world_size(members: Sequence[Process]) -> int:
     sizes = [member.claim.world_size or 0 for member in members if member.claim]
-    states = (member.c10d(with_history=False) for member in members[:1])
+    states = (member.collectives() for member in members[:1])
     sizes += [group.size for state in states if state for group in state.groups]
     return max(sizes, default=0)
 

@@ -7,21 +7,24 @@ import time
 from msgspec.structs import replace
 
 from gputop_dist.interpret.backends import backend
+from gputop_dist.interpret.frames import C10D
+from gputop_dist.interpret.operations import operation_from_record
 from gputop_dist.interpret.stillness import Stillness
 from gputop_dist.model.hardware import Allocator
 from gputop_dist.model.snapshot import Exit, ProcessState, RankSample
+from gputop_dist.probes.collectives import Collectives, Naming
 from gputop_dist.probes.gpu.owners import Signs
 from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.linux.effort import EffortMeter
 from gputop_dist.probes.linux.last_words import LastWords, ReadersOf
 from gputop_dist.probes.process import LOADER_WORKER, Process
-from gputop_dist.probes.torch.reader import C10dState
 from gputop_dist.sources.local.loader_cost import LoaderCost
 from gputop_dist.sources.local.rank_profile import RankProfile
 from gputop_dist.sources.local.rank_stacks import RankStacks
 from gputop_dist.sources.local.roster import RankProcess
 from gputop_dist.sources.task_thread import TaskThread
 
+NAMING = Naming(operation_from_record, C10D.has_file)
 _PROCESS_STATES: dict[str, ProcessState] = {"D": "disk", "T": "stopped", "t": "traced"}
 
 
@@ -61,10 +64,10 @@ class RankProbe:
         process, sample = self.process, self.sample
         if process.gpu_maker is None:
             process.refresh_image()
-        state = process.c10d(with_history=True)
+        state = process.collectives(NAMING)
         if state is None and sample.sight in ("ring", "counters"):
             return
-        state = state or C10dState("none")
+        state = state or Collectives("none")
         stat = process.stat()
         if stat is None or stat.exiting:
             return
@@ -100,9 +103,7 @@ class RankProbe:
         self.profile.uses_gpu = uses_gpu = self._uses_gpu(allocators)
         environments = process.live_variables() or process.environment, process.environment
         visible = dict.fromkeys(found.get("CUDA_VISIBLE_DEVICES") for found in environments)
-        self.gpu_signs = Signs(
-            uses_gpu and process.gpu_maker == "nvidia", allocators or (), tuple(visible)
-        )
+        self.gpu_signs = Signs(uses_gpu, allocators or (), tuple(visible))
         loaders = [pid for pid, child in usage.children.items() if child.name == LOADER_WORKER]
         self.profile.loaders = loaders
         self.profile.children = [child.pid for child in self.children if child.is_python]

@@ -78,7 +78,7 @@ def only_drives(process: Process) -> ray_logs.Driving | None:
 def is_part_of_a_job(process: Process) -> bool:
     if process.launcher or (process.claim and process.rendezvous):
         return True
-    state = process.c10d(with_history=False)
+    state = process.collectives()
     return bool(state and (state.groups or process.backward_passes()))
 
 

@@ -98,7 +98,7 @@ class Roster:
     def _numbered(self, pythons: list[Process]) -> list[RankProcess]:
         best: dict[int, RankProcess] = {}
         for process in pythons:
-            state = process.c10d(with_history=False)
+            state = process.collectives()
             own = state.rank if state else None
             rank = process.claim.rank if own is None and process.claim else own
             if rank is None:
