@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from gputop_dist.errors import UserError
 from gputop_dist.model.snapshot import RankSample
 from gputop_dist.probes.cpython import pyspy
-from gputop_dist.probes.gpu.nvml import Nvml
+from gputop_dist.probes.gpu.vendors import open_gpus
 from gputop_dist.probes.process import Processes
 from gputop_dist.sources.local.discovery import find_job
 from gputop_dist.sources.local.job import LocalJob
@@ -113,7 +113,7 @@ class Agent:
             self._close_source()
             processes = Processes()
             target = find_job(processes, request.pid)
-            self._sampler = Sampler(LocalJob(processes, target, Nvml(request.interval)))
+            self._sampler = Sampler(LocalJob(processes, target, open_gpus(request.interval)))
             self._patience = _PATIENCE_SECONDS + 2 * request.interval
             return None
         return self._sampler.answer(request) if self._sampler else None
