@@ -75,7 +75,3 @@ TOTAL_STEPS = (
 )
 HOLDERS = "self", "state", "train_state", "args", "config", "cfg"
 """Their attributes count too."""
-
-# torch/optim/optimizer.py, and what accelerate and Lightning wrap around it
-OPTIMIZER_TYPE = "Optimizer"
-WRAPPED_OPTIMIZER = "optimizer", "_optimizer", "optim"

@@ -12,12 +12,12 @@ from gputop_dist.model.code import Handled
 from gputop_dist.model.profile import Progress
 from gputop_dist.model.stacks import Callee
 from gputop_dist.probes.cpython.runtime import find_runtime
-from gputop_dist.probes.cpython.spied import SpiedThreads
-from gputop_dist.probes.cpython.stacks import StackFollower
 from gputop_dist.probes.memory.reading import ProcessMemory
 from gputop_dist.probes.process import Process
 from gputop_dist.probes.torch import tensors
-from gputop_dist.probes.training.rank import TrainingReader
+from gputop_dist.sources.local.stacks.follower import StackFollower
+from gputop_dist.sources.local.stacks.spied import SpiedThreads
+from gputop_dist.sources.local.training.rank import TrainingReader
 from tests.support.jobs import PYTHON, marked_line
 
 

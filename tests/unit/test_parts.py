@@ -8,9 +8,9 @@ from gputop_dist.interpret.parts import spot_of, with_call
 from gputop_dist.model.code import Frame
 from gputop_dist.model.owners import site_of
 from gputop_dist.model.stacks import Callee
-from gputop_dist.probes.training.steps import StepCounter
 from gputop_dist.report.place import place_line
 from gputop_dist.report.spans import as_text
+from gputop_dist.sources.local.training.steps import StepCounter
 from tests.support.paces import FORWARD, LOADER, MODULE, frames, spot
 
 STEP = "torch/optim/optimizer.py:wrapper"

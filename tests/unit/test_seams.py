@@ -7,7 +7,7 @@ from typing import Literal, get_args, get_origin
 
 import pytest
 
-from gputop_dist import diagnosis
+from gputop_dist import diagnosis, sources
 from gputop_dist.model import assessment, faults, findings, hardware, state, verdict, wait
 from gputop_dist.model.cause import BlockedOn
 from gputop_dist.report.explain.causes import WORDS
@@ -49,6 +49,18 @@ def test_diagnosis_holds_no_backend_name_function_name_or_english():
     paths = sorted(Path(diagnosis.__file__).parent.rglob("*.py"))
     assert len(paths) > 10
     assert {path.name: found for path in paths if (found := raw_knowledge(path.read_text()))} == {}
+
+
+def test_sources_leave_the_decoding_of_memory_to_probes():
+    paths = Path(sources.__file__).parent.rglob("*.py")
+    imported = {
+        alias.name
+        for path in paths
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.ImportFrom) and "probes.memory" in node.module
+        for alias in node.names
+    }
+    assert imported == {"BadRead", "ProcessMemory"}
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gputop_dist.interpret import frames as known
 from gputop_dist.model.code import Frame
 from gputop_dist.model.secrets.masking import LONGEST_TEXT, Secrets
 from gputop_dist.probes.cpython.frames import LiveFrame
@@ -28,10 +27,16 @@ class Raised(NamedTuple):
 
 
 def handled_by(
-    runtime: Runtime, thread: ThreadState, frames: Sequence[LiveFrame], secrets: Secrets
+    runtime: Runtime,
+    thread: ThreadState,
+    frames: Sequence[LiveFrame],
+    secrets: Secrets,
+    is_exiting: bool,
 ) -> Raised | None:
+    """`is_exiting` says that the outermost frame waits for the other threads at exit."""
     objects = runtime.objects
-    for address in (*_being_handled(objects, thread), *_that_ended_it(objects, frames)):
+    last = _that_ended_it(objects, frames[-1]) if is_exiting else ()
+    for address in (*_being_handled(objects, thread), *last):
         kind = objects.type_of(address)
         if "BaseException" in kind.lineage and kind.name not in _CONTROL_FLOW:
             passed = _traceback(runtime, address)
@@ -55,12 +60,11 @@ def _being_handled(objects: Objects, thread: ThreadState) -> Iterator[int]:
         item = word(memory, item + layout.handled_previous)
 
 
-def _that_ended_it(objects: Objects, frames: Sequence[LiveFrame]) -> Iterator[int]:
-    """A program that waits for its threads at exit has left its last exception in `sys`."""
-    if frames and known.THREADS_AT_EXIT.matches(frames[-1].place):
-        module = frames[-1].globals.get("_sys")
-        if module and (last := objects.attributes(module).get("last_value")):
-            yield last
+def _that_ended_it(objects: Objects, frame: LiveFrame) -> Iterator[int]:
+    """A program that ends has left its last exception in `sys`, which `threading` imports."""
+    module = frame.globals.get("_sys")
+    if module and (last := objects.attributes(module).get("last_value")):
+        yield last
 
 
 def _message(objects: Objects, exception: int) -> str:

@@ -1,1 +1,1 @@
-"""What a rank's training is doing, many times a second, and how far it has come."""
+"""Reads the objects of a training loop: its numbers, its iterators and its optimizer."""

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from gputop_dist.interpret import counters
 from gputop_dist.model.owners import Owner, owner
 from gputop_dist.probes.cpython.frames import LiveFrame
 from gputop_dist.probes.memory.reading import BadRead
@@ -12,6 +11,9 @@ from gputop_dist.probes.training.values import Values
 
 _MOST_FRAMES, _MOST_VARIABLES, _MOST_WEIGHTS = 8, 256, 8
 _DEEPEST_WRAPPING = 3
+# torch/optim/optimizer.py, and what accelerate and Lightning wrap around it
+_OPTIMIZER_TYPE = "Optimizer"
+_WRAPPED_OPTIMIZER = "optimizer", "_optimizer", "optim"
 
 
 def updated_in(frames: Sequence[LiveFrame], values: Values) -> list[Version]:
@@ -53,16 +55,13 @@ def _optimizers(frames: Sequence[LiveFrame], values: Values) -> Iterator[int]:
             with contextlib.suppress(BadRead):
                 is_named_so = name.startswith("opt")
                 for each in (is_named_so and values.objects.items(address, 1)) or (address,):
-                    if (
-                        is_named_so
-                        or counters.OPTIMIZER_TYPE in values.objects.type_of(each).lineage
-                    ):
+                    if is_named_so or _OPTIMIZER_TYPE in values.objects.type_of(each).lineage:
                         yield from _unwrapped(each, values)
 
 
 def _unwrapped(address: int, values: Values) -> Iterator[int]:
     for _ in range(_DEEPEST_WRAPPING):
         yield address
-        inner = (values.at(address, name) for name in counters.WRAPPED_OPTIMIZER)
+        inner = (values.at(address, name) for name in _WRAPPED_OPTIMIZER)
         if not (address := next(filter(None, inner), 0)):
             return

@@ -6,11 +6,10 @@ from collections.abc import Callable
 from functools import partial
 
 from gputop_dist.model.snapshot import Job, RankSample, Snapshot
-from gputop_dist.probes.cpython.stacks import StackFollower
 from gputop_dist.probes.gpu.interface import GpuReader
 from gputop_dist.probes.linux import launchers
 from gputop_dist.probes.linux.exits import ExitWatcher
-from gputop_dist.probes.linux.last_words import pipe_readers
+from gputop_dist.probes.linux.rank_logs import pipe_readers
 from gputop_dist.probes.process import Process, Processes
 from gputop_dist.sources.local import ray_roster
 from gputop_dist.sources.local.departed import Departed
@@ -23,6 +22,7 @@ from gputop_dist.sources.local.rank import RankProbe
 from gputop_dist.sources.local.rank_stacks import Request
 from gputop_dist.sources.local.roster import RAY, RankProcess, Roster
 from gputop_dist.sources.local.stack_turns import StackTurns
+from gputop_dist.sources.local.stacks.follower import StackFollower
 from gputop_dist.sources.task_thread import TaskThread, run_all, start_all, wait_all
 
 _DEADLINE = 0.7

@@ -16,8 +16,9 @@ from gputop_dist.probes.collectives import Collectives, Naming
 from gputop_dist.probes.gpu.owners import Signs
 from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.linux.effort import EffortMeter
-from gputop_dist.probes.linux.last_words import LastWords, ReadersOf
+from gputop_dist.probes.linux.rank_logs import RankLogs, ReadersOf
 from gputop_dist.probes.process import LOADER_WORKER, Process
+from gputop_dist.sources.local.last_words import with_last_words
 from gputop_dist.sources.local.loader_cost import LoaderCost
 from gputop_dist.sources.local.rank_profile import RankProfile
 from gputop_dist.sources.local.rank_stacks import RankStacks
@@ -32,7 +33,7 @@ class RankProbe:
     def __init__(self, member: RankProcess, host: str, readers_of: ReadersOf) -> None:
         self.member = member
         self.process = process = member.process
-        self._last_words = LastWords(process, readers_of)
+        self._logs = RankLogs(process, readers_of)
         self.thread = TaskThread(f"rank {member.rank}")
         self.stacks = RankStacks(process)
         self.profile = RankProfile(process)
@@ -171,11 +172,11 @@ class RankProbe:
         exit = self.sample.exit
         if exit and exit.exception is None and exit.code != 0:
             index = self.stacks.own.spawn_index
-            told = self._last_words.added_to(exit, self.sample.rank, index)
+            told = with_last_words(exit, self._logs, self.sample.rank, index, self.process.secrets)
             if told is not exit:
                 self.update(exit=told)
 
     def close(self) -> None:
         self.thread.close()
         self.stacks.thread.close()
-        self._last_words.close()
+        self._logs.close()

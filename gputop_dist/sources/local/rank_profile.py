@@ -9,8 +9,8 @@ from gputop_dist.model.profile import Profile, Progress, Spot
 from gputop_dist.probes.cpython.runtime import find_runtime
 from gputop_dist.probes.memory.reading import BadRead
 from gputop_dist.probes.process import Process
-from gputop_dist.probes.training.rank import TrainingReader
-from gputop_dist.probes.training.workers import WorkerReader
+from gputop_dist.sources.local.training.rank import TrainingReader
+from gputop_dist.sources.local.training.workers import WorkerReader
 
 # Two looks at the usual interval. A shorter one would take more room in a recording.
 _PROFILE_SECONDS = 1.8

@@ -12,9 +12,9 @@ from gputop_dist.interpret.training import training_thread
 from gputop_dist.model.collectives import START_UP_CALLS
 from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.stacks import Stack
-from gputop_dist.probes.cpython.stacks import StackFollower
 from gputop_dist.probes.process import Process
 from gputop_dist.sources.local.partial_stalls import PartialStalls
+from gputop_dist.sources.local.stacks.follower import StackFollower
 from gputop_dist.sources.task_thread import TaskThread
 
 Request = Literal["python", "native"]

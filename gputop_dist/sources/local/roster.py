@@ -5,11 +5,11 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
-from gputop_dist.probes.cpython.stacks import StackFollower
 from gputop_dist.probes.linux.launchers import script_of
 from gputop_dist.probes.process import Process, Processes
 from gputop_dist.sources.local.discovery import Target, network_of
 from gputop_dist.sources.local.ray_roster import RayRoster
+from gputop_dist.sources.local.stacks.follower import StackFollower
 
 RAY = "ray"
 _STACK_PAUSE = 2.0

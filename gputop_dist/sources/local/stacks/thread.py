@@ -14,17 +14,17 @@ from gputop_dist.model.code import Frame, Handled, Scope
 from gputop_dist.model.owners import Owner, both_ends, confirms, owner, site_of
 from gputop_dist.model.stacks import Facts, KernelWait, Thread, TrainingSign
 from gputop_dist.probes.cpython import variables
-from gputop_dist.probes.cpython.awaited import Party
 from gputop_dist.probes.cpython.callee import NativeCall, is_on_host, native_call
 from gputop_dist.probes.cpython.exceptions import handled_by
 from gputop_dist.probes.cpython.frames import LiveFrame
-from gputop_dist.probes.cpython.novelty import Novelty
 from gputop_dist.probes.cpython.runtime import Runtime, ThreadState
 from gputop_dist.probes.cpython.secret_variables import secret_variables
 from gputop_dist.probes.cpython.variables import Progress
 from gputop_dist.probes.linux import procfs, threads
 from gputop_dist.probes.memory.reading import BadRead
 from gputop_dist.probes.process import Process
+from gputop_dist.sources.local.stacks.awaited import Party
+from gputop_dist.sources.local.stacks.novelty import Novelty
 
 T = TypeVar("T")
 _TRIES = 3
@@ -249,7 +249,8 @@ class ThreadFollower:
         return ""
 
     def _exception(self, runtime: Runtime, frames: Sequence[LiveFrame]) -> Handled | None:
-        raised = handled_by(runtime, self._state, frames, self._process.secrets)
+        is_exiting = bool(frames) and known.THREADS_AT_EXIT.matches(frames[-1].place)
+        raised = handled_by(runtime, self._state, frames, self._process.secrets, is_exiting)
         if raised is None:
             return None
         site = site_of(self._process.source_lines.annotate(raised.frames))

@@ -1,24 +1,13 @@
-"""A dead rank's exception, from torchrun's error file or from the log of its standard error."""
+"""The files in which a rank may say why it ended. Their text is not masked yet."""
 
 import contextlib
 import json
 import os
-import signal
 from collections.abc import Callable, Collection
 from functools import cache
 from typing import BinaryIO
 
-from msgspec.structs import replace
-
 from gputop_dist.errors import if_readable
-from gputop_dist.interpret.logs import (
-    Chain,
-    exception_in,
-    ray_dismissal,
-    ray_failure,
-    recorded_exception,
-)
-from gputop_dist.model.snapshot import Exit
 from gputop_dist.probes.linux import procfs, ray_logs
 from gputop_dist.probes.linux.job_files import open_regular
 from gputop_dist.probes.process import Process
@@ -28,12 +17,11 @@ _TAIL = 1 << 20
 ReadersOf = Callable[[str], list[int]]
 
 
-class LastWords:
+class RankLogs:
     """Opened while the rank lives, because its descriptors and its root die with it."""
 
     def __init__(self, process: Process, readers_of: ReadersOf) -> None:
         self._error_file = process.environment.get("TORCHELASTIC_ERROR_FILE")
-        self._secrets = process.secrets
         stream = f"/proc/{process.pid}/fd/2"
         self._log = open_regular(stream) or _log_behind(procfs.link(stream), readers_of)
         self._log_start = os.fstat(self._log.fileno()).st_size if self._log else 0
@@ -43,29 +31,26 @@ class LastWords:
         with if_readable():
             self._root = os.open(f"/proc/{process.pid}/root", os.O_PATH)
 
-    def added_to(self, exit: Exit, rank: int, spawn_index: int | None) -> Exit:
-        notice = ray_dismissal(_tail(self._ray_log, 0), self._secrets)
-        if not notice and exit.code == -signal.SIGKILL:
-            return exit
-        log = _tail(self._log, self._log_start)
-        if notice:
-            exit, log = replace(exit, ended_by="dismissal", notice=notice), ray_failure(log)
-        chain = self._from_error_file()
-        chain = chain or exception_in(log, rank, spawn_index, exit.code, self._secrets)
-        return replace(exit, exception=chain[-1].text, chain=chain) if chain else exit
+    def log(self) -> str:
+        """Return the end of what has been written to its standard error since we came."""
+        return _tail(self._log, self._log_start)
 
-    def _from_error_file(self) -> Chain:
+    def ray_log(self) -> str:
+        return _tail(self._ray_log, 0)
+
+    def error_record(self) -> tuple[str, str] | None:
+        """Return the message and the traceback that torchrun's `@record` wrote."""
         if not self._error_file or self._root is None:
-            return ()
+            return None
         file = open_regular(f"/proc/self/fd/{self._root}/{self._error_file}")
         if file is None:
-            return ()
+            return None
         malformed = ValueError, LookupError, TypeError, AttributeError, RecursionError
         with file, if_readable(), contextlib.suppress(*malformed):
             record = json.loads(file.read(_TAIL))["message"]
             traceback = record.get("extraInfo", {}).get("py_callstack", "")
-            return recorded_exception(str(record["message"]), str(traceback), self._secrets)
-        return ()
+            return str(record["message"]), str(traceback)
+        return None
 
     def close(self) -> None:
         for log in filter(None, (self._log, self._ray_log)):

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from gputop_dist.interpret.parts import worker_spot_of
 from gputop_dist.model.profile import Spot
 from gputop_dist.probes.cpython.runtime import find_runtime
+from gputop_dist.probes.cpython.sampler import StackSampler
 from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.memory.reading import BadRead, ProcessMemory
-from gputop_dist.probes.training.spots import SpotReader
 
 # The workers of one loader are alike, and finding one's interpreter costs as much as 50 looks.
 _MOST_FOLLOWED = 4
@@ -18,7 +18,7 @@ class _Worker:
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._memory = ProcessMemory(pid)
-        self._reader: SpotReader | None = None
+        self._sampler: StackSampler | None = None
         self._was_tried = False
 
     def spot(self) -> Spot | None:
@@ -26,10 +26,10 @@ class _Worker:
             if not self._was_tried:
                 self._was_tried = True
                 runtime = find_runtime(self._memory)
-                self._reader = SpotReader(self._pid, runtime) if runtime else None
-            if self._reader:
-                self._reader.follow(self._pid)
-                return worker_spot_of(self._reader.stack().frames)
+                self._sampler = StackSampler(self._pid, runtime) if runtime else None
+            if self._sampler:
+                self._sampler.follow(self._pid)
+                return worker_spot_of(self._sampler.stack().frames)
         return None
 
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from gputop_dist.model.owners import Owner, owner
 from gputop_dist.model.stacks import Thread
 from gputop_dist.probes.cpython.runtime import Runtime, ThreadState, find_runtime
-from gputop_dist.probes.cpython.thread import ThreadFollower
 from gputop_dist.probes.linux import threads
 from gputop_dist.probes.memory.reading import BadRead
 from gputop_dist.probes.process import Process
+from gputop_dist.sources.local.stacks.thread import ThreadFollower
 
 _TRIES = 3
 

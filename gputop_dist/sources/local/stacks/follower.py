@@ -10,9 +10,9 @@ from gputop_dist.model.code import Frame
 from gputop_dist.model.stacks import Stack, Thread
 from gputop_dist.probes.cpython import pyspy
 from gputop_dist.probes.cpython.native import native_frames
-from gputop_dist.probes.cpython.reader import ThreadReader, runs_the_job
-from gputop_dist.probes.cpython.spied import SpiedThreads
 from gputop_dist.probes.process import Process
+from gputop_dist.sources.local.stacks.spied import SpiedThreads
+from gputop_dist.sources.local.stacks.threads import ThreadReader, runs_the_job
 
 # Unwinding costs as much as a hundred looks, so it waits until a thread has stayed.
 _UNWIND_AFTER_SECONDS = 1.5

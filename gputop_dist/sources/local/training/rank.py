@@ -8,11 +8,11 @@ from gputop_dist.model.profile import Progress, Spot
 from gputop_dist.probes.cpython.runtime import Runtime
 from gputop_dist.probes.memory.reading import BadRead
 from gputop_dist.probes.training.optimizers import updated_in
-from gputop_dist.probes.training.plain_loops import PlainLoop
-from gputop_dist.probes.training.spots import SpotReader
-from gputop_dist.probes.training.steps import StepCounter
-from gputop_dist.probes.training.trainers import trainer_in
 from gputop_dist.probes.training.values import Values
+from gputop_dist.sources.local.training.plain_loops import PlainLoop
+from gputop_dist.sources.local.training.spots import SpotReader
+from gputop_dist.sources.local.training.steps import StepCounter
+from gputop_dist.sources.local.training.trainers import trainer_in
 
 _REFRESH_SECONDS = 2.0
 _LONGEST_SEARCH_PAUSE = 30.0
@@ -35,7 +35,7 @@ class TrainingReader:
     def look(self, now: float, tid: int, uses_gpu: bool) -> Spot | None:
         """At the thread that trains. Raises BadRead."""
         if tid != self._tid or not 0 <= now - self._followed_at < _REFRESH_SECONDS:
-            self._spots.follow(tid)
+            self._spots.sampler.follow(tid)
             self._tid, self._followed_at = tid, now
         before, self._passes = self._passes, self._read_passes()
         spot = self._spots.spot(uses_gpu)
@@ -51,7 +51,7 @@ class TrainingReader:
         return spot
 
     def _read_progress(self, now: float, trains: bool) -> None:
-        frames, values = self._spots.live_frames(), Values(self._runtime.objects)
+        frames, values = self._spots.sampler.live_frames(), Values(self._runtime.objects)
         trainer = trainer_in(frames)
         self.counter.trainer = trainer.step_reader(values) if trainer else None
         if trainer:

@@ -10,12 +10,10 @@ from gputop_dist.model.owners import Owner, owner
 from gputop_dist.probes.cpython.callee import NativeCall, basic_type
 from gputop_dist.probes.cpython.frames import SHARED, VARIABLES, LiveFrame
 from gputop_dist.probes.cpython.objects import Objects
-from gputop_dist.probes.memory.reading import BadRead, word
+from gputop_dist.probes.cpython.references import attributes_of, bound_to, reached_from
+from gputop_dist.probes.memory.reading import BadRead
 
-_MOST_REACHED = 400
 _MOST_FRAMES = 24
-_DEEPEST_ATTRIBUTE = 3
-_MOST_ITEMS = 16
 
 
 class Party:
@@ -36,11 +34,6 @@ class Party:
             return frame.variables.get("self", 0) if frame else 0
         return 0
 
-    def _attributes(self, address: int) -> dict[str, int]:
-        with contextlib.suppress(BadRead):
-            return self._objects.attributes(address) if address else {}
-        return {}
-
     def _frame(self, kind: known.Known, among: Iterable[LiveFrame]) -> LiveFrame | None:
         return next((frame for frame in among if kind.matches(frame.place)), None)
 
@@ -50,7 +43,7 @@ class Party:
 
     @cached_property
     def _own_attributes(self) -> dict[str, int]:
-        return self._attributes(self.thread_object)
+        return attributes_of(self._objects, self.thread_object)
 
     @property
     def name(self) -> str | None:
@@ -66,7 +59,7 @@ class Party:
     def future(self) -> int | None:
         """That of the task that it runs for a pool: 0 if the pool has none, None if it is idle."""
         if task := self._frame(known.EXECUTOR_TASK, reversed(self._frames)):
-            return self._attributes(self._self_of(task)).get("future", 0)
+            return attributes_of(self._objects, self._self_of(task)).get("future", 0)
         is_at_work = not all(map(_is_library, self._frames))
         return 0 if is_at_work and self._frame(known.POOL_WORKER, self._frames) else None
 
@@ -115,7 +108,7 @@ class Party:
             return {}
         names = sorted(frame.watched_in_loop(VARIABLES))
         named = [frame.variables.get(name) or frame.globals.get(name, 0) for name in names]
-        for address in self._reached_from(named, self._polled_names):
+        for address in reached_from(self._objects, named, self._polled_names):
             with contextlib.suppress(BadRead):
                 found[address] = basic_type(self._objects, address)
         return found
@@ -150,40 +143,14 @@ class Party:
             with contextlib.suppress(BadRead):
                 own = () if frame.code.is_module else frame.variables.values()
                 found += [*own, *frame.globals_in_use()]
-                found += map(self._bound_to, frame.operands)
-        return self._reached_from(found, names)
-
-    def _reached_from(self, found: list[int], names: Collection[str]) -> set[int]:
-        reached = set[int]()
-        for _ in range(_DEEPEST_ATTRIBUTE):
-            fresh = [at for at in dict.fromkeys(found) if at and at not in reached]
-            reached.update(fresh)
-            found = [at for each in fresh[:_MOST_REACHED] for at in self._parts(each, names)]
-        return reached.union(found)
+                found += (bound_to(self._objects, operand) for operand in frame.operands)
+        return reached_from(self._objects, found, names)
 
     @cached_property
     def belongings(self) -> set[int]:
         """All that its methods' objects hold, which it may use in a method that it is not in."""
         objects = map(self._self_of, self._code_frames())
-        return {at for address in objects for at in self._attributes(address).values()}
-
-    def _bound_to(self, address: int) -> int:
-        """A `with` block keeps its lock's method on the value stack."""
-        is_method = (
-            address and "builtin_function_or_method" in self._objects.type_of(address).lineage
-        )
-        return word(self._objects.memory, address + 24) if is_method else address
-
-    def _parts(self, address: int, names: Collection[str]) -> Iterable[int]:
-        with contextlib.suppress(BadRead):
-            kind = self._objects.type_of(address)
-            if kind.name in ("list", "tuple"):
-                return self._objects.items(address, _MOST_ITEMS)
-            if kind.name == "dict":
-                return list(self._objects.entries(address).values())[:_MOST_ITEMS]
-            if kind.name not in ("module", "function"):
-                return [at for name, at in self._attributes(address).items() if name in names]
-        return ()
+        return {at for address in objects for at in attributes_of(self._objects, address).values()}
 
     def ended_thread(self, everyone: Collection["Party"]) -> str:
         """The name of a thread that it can get to, and that has run and is gone."""
@@ -192,7 +159,7 @@ class Party:
             with contextlib.suppress(BadRead, KeyError):
                 lineage = self._objects.type_of(address).lineage
                 if lineage[-1:] == ("Thread",) and not lineage[0].startswith("_"):
-                    attributes = self._attributes(address)
+                    attributes = attributes_of(self._objects, address)
                     if self._objects.number(attributes["_ident"]):
                         return self._objects.text(attributes["_name"], 200) or ""
         return ""
