@@ -29,7 +29,7 @@ time.sleep(1000)
 WITHOUT_OUR_READER = (
     sys.executable,
     "-c",
-    "import runpy, gputop_dist.probes.cpython.reader as reader;"
+    "import runpy, gputop_dist.sources.local.stacks.threads as reader;"
     "reader.ThreadReader.look = lambda *_: None;"
     "runpy.run_module('gputop_dist', run_name='__main__')",
 )
