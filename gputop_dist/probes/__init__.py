@@ -1,1 +1,1 @@
-"""One folder for each outside source of facts. Probes only read."""
+"""One folder for each outside source of facts. A probe reads, and knows no meaning."""
