@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from os import PathLike
 
 from gputop_dist.cli import leaving
-from gputop_dist.cli.imports import without
 from gputop_dist.cli.messages import say
 from gputop_dist.cli.output import is_ascii, print_one, wants_screen
 from gputop_dist.model.view import View
@@ -59,8 +58,7 @@ def show(
     feed: Feed, options: argparse.Namespace, beside: Sequence[Output] = (), owns_job: bool = False
 ) -> tuple[View | None, bool]:
     """The screen. Returns its last view, which it leaves printed, and whether to stop the job."""
-    with without("ssl"):  # asyncio would load OpenSSL, and the screen opens no socket.
-        from gputop_dist.tui.app import MonitorApp
+    from gputop_dist.tui.app import MonitorApp
 
     app = MonitorApp(feed, is_ascii(options), owns_job, beside)
     with leaving.screen(app.leave):

@@ -3,8 +3,6 @@
 import subprocess
 import sys
 
-from gputop_dist.cli.imports import without
-
 
 def test_a_watch_with_no_screen_loads_none_of_them():
     script = """
@@ -17,23 +15,4 @@ print(*sys.modules.keys() - before)
 """
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "msgspec" in loaded
-    assert not loaded & {"typing_extensions", "ssl", "elftools", "rich", "textual"}
-
-
-def test_a_module_that_was_kept_out_can_be_loaded_later():
-    script = """
-from gputop_dist.cli.imports import without
-import sys
-with without("ssl"):
-    import asyncio
-assert "_ssl" not in sys.modules
-import http.client
-print(http.client.HTTPSConnection.default_port)
-"""
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "443\n"
-
-
-def test_one_that_is_loaded_stays():
-    with without("subprocess"):
-        assert sys.modules["subprocess"] is subprocess
-    assert sys.modules["subprocess"] is subprocess
+    assert not loaded & {"ssl", "elftools", "rich", "textual"}

@@ -11,26 +11,13 @@ import json
 import os
 import sys
 import time
-import types
+
+import pynvml
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
-
-
-def _find_library(name: str) -> str | None:
-    import ctypes.util
-
-    return ctypes.util.find_library(name)
-
-
-# pynvml imports this function and has no use for it on Linux. Its module would add 2 MB.
-sys.modules["ctypes.util"] = _util = types.ModuleType("ctypes.util")
-vars(_util)["find_library"] = _find_library
-import pynvml  # noqa: E402
-
-del sys.modules["ctypes.util"]
 
 _THROTTLE_REASONS = {
     0x4: "power cap",

@@ -46,10 +46,8 @@ def checkup(pid: int | None) -> list[Check]:
             checks.append(Check(reader.name, "problem", failure.reason, failure.remedy))
         else:
             names = ", ".join(dict.fromkeys(reading.gpu.name for reading in readings))
-            checks.append(
-                Check(reader.name, "ok", f"{len(readings)} GPUs" + (names and f": {names}"))
-            )
-            checks.append(traps.ecc_check(gpus))
+            detail = f"{len(readings)} GPUs" + (names and f": {names}")
+            checks += [Check(reader.name, "ok", detail), traps.ecc_check(gpus)]
         member = next((rank.pid for rank in ranks if rank.pid), os.getpid())
         return [
             *checks,

@@ -18,6 +18,7 @@ def _permit_monitor(here: str) -> None:
 
 def _give_way(here: str) -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    # Python imports one module of this name, so the user's can be imported only in our place.
     ours = sys.modules.pop("sitecustomize")
     try:
         importlib.import_module("sitecustomize")
