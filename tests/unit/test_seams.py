@@ -57,7 +57,7 @@ def test_sources_leave_the_decoding_of_memory_to_probes():
         alias.name
         for path in paths
         for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.ImportFrom) and "probes.memory" in node.module
+        if isinstance(node, ast.ImportFrom) and "probes.memory" in str(node.module)
         for alias in node.names
     }
     assert imported == {"BadRead", "ProcessMemory"}
