@@ -123,7 +123,7 @@ def _is_any_held(job: JobState, faults: Sequence[Fault]) -> bool:
 
 def _is_settled(verdict: Verdict, faults: Sequence[Fault], waiting: Waiting) -> bool:
     """Without timestamps, only more watching tells a pause from a hang."""
-    if verdict.status in policy.FINAL_STATUSES or waiting.job.from_dumps:
+    if verdict.status in policy.FINAL_STATUSES or not waiting.job.coverage.over_time:
         return True
     if any(fault.alarm_after is AlarmAfter.DEADLOCK for fault in faults):
         return False

@@ -79,4 +79,4 @@ def edges_of(
 
 
 def _is_noticeable(wait: Wait, job: JobState) -> bool:
-    return job.now - wait.since >= policy.NOTICEABLE_SECONDS or job.from_dumps
+    return job.now - wait.since >= policy.NOTICEABLE_SECONDS or not job.coverage.over_time

@@ -22,7 +22,7 @@ _NEVER_AN_ALARM: dict[FaultKind | None, Status] = {
 def verdict_on(
     faults: Sequence[Fault], waiting: Waiting, released: frozenset[int], thresholds: Thresholds
 ) -> Verdict:
-    job, final = waiting.job, waiting.job.from_dumps
+    job, final = waiting.job, not waiting.job.coverage.over_time
     timeout_in = None if final else waiting.time_left()
     stalls = [fault for fault in faults if fault.alarm_after is not AlarmAfter.NEVER]
 
@@ -111,7 +111,7 @@ def _left_pending(waiting: Waiting, point: float, timeout_in: float | None) -> V
 
 
 def _all_is_well(job: JobState) -> Verdict:
-    if job.from_dumps:
+    if not job.coverage.over_time:
         return Verdict("unknown", grounds.NothingPendingInDumps())
     states = job.ranks.values()
     live = [state for state in states if not state.death]

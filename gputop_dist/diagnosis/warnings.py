@@ -38,7 +38,7 @@ def near_timeouts(waiting: Waiting) -> list[Finding]:
     def is_near(timeout: float, began: float) -> bool:
         return now - began >= policy.NEAR_TIMEOUT_SHARE * timeout
 
-    if waiting.job.from_dumps or not any(starmap(is_near, waiting.timeouts)):
+    if not (waiting.job.coverage.over_time and any(starmap(is_near, waiting.timeouts))):
         return []
     for rank, wait in (waiting.left_pending | waiting.waits).items():
         if (timeout := wait.timeout) and is_near(timeout, wait.began):

@@ -16,9 +16,9 @@ class LogReading:
 
     __slots__ = ("_groups", "_recorded", "log", "unfinished")
 
-    def __init__(self, sample: RankSample, from_dumps: bool) -> None:
+    def __init__(self, sample: RankSample, final_entries: bool = False) -> None:
         self._groups = sample.groups
-        reader = _Reader(sample, from_dumps)
+        reader = _Reader(sample, final_entries)
         self.log = CallLog(
             reader.groups, reader.by_name, reader.issued, reader.finished, sample.history,
             tuple(reader.pending), reader.last_done, reader.has_transfers, reader.untracked,
@@ -45,7 +45,7 @@ class _Reader:
         *("last_done", "pending", "recorded", "unfinished", "untracked"),
     )
 
-    def __init__(self, sample: RankSample, from_dumps: bool) -> None:
+    def __init__(self, sample: RankSample, final_entries: bool) -> None:
         self._history = sample.history
         self._in_flight: dict[GroupId, bool | None] = {}
         self.groups: dict[GroupId, Membership] = {}
@@ -61,10 +61,10 @@ class _Reader:
         self.has_transfers = False
         self._read_groups(sample)
         if not self._read_history():
-            self._drop_untracked(from_dumps)
-        if from_dumps or (self.last_done and len(self.finished) != len(self.issued)):
-            self._infer_finished(from_dumps)
-        if not (self.pending or self.untracked or from_dumps):
+            self._drop_untracked(final_entries)
+        if final_entries or (self.last_done and len(self.finished) != len(self.issued)):
+            self._infer_finished(final_entries)
+        if not (self.pending or self.untracked or final_entries):
             self.untracked = self._retired_early()
         if not self._history:
             self._finished_by_backends(sample)
@@ -142,10 +142,10 @@ class _Reader:
         self.last_done = last_done
         return is_confirmed
 
-    def _drop_untracked(self, from_dumps: bool) -> None:
+    def _drop_untracked(self, final_entries: bool) -> None:
         """Blocking-wait mode has no watchdog, and a captured CUDA graph's calls never reach it."""
         first, last = self._history[0], self._history[-1]
-        never_retires = not (self.last_done or from_dumps) and (
+        never_retires = not (self.last_done or final_entries) and (
             len(self._history) > _LONGEST_RUN_AHEAD
             or last.created - first.created > _LONGEST_RUN_AHEAD_SECONDS
         )
@@ -193,12 +193,12 @@ class _Reader:
         done = [e.operation.traits.is_p2p for e in later if e.retired]
         return entry.operation.traits.is_p2p and bool(done) and all(done)
 
-    def _infer_finished(self, from_dumps: bool) -> None:
+    def _infer_finished(self, final_entries: bool) -> None:
         """A history may hold little but the unfinished entries. What came before has finished."""
         for group, issued in self.issued.items():
             # NCCL counts a group's first collective before it records it.
             live = group not in self.finished and group.on_stream and issued > 1
-            if from_dumps or (live and not self.untracked):
+            if final_entries or (live and not self.untracked):
                 self.finished[group] = self._first_pending(group, issued + 1) - 1
 
     def _first_pending(self, group: GroupId, otherwise: int) -> int:

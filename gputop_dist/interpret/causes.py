@@ -91,7 +91,7 @@ def _is_at_a_prompt(frames: tuple[Frame, ...]) -> bool:
 
 def _reason(rank: Evidence) -> Reason:
     sample, trainer = rank.sample, rank.trainer
-    if rank.from_dumps:
+    if not rank.coverage.threads:
         return Reason(BlockedOn.NOT_IN_DUMP)
     if sample.exit and sample.pid is None:
         return Reason(BlockedOn.EXITED_EARLIER)

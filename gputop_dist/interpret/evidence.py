@@ -5,6 +5,7 @@ from msgspec import Struct
 from gputop_dist.interpret.activity import Activity
 from gputop_dist.interpret.call_log import LogReading
 from gputop_dist.model.code import Frame
+from gputop_dist.model.coverage import Coverage
 from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.stacks import Stack, Thread
 
@@ -24,7 +25,7 @@ class Evidence(Struct, frozen=True, gc=False):
     issuers_ended: bool
     location: Frame | None
     awaits_gpu: bool
-    from_dumps: bool
+    coverage: Coverage
 
     @property
     def stack_is_current(self) -> bool:

@@ -38,7 +38,7 @@ class Interpreter:
                 continue
             interpreter = known.get(rank)
             if interpreter is None or interpreter.pid != sample.pid:
-                interpreter = RankInterpreter(sample.pid, snapshot.from_dumps)
+                interpreter = RankInterpreter(sample.pid, snapshot.coverage)
             self._ranks[rank] = interpreter
             # A large job seldom gets here, as its nodes tell the states.
             if sample.gpus and not users:
@@ -67,7 +67,7 @@ class Interpreter:
             rendezvous_since=rendezvous_since(job),
             ended=job.ended,
             exit_code=job.exit_code,
-            from_dumps=snapshot.from_dumps,
+            coverage=snapshot.coverage,
             is_thinned=snapshot.is_thinned,
             unavailable=snapshot.unavailable,
         )

@@ -18,6 +18,7 @@ from gputop_dist.interpret.training import TrainingPart
 from gputop_dist.interpret.waits import Waits, waits_of
 from gputop_dist.model.call_log import CallLog
 from gputop_dist.model.code import Frame
+from gputop_dist.model.coverage import Coverage
 from gputop_dist.model.hardware import Gpu
 from gputop_dist.model.owners import site_of
 from gputop_dist.model.profile import Spot
@@ -37,11 +38,11 @@ class RankInterpreter:
     __slots__ = (
         *("_activity", "_forecast", "_oldest", "_ooms", "_passes", "_reading", "_time"),
         *("_stance", "_stance_basis", "_training", "_usual", "_waits", "_waits_basis"),
-        *("_from_dumps", "pid"),
+        *("_coverage", "pid"),
     )
 
-    def __init__(self, pid: int | None, from_dumps: bool) -> None:
-        self.pid, self._from_dumps = pid, from_dumps
+    def __init__(self, pid: int | None, coverage: Coverage) -> None:
+        self.pid, self._coverage = pid, coverage
         self._usual = UsualLoad()
         self._ooms: tuple[int | None, float | None] = None, None
         self._oldest = OldestPending()
@@ -65,7 +66,7 @@ class RankInterpreter:
                 self._usual.note_moving(gpus[0])
             activity = self._activity = Activity.since(sample.still_since)
         if reading is None or not reading.is_of(sample):
-            reading = self._reading = LogReading(sample, self._from_dumps)
+            reading = self._reading = LogReading(sample, self._coverage.final_entries)
         log, exit, load = reading.log, sample.exit, self._usual.busiest_load(gpus)
         stack, stance, stack_state = sample.stack, UNKNOWN_STANCE, None
         if stack is not None and thread is not None and thread.confirmed:
@@ -89,7 +90,7 @@ class RankInterpreter:
         if not (is_working or (wait and wait.certainty > _DOUBTFUL and not is_stopped)):
             cause = cause_of(self._evidence(sample, stance, reading, activity))
         if not (exit or is_blind):
-            whole_log = log if whole is sample else LogReading(whole, self._from_dumps).log
+            whole_log = log if whole is sample else LogReading(whole).log
             oldest_pending = self._oldest.of(whole_log, sample.seen_at)
         self._follow_progress(sample)
         place = self._time.commonest if stance.spot is None else self._place(stance.spot)
@@ -188,7 +189,7 @@ class RankInterpreter:
         return Evidence(
             sample, reading, activity, stack, stance.trainer, stance.awaited,
             self._training.has_lost_its_issuers(stack), stance.location, stance.awaits_gpu,
-            self._from_dumps,
+            self._coverage,
         )  # fmt: skip
 
     def _follow_progress(self, sample: RankSample) -> None:

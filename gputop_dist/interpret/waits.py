@@ -56,7 +56,7 @@ def waits_of(rank: Evidence) -> Waits:
 def _in_backend(rank: Evidence, thread: Thread | None) -> Waits | None:
     """The oldest call of all that its backends have in hand, if no entry shows it to be pending."""
     log, sample = rank.reading.log, rank.sample
-    if not rank.reading.unfinished or rank.from_dumps:
+    if not rank.reading.unfinished or rank.coverage.final_entries:
         return None
     group, oldest = min(rank.reading.unfinished.items(), key=lambda item: item[1].order)
     if sample.history and not _was_retired_early(log, group, oldest):
@@ -95,7 +95,7 @@ def _on_untracked(rank: Evidence, thread: Thread | None) -> Waits | None:
     untracked = rank.reading.log.untracked
     numbered = (entry for entry in untracked if entry.operation.traits.is_numbered)
     if_ahead = tuple(filter(None, (_on_entry(rank, entry, thread) for entry in numbered)))
-    if rank.from_dumps or (thread and thread.call and not untracked[-1].retired):
+    if not rank.coverage.threads or (thread and thread.call and not untracked[-1].retired):
         return Waits(_on_entry(rank, untracked[-1], thread), if_ahead)
     if thread and thread.call:
         return None
@@ -129,7 +129,7 @@ def _holding_entry(log: CallLog, call: Call | None) -> Collective:
 
 
 def _on_entry(rank: Evidence, entry: Collective, thread: Thread | None) -> Wait | None:
-    certainty = _SURE if rank.from_dumps else _certainty(rank, entry.operation.traits, thread)
+    certainty = _certainty(rank, entry.operation.traits, thread) if rank.coverage.threads else _SURE
     if certainty is None:
         return None
     log, operation = rank.reading.log, entry.operation

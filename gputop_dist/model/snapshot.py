@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import Collective, Unfinished
+from gputop_dist.model.coverage import Coverage
 from gputop_dist.model.hardware import Allocator, GpuUse, Host
 from gputop_dist.model.profile import Profile, Progress
 from gputop_dist.model.settings import Settings
@@ -176,8 +177,7 @@ class Snapshot(Struct, frozen=True, gc=False):
     ranks: tuple[RankSample, ...] = ()
     hosts: tuple[Host, ...] = ()
     unavailable: tuple[Unavailable, ...] = ()
-    from_dumps: bool = False
-    """PyTorch's own dumps: one final look, in which every threshold has passed."""
+    coverage: Coverage = Coverage()
     is_thinned: bool = False
     """Of the new entries, a recording kept only those that say how far each group has come."""
 

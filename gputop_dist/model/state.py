@@ -7,6 +7,7 @@ from msgspec import Struct
 from gputop_dist.model.call_log import CallLog
 from gputop_dist.model.cause import Cause
 from gputop_dist.model.code import Frame, Handled, Scope
+from gputop_dist.model.coverage import Coverage
 from gputop_dist.model.hardware import Allocator, Gpu, GpuUse, Host, Load, gpus_used
 from gputop_dist.model.profile import Progress, Spot, TimeUse
 from gputop_dist.model.rank_call import RankCall
@@ -177,8 +178,7 @@ class JobState(Struct, frozen=True, gc=False, kw_only=True):
     """Set while the launcher waits for other nodes, and has started no rank."""
     ended: bool
     exit_code: int | None
-    from_dumps: bool
-    """One final look, in which every threshold has passed."""
+    coverage: Coverage
     is_thinned: bool
     unavailable: tuple[Unavailable, ...]
 

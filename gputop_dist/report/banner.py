@@ -15,7 +15,8 @@ _FIRST_OF_PROGRESS = 4
 def heading_line(view: View, width: int, age: float | None, mode: str) -> Line:
     """`age` is given when the sample is overdue."""
     snapshot = view.snapshot
-    when: Span = (clock(snapshot.time, with_date=bool(view.run or snapshot.from_dumps)), "dim")
+    is_past = bool(view.run) or not snapshot.coverage.over_time
+    when: Span = (clock(snapshot.time, with_date=is_past), "dim")
     if age is not None:
         when = (f"sampled {duration(age)} ago", "warn")
     right = [(f"{mode}  ", "warn")] * bool(mode) + [when]

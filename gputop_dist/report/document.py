@@ -33,7 +33,7 @@ def dump(view: View) -> list[Line]:
         "Stacks": stack_tree(view, DUMP_WIDTH),
         "Stacks, with library frames": stack_tree(view, DUMP_WIDTH, unfold=True),
     }
-    if view.snapshot.from_dumps:
+    if not view.snapshot.coverage.threads:
         parts = {title: parts[title] for title in ("Waits", "Collectives")}
     lines: list[Line] = [[(f"gputop-dist {__version__}  {clock(view.snapshot.time, True)}", "dim")]]
     lines += summary(view, DUMP_WIDTH)

@@ -36,7 +36,7 @@ def title(verdict: Verdict | Event, age: str = "") -> str:
 
 def headline(verdict: Verdict, snapshot: Snapshot) -> str:
     """Like `HUNG 1m12s (mismatch)`."""
-    if verdict.since and verdict.status != "failed" and not snapshot.from_dumps:
+    if verdict.since and verdict.status != "failed" and snapshot.coverage.over_time:
         return title(verdict, f" {duration(snapshot.time - verdict.since)}")
     return title(verdict)
 

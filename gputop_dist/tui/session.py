@@ -37,7 +37,8 @@ class Session:
     @property
     def is_live(self) -> bool:
         snapshot = self.latest.snapshot if self.latest else None
-        return not (self.replay or (snapshot and (snapshot.from_dumps or snapshot.job.ended)))
+        is_over = snapshot and (snapshot.job.ended or not snapshot.coverage.over_time)
+        return not (self.replay or is_over)
 
     @property
     def overdue(self) -> float | None:

@@ -110,7 +110,7 @@ def _stuck(idle: dict[int, Cause], roots: Roots, waiting: Waiting) -> Iterator[F
     }
     alike: dict[object, list[int]] = {}
     for rank, cause in idle.items():
-        moment = 0 if job.from_dumps else since[rank] // policy.SAME_MOMENT_SECONDS
+        moment = since[rank] // policy.SAME_MOMENT_SECONDS if job.coverage.over_time else 0
         alike.setdefault((cause.reason, cause.site, moment), []).append(rank)
     for ranks in alike.values():
         cause, calls = idle[ranks[0]], _awaiting(ranks, roots)

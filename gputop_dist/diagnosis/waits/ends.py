@@ -27,7 +27,7 @@ def faults_in(
         return [idle]
     if not calls:
         fault = standstill(job) if job.ranks else stuck_rendezvous(job)
-        return [fault] if fault and not job.from_dumps else []
+        return [fault] if fault and job.coverage.threads else []
     roots, dead_ends, cycles = follow_waits(calls)
     faults = []
     for cycle in cycles[: policy.MOST_OF_A_KIND]:
@@ -37,7 +37,7 @@ def faults_in(
     faults += [_at_dead_end(call, waiting) for call in dead_ends[: telling + policy.MOST_OF_A_KIND]]
     unseen = [call for call in calls if call.hidden and not call.sides]
     faults += absences(roots, waiting, released, hidden=bool(unseen))
-    if unseen and job.from_dumps:
+    if unseen and job.coverage.self_reported:
         faults += missing_dumps(dead_ends, waiting, explained=any(f.ranks for f in faults))
     elif unseen:
         faults.append(out_of_sight(unseen, waiting))

@@ -20,7 +20,7 @@ def out_of_sight(calls: Sequence[PendingCall], waiting: Waiting) -> Fault:
         hidden=tuple(hidden),
         lost_hosts=tuple(lost[: policy.MOST_CITED + 1]),
         some_are_unreadable=any(rank in job.ranks for rank in hidden),
-        in_dumps=job.from_dumps,
+        in_dumps=job.coverage.self_reported,
     )
 
 

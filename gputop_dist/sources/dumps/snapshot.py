@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gputop_dist.errors import UserError
+from gputop_dist.model.coverage import Coverage
 from gputop_dist.model.findings import StaleDumps
 from gputop_dist.model.snapshot import Group, Job, RankSample, Snapshot
 from gputop_dist.sources.dumps.reading import Read, read_all
@@ -15,6 +16,7 @@ from gputop_dist.sources.dumps.runs import newest_run
 from gputop_dist.sources.wire.tables import Pool
 
 _NAMING = "each dump's name must end in its rank, as in comm_lib_trace_rank_3"
+_DUMPS = Coverage(over_time=False, threads=False, final_entries=True, self_reported=True)
 
 
 class _File(NamedTuple):
@@ -44,7 +46,7 @@ def read_dumps(paths: Sequence[Path]) -> tuple[Snapshot, tuple[StaleDumps, ...]]
         )
         for rank, dump in dumps.items()
     )  # fmt: skip
-    return Snapshot(now, Job(None, "dumps", world_size=world_size), ranks, from_dumps=True), stale
+    return Snapshot(now, Job(None, "dumps", world_size=world_size), ranks, coverage=_DUMPS), stale
 
 
 def _files(paths: Sequence[Path]) -> list[_File]:

@@ -101,7 +101,7 @@ class RankStacks:
             is_due &= now - since > _WORKERS_AFTER or self._stalled_since is not None
         if not (is_due and sample.workers and self._stalled_since is not None):
             return False
-        return sample.looks < 2 or not LogReading(sample, from_dumps=False).log.pending
+        return sample.looks < 2 or not LogReading(sample).log.pending
 
     def take(self, workers: Sequence[Process] | None, twice: bool, request: Request | None) -> None:
         if workers is not None:

@@ -105,7 +105,7 @@ class CallsSection(Struct, gc=False):
     @property
     def log(self) -> CallLog:
         if self._log is None:
-            self._log = LogReading(self._opened().training, from_dumps=False).log
+            self._log = LogReading(self._opened().training).log
         return self._log
 
     @property
@@ -113,7 +113,7 @@ class CallsSection(Struct, gc=False):
         if self._oldest is None:
             calls = self._opened()
             is_whole = calls.training is calls.whole
-            log = self.log if is_whole else LogReading(calls.whole, from_dumps=False).log
+            log = self.log if is_whole else LogReading(calls.whole).log
             self._oldest = calls.oldest_unrecorded or oldest_recorded(log)
         return self._oldest
 
