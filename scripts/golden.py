@@ -18,9 +18,9 @@ import msgspec
 from msgspec.structs import replace
 
 from gputop_dist.sources.recording import records
+from gputop_dist.sources.recording.format.encoder import Encoder
+from gputop_dist.sources.recording.format.schema import FORMAT
 from gputop_dist.sources.recording.reader import Recording
-from gputop_dist.sources.wire.encoder import Detail, Encoder
-from gputop_dist.sources.wire.schema import FORMAT
 from tests.support.golden import FOLDER, KEPT, foreign_paths, verdict_changes
 
 # Whose code a file is can still be told from what is left.
@@ -68,7 +68,7 @@ def _without_its_host(path: Path) -> bytes:
         parts = [records.SIGNATURE.pack(records.MAGIC, FORMAT)]
         parts.append(records.pack(records.ABOUT, recording.samples[0].time, packed))
         for index, snapshot in recording.snapshots():
-            payload = encoder.encode(anonymous(snapshot), lambda _: Detail())
+            payload = encoder.encode(anonymous(snapshot))
             kind = records.DELTA if index else records.KEY
             parts.append(records.pack(kind, snapshot.time, payload))
         parts.append(records.pack(records.END, recording.samples[-1].time, b""))

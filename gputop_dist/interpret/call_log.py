@@ -3,6 +3,7 @@
 from gputop_dist.interpret.backends import backend, group_id
 from gputop_dist.model.call_log import CallLog, GroupId, Membership, group_of
 from gputop_dist.model.collectives import Collective, Unfinished
+from gputop_dist.model.lazy import Lazy
 from gputop_dist.model.snapshot import RankSample
 
 # Retired entries further back than this add nothing to the counters.
@@ -14,15 +15,16 @@ _LONGEST_RUN_AHEAD, _LONGEST_RUN_AHEAD_SECONDS = 200, 10.0
 class LogReading:
     """The log, and what the entries leave open, which only the stack can settle."""
 
-    __slots__ = ("_groups", "_recorded", "log", "unfinished")
+    __slots__ = ("_groups", "_recorded", "lazy_log", "log", "unfinished")
 
     def __init__(self, sample: RankSample, final_entries: bool = False) -> None:
         self._groups = sample.groups
         reader = _Reader(sample, final_entries)
         self.log = CallLog(
-            reader.groups, reader.by_name, reader.issued, reader.finished, sample.history,
+            reader.groups, reader.by_name, reader.issued, reader.finished, tuple(sample.history),
             tuple(reader.pending), reader.last_done, reader.has_transfers, reader.untracked,
         )  # fmt: skip
+        self.lazy_log = Lazy(self.log)
         self.unfinished = reader.unfinished
         """Each group's oldest call, by its backend's own word."""
         self._recorded = reader.recorded
@@ -187,7 +189,7 @@ class _Reader:
                 self.finished[group] = own.completed
 
     def _was_overtaken(self, entry: Collective) -> bool:
-        """Transfers finish in any order, and older recordings tell only of the last one issued."""
+        """Transfers finish in any order, so one can be pending after later ones have ended."""
         group, recent = entry.operation.group, self._history[-_ENOUGH:]
         later = [e for e in recent if e.id > entry.id and e.operation.group == group]
         done = [e.operation.traits.is_p2p for e in later if e.retired]

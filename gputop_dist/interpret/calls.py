@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from gputop_dist.interpret import frames as known
 from gputop_dist.interpret.operations import OPS, RECV, SEND, op_name
 from gputop_dist.model.code import Frame
-from gputop_dist.model.collectives import LARGEST_WORLD, UNNAMED_OP, UNNAMED_TRANSFER
+from gputop_dist.model.collectives import UNNAMED_OP, UNNAMED_TRANSFER
 from gputop_dist.model.stacks import Call, Callee, KernelWait
+from gputop_dist.model.units import LARGEST_WORLD
 from gputop_dist.model.wait import SetUp
 
 # Functions of torch/distributed/distributed_c10d.py, and their arguments.

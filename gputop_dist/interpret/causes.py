@@ -60,16 +60,11 @@ _RECENT_CALLS = 8
 
 def cause_of(rank: Evidence) -> Cause:
     reason, trainer = _reason(rank), rank.trainer
-    has_stacks = reason.on not in (
-        BlockedOn.EXITED,
-        BlockedOn.EXITED_EARLIER,
-        BlockedOn.NOT_IN_DUMP,
-    )
     may_await_gpu = reason.on is BlockedOn.GPU or (trainer is None and rank.sample.uses_cuda)
     raised_at = (reason.exception.site,) if reason.exception else ()
     return Cause(
         reason,
-        (*_stuck_workers(rank), *_sites(rank, reason), *raised_at) if has_stacks else (),
+        (*_stuck_workers(rank), *_sites(rank, reason), *raised_at) if rank.coverage.threads else (),
         _needs_watching(rank, reason),
         in_torch_wait=bool(trainer and trainer.call),
         may_await_gpu=may_await_gpu,
@@ -93,10 +88,6 @@ def _reason(rank: Evidence) -> Reason:
     sample, trainer = rank.sample, rank.trainer
     if not rank.coverage.threads:
         return Reason(BlockedOn.NOT_IN_DUMP)
-    if sample.exit and sample.pid is None:
-        return Reason(BlockedOn.EXITED_EARLIER)
-    if sample.exit:
-        return Reason(BlockedOn.EXITED, exit_code=sample.exit.code)
     if sample.process_state == "stopped":
         return Reason(BlockedOn.SIGNAL)
     if sample.process_state == "traced":
@@ -174,7 +165,7 @@ def _awaits_input(thread: Thread, reason: Reason) -> bool:
 
 def _needs_watching(rank: Evidence, reason: Reason) -> bool:
     sample, watched = rank.sample, rank.activity.watched
-    if sample.exit or sample.pid is None:
+    if sample.pid is None:
         return False
     if reason.on is BlockedOn.SIGNAL:
         return sample.looks < 2

@@ -43,7 +43,7 @@ _LOST_WORKER = re.compile(r"DataLoader worker \(pid.*(signal: Killed|exited unex
 
 
 def death_of(rank: int, exit: Exit, was_seen: bool = True) -> Death:
-    chain = exit.chain or ((Raised(exit.exception),) if exit.exception else ())
+    chain = exit.chain
     return Death(
         rank, exit.time, exit.code, exit.exception, _errors_in(chain), exit.oom_killed, exit.alone,
         chain[-1].site if chain else None, was_seen,

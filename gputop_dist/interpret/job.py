@@ -4,12 +4,11 @@ import math
 from collections import Counter
 from itertools import filterfalse
 
+from gputop_dist.interpret.gone import exited, out_of_sight
 from gputop_dist.interpret.gpu_load import computing_gpus, fill_of
 from gputop_dist.interpret.phases import rendezvous_since
 from gputop_dist.interpret.rank import RankInterpreter
 from gputop_dist.model.hardware import Host, gpus_used
-from gputop_dist.model.plain import plain
-from gputop_dist.model.rank_call import call_of
 from gputop_dist.model.snapshot import Snapshot
 from gputop_dist.model.state import JobState, RankState
 
@@ -23,32 +22,34 @@ class Interpreter:
         self._attempt = 0
 
     def states_of(self, snapshot: Snapshot) -> dict[int, RankState]:
+        hosts, states = snapshot.hosts_by_name(), self._interpreted(snapshot)
+        name, fresh_after = None, 0.0
+        for sample in snapshot.ranks:
+            if sample.host != name:
+                name, fresh_after = sample.host, _fresh_after(hosts.get(sample.host))
+            state = sample.state or states[sample.rank]
+            if sample.exit:
+                state = exited(state, sample.exit)
+            elif sample.seen_at < fresh_after:
+                state = out_of_sight(state)
+            states[sample.rank] = state
+        return states
+
+    def _interpreted(self, snapshot: Snapshot) -> dict[int, RankState]:
+        """Return the states of the ranks that come without one: those that no node has sent."""
+        samples = [sample for sample in snapshot.ranks if sample.state is None]
         hosts, attempt = snapshot.current_hosts(), snapshot.job.attempt
         known = self._ranks if attempt == self._attempt else {}
         self._ranks, self._attempt, states = {}, attempt, {}
-        users: Counter[tuple[str, int]] = Counter()
-        name, host, fresh_after = None, None, 0.0
-        for sample in snapshot.ranks:
-            if sample.host != name:
-                name, host = sample.host, hosts.get(sample.host)
-                fresh_after = _fresh_after(host)
-            rank, told, is_stale = sample.rank, sample.state, sample.seen_at < fresh_after
-            if told is not None and not (is_stale or sample.exit):
-                states[rank] = told
-                continue
-            interpreter = known.get(rank)
+        users = Counter((s.host, s.gpus[0].index) for s in samples if s.gpus and not s.exit)
+        for sample in samples:
+            interpreter = known.get(sample.rank)
             if interpreter is None or interpreter.pid != sample.pid:
                 interpreter = RankInterpreter(sample.pid, snapshot.coverage)
-            self._ranks[rank] = interpreter
-            # A large job seldom gets here, as its nodes tell the states.
-            if sample.gpus and not users:
-                users.update(
-                    (s.host, s.gpus[0].index) for s in snapshot.ranks if s.gpus and not s.exit
-                )
-            gpus = gpus_used(host, computing_gpus(sample, users))
+            self._ranks[sample.rank] = interpreter
+            gpus = gpus_used(hosts.get(sample.host), computing_gpus(sample, users))
             fill = fill_of(gpus, bool(gpus) and users[sample.host, gpus[0].index] > 1)
-            own = interpreter.state_of(sample, gpus, fill, is_stale)
-            states[rank] = own if told is None else _overruled(told, own)
+            states[sample.rank] = interpreter.state_of(sample, gpus, fill)
         return states
 
     def state_of(self, snapshot: Snapshot) -> JobState:
@@ -71,19 +72,6 @@ class Interpreter:
             is_thinned=snapshot.is_thinned,
             unavailable=snapshot.unavailable,
         )
-
-
-def _overruled(told: RankState, own: RankState) -> RankState:
-    """A node cannot know that it has been lost, nor what its scheduler says of its ranks."""
-    if told.death and told.death == own.death:
-        return told
-    calls, since = told.calls, told.still_since if told.is_dated else None
-    return plain(
-        told, RankState, wait=None, waits_if_ahead=(), wait_if_level=None, oldest_pending=None,
-        call=call_of(calls, None, told.location, since), is_blind=own.is_blind, death=own.death,
-        is_stopped=own.is_stopped, is_working=told.is_working and not own.death,
-        cause=own.cause if own.death else told.cause,
-    )  # fmt: skip
 
 
 def _fresh_after(host: Host | None) -> float:

@@ -6,7 +6,6 @@ from gputop_dist.interpret import settings
 from gputop_dist.interpret.activity import Activity
 from gputop_dist.interpret.call_log import LogReading
 from gputop_dist.interpret.causes import cause_of
-from gputop_dist.interpret.errors import death_of
 from gputop_dist.interpret.evidence import Evidence, is_current
 from gputop_dist.interpret.gpu_load import Fill, UsualLoad
 from gputop_dist.interpret.oldest_pending import OldestPending
@@ -56,9 +55,7 @@ class RankInterpreter:
         self._passes: int | None = None
         self._time, self._forecast = RecentTime(), Forecast()
 
-    def state_of(
-        self, whole: RankSample, gpus: Sequence[Gpu], fill: Fill, is_stale: bool
-    ) -> RankState:
+    def state_of(self, whole: RankSample, gpus: Sequence[Gpu], fill: Fill) -> RankState:
         training, reading, activity = self._training, self._reading, self._activity
         sample, thread = training.of(whole)
         if activity is None or activity.began != sample.still_since:
@@ -67,7 +64,7 @@ class RankInterpreter:
             activity = self._activity = Activity.since(sample.still_since)
         if reading is None or not reading.is_of(sample):
             reading = self._reading = LogReading(sample, self._coverage.final_entries)
-        log, exit, load = reading.log, sample.exit, self._usual.busiest_load(gpus)
+        log, load = reading.log, self._usual.busiest_load(gpus)
         stack, stance, stack_state = sample.stack, UNKNOWN_STANCE, None
         if stack is not None and thread is not None and thread.confirmed:
             stance = self._stance_in(sample, stack, thread, reading, fill)
@@ -79,9 +76,8 @@ class RankInterpreter:
                 activity.note_gpu_work(sample.seen_at)
         work = activity.work
         is_stopped = sample.process_state in ("stopped", "traced")
-        can_run = not exit and sample.process_state != "stopped"
-        is_unread = sample.sight == "none" and sample.torch_loaded and not is_stopped
-        is_blind = not exit and (is_stale or is_unread)
+        can_run = sample.process_state != "stopped"
+        is_blind = sample.sight == "none" and sample.torch_loaded and not is_stopped
         is_working = can_run and (not stands_still or work is not None)
         waits = _NO_WAITS
         if stands_still and can_run and not is_blind:
@@ -89,7 +85,7 @@ class RankInterpreter:
         wait, cause, oldest_pending = waits.sure, None, None
         if not (is_working or (wait and wait.certainty > _DOUBTFUL and not is_stopped)):
             cause = cause_of(self._evidence(sample, stance, reading, activity))
-        if not (exit or is_blind):
+        if not is_blind:
             whole_log = log if whole is sample else LogReading(whole).log
             oldest_pending = self._oldest.of(whole_log, sample.seen_at)
         self._follow_progress(sample)
@@ -114,7 +110,8 @@ class RankInterpreter:
             backward_passes=sample.backward_passes,
             may_train=sample.backward_passes != 0 or _may_yet_train(stack),
             idles_in_call=_idles_in_call(sample, log),
-            calls=log,
+            log=reading.lazy_log,
+            has_groups=bool(log.groups),
             wait=wait,
             waits_if_ahead=waits.if_ahead,
             wait_if_level=waits.if_level,
@@ -123,7 +120,7 @@ class RankInterpreter:
             is_stopped=is_stopped,
             traced_since=sample.traced_since,
             cause=cause,
-            death=death_of(sample.rank, exit, sample.pid is not None) if exit else None,
+            death=None,
             phase=phase_of(sample, log),
             stack=stack_state,
             location=stance.location,

@@ -75,7 +75,7 @@ def _is_autograds(thread: Thread) -> bool:
 
 def effort_of(trainer: Thread | None, awaited: tuple[Thread, ...], whole: Effort) -> Effort:
     """Another thread's work excuses nothing. Where they cannot be told apart, all count."""
-    if trainer is None or trainer.facts is None or whole.others is None:
+    if trainer is None or trainer.facts is None:
         return whole
     threads = (trainer, *awaited)
     tids = {thread.tid for thread in threads}

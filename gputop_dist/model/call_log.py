@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from gputop_dist.model.collectives import Collective, Operation
+from gputop_dist.model.units import Members, Size, Time
 
 
 class GroupId(Struct, frozen=True, gc=False, cache_hash=True):
@@ -22,8 +23,8 @@ class Membership(Struct, frozen=True, gc=False):
     """What one rank knows of a group."""
 
     description: str
-    size: int
-    members: tuple[int, ...] | None
+    size: Size
+    members: Members | None
     is_busy: bool
     """The backend itself says that it has unfinished work."""
     all_done_at: int | None
@@ -38,7 +39,7 @@ class CallLog(Struct, frozen=True, gc=False):
     history: tuple[Collective, ...]
     pending: tuple[Collective, ...]
     """The entries that have not finished, oldest first. Nothing else decides that."""
-    last_done: float
+    last_done: Time
     """When the newest finished entry was issued."""
     has_unrecorded_transfers: bool
     untracked: tuple[Collective, ...] = ()

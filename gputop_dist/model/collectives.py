@@ -6,9 +6,9 @@ import re
 from msgspec import Struct
 
 from gputop_dist.model.code import Frame
+from gputop_dist.model.units import RankNumber, Time
 
 HISTORY_DEPTH = 512
-LARGEST_WORLD = 1 << 20
 START_UP_CALLS = 10
 """A job's first few collectives set it up, and say nothing of how it trains."""
 MAIN_THREAD = 0
@@ -45,7 +45,7 @@ class Operation(Struct, frozen=True, gc=False, cache_hash=True):
     backend: str
     op: str
     traits: Traits
-    peer: int | None = None
+    peer: RankNumber | None = None
     shapes: tuple[Shape, ...] = ()
     dtypes: tuple[str, ...] = ()
     path: tuple[Frame, ...] = ()
@@ -100,8 +100,8 @@ class Collective(Struct, frozen=True, gc=False):
     operation: Operation
     seq: int
     p2p_seq: int
-    created: float
+    created: Time
     retired: bool
     """torch's own mark. Some entries never get it, so `CallLog.pending` says what is pending."""
-    completed: float | None = None
+    completed: Time | None = None
     duration: float | None = None

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gputop_dist.model.units import RankNumber, Time
 from gputop_dist.model.xids import NOTICE_XIDS, PROGRAM_XIDS, Recovery, recovery_for
 
 FULL_UTILIZATION = 90
@@ -114,10 +115,10 @@ Victim = Literal["loader_worker", "child", "launcher", "unseen"]
 class OomKill(Struct, frozen=True, gc=False):
     """One in a job's cgroup that ended something other than a rank."""
 
-    time: float
+    time: Time
     victim: Victim
     """`unseen` is a process that lived too briefly to be seen, or is no part of the job."""
-    rank: int | None = None
+    rank: RankNumber | None = None
     """Whose child it was."""
     pid: int | None = None
     name: str = ""
@@ -129,7 +130,7 @@ Link = Literal["", "nvlink", "pcie"]
 
 class Host(Struct, frozen=True, gc=False):
     name: str
-    seen_at: float
+    seen_at: Time
     boot_id: str = ""
     memory_used: int | None = None
     """Without reclaimable cache."""
@@ -139,7 +140,7 @@ class Host(Struct, frozen=True, gc=False):
     shm_used: int | None = None
     shm_limit: int | None = None
     gpus: tuple[Gpu, ...] = ()
-    gpus_seen_at: float | None = None
+    gpus_seen_at: Time | None = None
     traps: tuple[Trap, ...] = ()
     problem: str | None = None
     """Why a remote host's data is old or missing, to follow its name."""

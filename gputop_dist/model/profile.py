@@ -1,11 +1,14 @@
 """Where a rank's time goes, and how far its training has come."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import Literal, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gputop_dist.model.code import Frame
+from gputop_dist.model.units import Time
 
 Part = Literal[
     "data", "forward", "backward", "optimizer", "communication", "gpu", "checkpoint", "compile",
@@ -56,7 +59,7 @@ class Steps(Struct, frozen=True, gc=False):
     """A counter of steps, as it last changed."""
 
     count: int
-    at: float
+    at: Time
     basis: StepBasis
     series: int
 
@@ -68,7 +71,7 @@ class Steps(Struct, frozen=True, gc=False):
 class Profile(Struct, frozen=True, gc=False):
     """The samples of one rank over a few seconds. Its first has none."""
 
-    until: float
+    until: Time
     seconds: float = 0.0
     counts: Counts = ()
     steps: Steps | None = None
@@ -82,6 +85,17 @@ class Profile(Struct, frozen=True, gc=False):
     @property
     def samples(self) -> int:
         return sum(count for _, count in self.counts)
+
+    def with_spots(self, reduce: Callable[[Spot], Spot]) -> "Profile":
+        """Return it in less detail. The counts of spots that become equal are added up."""
+
+        def reduced(counts: Counts) -> Counts:
+            found: Counter[Spot] = Counter()
+            for spot, count in counts:
+                found[reduce(spot)] += count
+            return tuple(found.items())
+
+        return replace(self, counts=reduced(self.counts), worker_counts=reduced(self.worker_counts))
 
     def is_after(self, other: "Profile | None") -> bool:
         """The same one comes again with each look, and another host's clock is set now and then."""

@@ -5,6 +5,7 @@ from msgspec import Struct
 from gputop_dist.model.call_log import CallLog
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import UNNAMED_OP, Collective
+from gputop_dist.model.units import RankNumber, Time
 from gputop_dist.model.wait import Wait
 
 
@@ -14,9 +15,9 @@ class RankCall(Struct, frozen=True, gc=False):
     op: str | None
     group: str | None
     seq: int | None
-    peer: int | None
+    peer: RankNumber | None
     pending: bool
-    since: float | None
+    since: Time | None
     site: Frame | None
     site_inferred: bool = False
     last_issued: int | None = None

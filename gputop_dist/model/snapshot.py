@@ -1,5 +1,6 @@
 """One look at a whole job, as it was read. Recordings keep these."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from gputop_dist.model.settings import Settings
 from gputop_dist.model.stacks import Stack, Thread
 from gputop_dist.model.state import EndedBy, RankState
 from gputop_dist.model.unavailable import Unavailable
+from gputop_dist.model.units import Members, RankNumber, Size, Time
 
 ProcessState = Literal["alive", "disk", "stopped", "traced", "exited"]
 Sight = Literal["ring", "counters", "stacks", "none"]
@@ -24,8 +26,8 @@ class Group(Struct, frozen=True, gc=False):
     name: str
     description: str
     backend: str
-    size: int
-    members: tuple[int, ...] | None
+    size: Size
+    members: Members | None
     """Global ranks in group order, if this rank knows them."""
     issued: int | None = None
     """Collectives issued so far. Send and recv are left out, so it compares across ranks."""
@@ -57,8 +59,8 @@ class Effort(Struct, frozen=True, gc=False):
     """Times that the main thread was put on a CPU. One that spins and is preempted has them too."""
     child_cpu: float = 0.0
     child_io_bytes: int = 0
-    others: tuple[ThreadEffort, ...] | None = None
-    """The part of each thread but the main one, if it ran. Older recordings lack it."""
+    others: tuple[ThreadEffort, ...] = ()
+    """The part of each thread but the main one, if it ran."""
 
 
 class Raised(Struct, frozen=True, gc=False):
@@ -70,26 +72,29 @@ class Raised(Struct, frozen=True, gc=False):
 
 
 class Exit(Struct, frozen=True, gc=False):
-    time: float
+    time: Time
     code: int | None
     """The exit status, or minus the signal's number. None if it could not be read."""
-    exception: str | None = None
+    chain: tuple[Raised, ...] = ()
+    """The exception, after those that led to it."""
     oom_killed: bool | None = None
     alone: bool = True
     """No other rank was on its way out at that moment."""
-    chain: tuple[Raised, ...] = ()
-    """The exception, after those that led to it. Older recordings lack it."""
     notice: str | None = None
     """What Ray, Kubernetes or Slurm says became of it."""
     ended_by: EndedBy = ""
     is_hearsay: bool = False
     """Its reader ended with it, so the time is only that at which we heard."""
 
+    @property
+    def exception(self) -> str | None:
+        return self.chain[-1].text if self.chain else None
+
 
 class RankSample(Struct, frozen=True, gc=False):
-    rank: int
+    rank: RankNumber
     host: str
-    seen_at: float
+    seen_at: Time
     local_rank: int | None = None
     pid: int | None = None
     rank_inferred: bool = False
@@ -108,9 +113,9 @@ class RankSample(Struct, frozen=True, gc=False):
     torch_loaded: bool = True
     sight: Sight = "none"
     """The best that can be read of its collectives."""
-    groups: tuple[Group, ...] = ()
-    history: tuple[Collective, ...] = ()
-    still_since: float = 0.0
+    groups: Sequence[Group] = ()
+    history: Sequence[Collective] = ()
+    still_since: Time = 0.0
     """When its counters or ring last changed."""
     dated: bool = False
     """False while `still_since` is only the moment that we began to look."""
@@ -120,7 +125,7 @@ class RankSample(Struct, frozen=True, gc=False):
     exit: Exit | None = None
     backward_passes: int | None = None
     settings: Settings = ()
-    traced_since: float | None = None
+    traced_since: Time | None = None
     """While a debugger holds it: the earliest at which it can have begun to."""
     allocators: tuple[Allocator, ...] = ()
     profile: Profile | None = None
@@ -129,11 +134,7 @@ class RankSample(Struct, frozen=True, gc=False):
     """The part of `memory` that is files' pages. None where the kernel does not tell it."""
     workers_file_memory: int | None = 0
     state: RankState | None = None
-    """What its node has made of it, in a large job. Recordings leave it out."""
-
-    @property
-    def has_groups(self) -> bool:
-        return bool(self.groups)
+    """What its node has made of it, if it is on another host. Recordings leave it out."""
 
     def allocator(self, index: int) -> Allocator | None:
         return next((found for found in self.allocators if found.index == index), None)
@@ -156,13 +157,13 @@ class Job(Struct, frozen=True, gc=False):
     pid: int | None
     launcher: str
     script: str = ""
-    world_size: int | None = None
-    launched_size: int | None = None
+    world_size: Size | None = None
+    launched_size: Size | None = None
     """How many ranks the launchers were told to start, on all hosts."""
     restarts: int = 0
     attempt: int = 0
     """Counts every fresh set of ranks, also those that the launcher does not call a restart."""
-    started_at: float | None = None
+    started_at: Time | None = None
     launcher_stack: Stack | None = None
     """Taken while the launcher has started no rank."""
     ended: bool = False
@@ -172,7 +173,7 @@ class Job(Struct, frozen=True, gc=False):
 
 
 class Snapshot(Struct, frozen=True, gc=False):
-    time: float
+    time: Time
     job: Job
     ranks: tuple[RankSample, ...] = ()
     hosts: tuple[Host, ...] = ()

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gputop_dist.model.code import Frame, Handled, Scope
+from gputop_dist.model.units import Members, RankNumber, Size, Time
 
 KernelWait = Literal[
     "", "lock", "sleep", "poll", "brief_poll", "child", "file_lock", "disk", "file", "pipe",
@@ -19,12 +20,12 @@ class Call(Struct, frozen=True, gc=False):
     """A `torch.distributed` call that a thread is inside, with the few arguments that matter."""
 
     op: str
-    peer: int | None = None
+    peer: RankNumber | None = None
     """For a broadcast, its source."""
-    members: tuple[int, ...] | None = None
+    members: Members | None = None
     """Of a new group. Empty means all ranks."""
-    rank: int | None = None
-    world_size: int | None = None
+    rank: RankNumber | None = None
+    world_size: Size | None = None
     guessed: bool = False
     """The thread waits in native code that may be a collective, as backward or `.wait()` may."""
     port: int | None = None
@@ -42,15 +43,15 @@ class Callee(Struct, frozen=True, gc=False):
     """It was given only numbers and tensors on the CPU. Read while its rank stands still."""
 
 
-class Facts(Struct, frozen=True, gc=False, kw_only=True):
+class Facts(Struct, frozen=True, gc=False):
     """What our own reader knows of a thread, and py-spy does not."""
 
-    started_at: float | None = None
-    callee: Callee | None = None
-    pinned_since: float
+    pinned_since: Time
     """It has been seen at one instruction, with the same variables, since then."""
-    changed_at: float
+    changed_at: Time
     """When its variables last took values that they had not had before."""
+    started_at: Time | None = None
+    callee: Callee | None = None
     in_tight_while: bool = False
     training_sign: TrainingSign = ""
     awaits: tuple[int, ...] | None = None
@@ -60,7 +61,7 @@ class Facts(Struct, frozen=True, gc=False, kw_only=True):
     exception: Handled | None = None
     scopes: tuple[Scope, ...] = ()
     """The innermost first. They are read only while its rank stands still."""
-    advanced_at: float | None = None
+    advanced_at: Time | None = None
     """When a loop that runs to its end was last seen to have come further."""
     polled_input: str = ""
     """The type of the queue, socket or pipe that it looks at between sleeps."""
@@ -72,7 +73,7 @@ class Thread(Struct, frozen=True, gc=False):
     is_main: bool
     frames: tuple[Frame, ...]
     """Innermost first."""
-    same_since: float
+    same_since: Time
     confirmed: bool = False
     """Its site may be cited. One look at a running thread is often torn, so that is not enough."""
     still: bool = False
@@ -99,7 +100,7 @@ class Stack(Struct, frozen=True, gc=False):
     pid: int
     name: str
     is_worker: bool
-    taken_at: float
+    taken_at: Time
     threads: tuple[Thread, ...]
     native: bool = False
 

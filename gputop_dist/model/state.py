@@ -9,10 +9,12 @@ from gputop_dist.model.cause import Cause
 from gputop_dist.model.code import Frame, Handled, Scope
 from gputop_dist.model.coverage import Coverage
 from gputop_dist.model.hardware import Allocator, Gpu, GpuUse, Host, Load, gpus_used
+from gputop_dist.model.lazy import Lazy
 from gputop_dist.model.profile import Progress, Spot, TimeUse
 from gputop_dist.model.rank_call import RankCall
 from gputop_dist.model.settings import Settings
 from gputop_dist.model.unavailable import Unavailable
+from gputop_dist.model.units import ForecastTime, RankNumber, Size, Time
 from gputop_dist.model.wait import Wait
 
 Phase = Literal["imports", "set-up", "process group", "first collective"]
@@ -24,8 +26,8 @@ EndedBy = Literal["", "dismissal", "eviction"]
 
 
 class Death(Struct, frozen=True, gc=False):
-    rank: int
-    time: float
+    rank: RankNumber
+    time: Time
     code: int | None
     """The exit status, or minus the signal's number. None if it could not be read."""
     exception: str | None
@@ -48,20 +50,20 @@ class StackState(Struct, frozen=True, gc=False):
     """The last stack of the training thread that is known to be whole."""
 
     site: Frame | None
-    taken_at: float
+    taken_at: Time
     is_fresh: bool
     """It was taken since the rank's collectives last moved."""
     in_call: bool
-    unmoved_since: float | None
+    unmoved_since: Time | None
 
 
 class RankState(Struct, frozen=True, gc=False):
     """It follows from one rank's samples alone, whatever the other ranks do."""
 
-    rank: int
+    rank: RankNumber
     host: str
     pid: int | None
-    seen_at: float
+    seen_at: Time
 
     # How well it can be seen
     is_blind: bool
@@ -73,14 +75,14 @@ class RankState(Struct, frozen=True, gc=False):
     # Whether it works
     stands_still: bool
     """Two looks in a row found the same collectives."""
-    still_since: float
+    still_since: Time
     watched: float
     """Seconds of this stillness over which its effort was measured."""
-    moved_at: float
+    moved_at: Time
     """The last sign of real work."""
     work: Work | None
     is_working: bool
-    repeats_since: float | None
+    repeats_since: Time | None
     """It has burnt CPU since then, with nothing new in its frames or its variables."""
     is_undecided: bool
     """Another thread makes collectives, and its own have not been watched for long enough."""
@@ -93,7 +95,8 @@ class RankState(Struct, frozen=True, gc=False):
     """It is inside a collective that runs on the CPU, and does not compute meanwhile."""
 
     # What it is blocked on
-    calls: CallLog
+    log: Lazy[CallLog]
+    has_groups: bool
     wait: Wait | None
     waits_if_ahead: tuple[Wait, ...]
     """Collectives that may or may not have finished. It is in the first of them that some member
@@ -107,7 +110,7 @@ class RankState(Struct, frozen=True, gc=False):
 
     # Why it does not work
     is_stopped: bool
-    traced_since: float | None
+    traced_since: Time | None
     """While a debugger holds it: the earliest at which it can have begun to."""
     cause: Cause | None
     """None while it works, or while its wait is more than doubtful and nothing has stopped it."""
@@ -129,14 +132,14 @@ class RankState(Struct, frozen=True, gc=False):
     # How it gets on
     time_use: TimeUse | None
     progress: Progress | None
-    ends_at: float | None
+    ends_at: ForecastTime | None
 
     # What it holds
     uses_gpu: bool
     gpus: tuple[GpuUse, ...]
     gpu_load: Load | None
     allocators: tuple[Allocator, ...]
-    oom_at: float | None
+    oom_at: Time | None
     """When it was last seen to run out of GPU memory."""
     memory: int | None
     """Anonymous and shared. The pages of a file that it maps are cache, which the kernel frees."""
@@ -144,19 +147,10 @@ class RankState(Struct, frozen=True, gc=False):
     loader_memory: int | None
     settings: Settings
 
-    # Rules that go over all ranks ask these, which a node can tell without the whole log.
     @property
-    def has_groups(self) -> bool:
-        return bool(self.calls.groups)
-
-    @property
-    def calls_mark(self) -> object:
-        """While it stays equal, so do `calls`."""
-        return self.calls
-
-    @property
-    def pending_since(self) -> float | None:
-        return self.oldest_pending.since if self.oldest_pending else None
+    def calls(self) -> CallLog:
+        """A rule that reads this of every rank is slow in a large job."""
+        return self.log.value
 
     @property
     def site(self) -> Frame | None:
@@ -168,10 +162,10 @@ class JobState(Struct, frozen=True, gc=False, kw_only=True):
     now: float
     ranks: dict[int, RankState]
     hosts: dict[str, Host]
-    world_size: int
+    world_size: Size
     unseen: tuple[int, ...]
     launcher: str
-    launched_size: int | None
+    launched_size: Size | None
     attempt: int
     started_at: float | None
     rendezvous_since: float | None

@@ -8,6 +8,7 @@ from msgspec import Struct
 from gputop_dist.model.call_log import GroupId
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import Collective, Traits
+from gputop_dist.model.units import Members, RankNumber, Time
 
 SetUp = Literal["world", "subgroup"]
 
@@ -23,14 +24,14 @@ class Certainty(IntEnum):
 
 class Transfer(Struct, frozen=True, gc=False):
     sends: bool
-    peer: int | None
+    peer: RankNumber | None
 
 
 class Wait(Struct, frozen=True, gc=False):
     op: str
     """For people to read."""
     traits: Traits
-    since: float
+    since: Time
     certainty: Certainty
     site: Frame | None
     group: GroupId | None = None
@@ -42,7 +43,7 @@ class Wait(Struct, frozen=True, gc=False):
     """The sends and recvs that it waits for."""
     sets_up: SetUp | None = None
     """What the call makes, if it makes a group."""
-    members: tuple[int, ...] | None = None
+    members: Members | None = None
     """Of the group that it makes. Empty means all ranks."""
     source: int | None = None
     """Of a broadcast."""

@@ -14,8 +14,8 @@ ROOT = Path(__file__).parents[2]
 _ROUNDS = 5
 
 
-def export(commit: str, folder: Path, *more: str) -> None:
-    archive = subprocess.check_output(["git", "archive", commit, "gputop_dist", *more], cwd=ROOT)
+def export(commit: str, folder: Path) -> None:
+    archive = subprocess.check_output(["git", "archive", commit, "gputop_dist"], cwd=ROOT)
     subprocess.run(["tar", "--extract", "--directory", folder], input=archive, check=True)
 
 

@@ -2,12 +2,16 @@
 
 import gc
 import multiprocessing
+import pickle
 import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 from msgspec.structs import replace
@@ -18,12 +22,11 @@ from gputop_dist.model.profile import Profile, Progress, Steps
 from gputop_dist.monitor.history import History
 from gputop_dist.report.metrics import metrics_of
 from gputop_dist.sources.remote import protocol
-from gputop_dist.sources.remote.agent import Sampler
 from gputop_dist.sources.remote.merge import Part, merge
-from gputop_dist.sources.remote.stream import Stream
-from gputop_dist.sources.wire.tables import Pool
+from gputop_dist.sources.remote.sampler import Sampler
+from gputop_dist.sources.sharing import Pool
+from gputop_dist.sources.wire.decoder import Decoder
 from scripts.bench.keys import slowest_key
-from scripts.bench.turns import measure
 from tests.support.dumps import write_full_dumps
 from tests.support.nodes import Stand
 from tests.support.paces import ALL_REDUCE, BACKWARD, DATA, FORWARD
@@ -31,11 +34,12 @@ from tests.support.programs import inject, parallel_job
 from tests.support.simulation import START, Simulation
 from tests.support.tool import tool
 
+T = TypeVar("T")
 Samples = list[tuple[float, list[bytes]]]
 
-_SIZES, _LARGEST_COMPARED = (1024, 4096, 16384, 131072), 16384
+_SIZES = 1024, 4096, 16384, 131072
 _RANKS_A_NODE = 8
-_MOVING_SAMPLES = 3
+_MOVING_SAMPLES = _TURNS = 3
 _GPUS = tuple(
     Gpu(i, f"GPU-{i:036}", "Test GPU", "", 18 << 30, 24 << 30, 97, 281.0, 350.0) for i in range(8)
 )
@@ -45,13 +49,13 @@ def streams(size: int) -> Samples:
     """What each node would send, with a whole step of calls in each sample, until a rank blocks."""
     program = parallel_job("nccl", size // 32, 8, 4, rounds=8)
     inject(program, "lock", size - 3, len(program.steps[size - 3]) * 7 // 8)
-    simulation, stand, pool = Simulation(program), Stand(), Pool()
+    simulation, stand = Simulation(program), Stand()
     end = simulation.last_move
     times = [end - later / 4 for later in range(_MOVING_SAMPLES, 0, -1)]
     found: Samples = [(moment, []) for moment in (*times, end + 1, end + 2, end + 70)]
     counts = (DATA, 2), (FORWARD, 3), (BACKWARD, 4), (ALL_REDUCE, 1)
     for first in range(0, size, _RANKS_A_NODE):
-        sampler = Sampler(stand, pool)
+        sampler = Sampler(stand)
         for step, (moment, lines) in enumerate(found):
             profile = Profile(moment, 0.25, counts, Steps(step, moment, "optimizer", 1))
             progress = Progress(step, 0, 0.625, 5000, step / 5000, "`step` in train()")
@@ -62,7 +66,8 @@ def streams(size: int) -> Samples:
             )
             host = replace(snapshot.hosts[0], gpus=_GPUS, memory_used=1 << 38, memory_limit=1 << 40)
             stand.snapshot = replace(snapshot, ranks=ranks, hosts=(host,))
-            lines.append(protocol.line_of(sampler.answer(protocol.Sample(brief=True))))
+            request = protocol.Sample(not step, brief=True, host=f"node{first // _RANKS_A_NODE}")
+            lines.append(protocol.line_of(sampler.answer(request)))
     return found
 
 
@@ -80,17 +85,32 @@ class Collections:
             self.longest = max(self.longest, time.process_time() - self._began)
 
 
-def at_scale(size: int, samples: Iterable[tuple[float, list[bytes]]]) -> None:
+def write_streams(size: int, path: Path) -> None:
+    gc.disable()
+    with path.open("wb") as file:
+        for sample in streams(size):
+            pickle.dump(sample, file)
+
+
+def read_streams(path: Path) -> Iterator[tuple[float, list[bytes]]]:
+    """A sample at a time, so that the memory is the monitor's own."""
+    with path.open("rb") as file:
+        while file.peek(1):
+            yield pickle.load(file)
+
+
+def at_scale(size: int, path: Path) -> tuple[float, str]:
+    """Return the CPU seconds of the three stages together, and the report."""
     gc.set_threshold(*COLLECTOR_THRESHOLDS)
     pool, history, collections = Pool(), History(None), Collections()
-    nodes = {f"node{at}": Stream(pool, f"node{at}") for at in range(size // _RANKS_A_NODE)}
+    nodes = {f"node{at}": Decoder(pool) for at in range(size // _RANKS_A_NODE)}
     costs = []
-    for moment, lines in samples:
+    for moment, lines in read_streams(path):
         start, parts = time.process_time(), []
-        for (name, stream), line in zip(nodes.items(), lines, strict=True):
+        for (name, decoder), line in zip(nodes.items(), lines, strict=True):
             changes = protocol.reply_in(line)
             assert isinstance(changes, protocol.Changes)
-            parts.append(Part(name, stream.snapshot_in(changes)))
+            parts.append(Part(name, decoder.decode(changes.data)))
         snapshot, merged = merge(parts, moment), time.process_time()
         view = history.view_of(snapshot)
         costs.append(
@@ -99,24 +119,31 @@ def at_scale(size: int, samples: Iterable[tuple[float, list[bytes]]]) -> None:
     assert view.verdict.identity == ("hung", "absent", (size - 3,)), view.verdict
     pause = collections.longest
     seconds, key = slowest_key(view)
-    print(f"{size} ranks on {len(nodes)} nodes:")
-    for name, (decoding, diagnosis, sent) in (
-        ("moving", costs[_MOVING_SAMPLES - 1]),
-        ("stall begins", costs[-2]),
-        ("hung", costs[-1]),
-    ):
-        print(
-            f"  {name}: decoding {decoding:.3f} s, verdict {diagnosis:.3f} s, {sent:.0f} B a node"
-        )
     memory = psutil.Process().memory_info().rss
-    print(f"  slowest key ({key}) {seconds * 1e3:.0f} ms, {memory / 1e6:.0f} MB")
-    print(f"  longest garbage collection {pause * 1e3:.0f} ms")
-    start = time.process_time()
-    logs = [status.calls for status in view.assessment.statuses.values()]
-    print(f"  opening all {len(logs)} logs: {time.process_time() - start:.3f} s")
     start = time.process_time()
     series = sum(len(family.samples) for family in metrics_of(view))
-    print(f"  metrics: {series} series in {(time.process_time() - start) * 1e3:.0f} ms")
+    stages = {"moving": costs[_MOVING_SAMPLES - 1], "stall begins": costs[-2], "hung": costs[-1]}
+    report = [
+        f"{size} ranks on {len(nodes)} nodes:",
+        *(
+            f"  {name}: decoding {decoding:.3f} s, verdict {diagnosis:.3f} s, {sent:.0f} B a node"
+            for name, (decoding, diagnosis, sent) in stages.items()
+        ),
+        f"  slowest key ({key}) {seconds * 1e3:.0f} ms, {memory / 1e6:.0f} MB",
+        f"  longest garbage collection {pause * 1e3:.0f} ms",
+        f"  metrics: {series} series in {(time.process_time() - start) * 1e3:.0f} ms",
+    ]
+    return sum(decoding + diagnosis for decoding, diagnosis, _ in stages.values()), "\n".join(
+        report
+    )
+
+
+def many_nodes(size: int) -> None:
+    """The fastest turn counts, as other programs only ever add time."""
+    with tempfile.NamedTemporaryFile() as file:
+        path = Path(file.name)
+        apart(partial(write_streams, size, path))
+        print(min(apart(partial(at_scale, size, path)) for _ in range(_TURNS))[1], flush=True)
 
 
 def long_run(samples: int = 100_000) -> None:
@@ -159,18 +186,15 @@ def many_dumps(count: int = 1024) -> None:
     print(f"{count:,} full dumps: {seconds:.0f} s, {peak:.0f} MB at most")
 
 
-def apart(task: Callable[[], None]) -> None:
+def apart(task: Callable[[], T]) -> T:
     """In a new process, so that its memory is its own."""
-    process = multiprocessing.get_context("spawn").Process(target=task)
-    process.start()
-    process.join()
-    if process.exitcode:
-        sys.exit(1)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(task).result()
 
 
 def main() -> None:
     for size in map(int, sys.argv[1:]) if sys.argv[1:] else _SIZES:
-        measure(size, beside_first_release=size <= _LARGEST_COMPARED)
+        many_nodes(size)
     if not sys.argv[1:]:
         apart(long_run)
         apart(many_dumps)

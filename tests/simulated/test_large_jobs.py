@@ -14,19 +14,15 @@ from gputop_dist.model.secrets.masking import Secrets
 from gputop_dist.monitor.history import History
 from gputop_dist.report.document import dump
 from gputop_dist.report.json_report import json_line
+from gputop_dist.sources.recording.format.decoder import Decoder
+from gputop_dist.sources.recording.format.encoder import Encoder
 from gputop_dist.sources.recording.reader import Recording
 from gputop_dist.sources.remote import protocol
 from gputop_dist.sources.remote.endings import ended
 from gputop_dist.sources.remote.merge import merge
 from gputop_dist.sources.remote.transport import Ending
-from gputop_dist.sources.wire.decoder import BadMessage, Decoder
-from gputop_dist.sources.wire.encoder import Detail, Encoder
-from gputop_dist.sources.wire.states import ranks
-from gputop_dist.sources.wire.states.reader import ReportReader
-from gputop_dist.sources.wire.states.reporter import Reporter
-from gputop_dist.sources.wire.tables import Pool
 from tests.support.golden import FOLDER
-from tests.support.nodes import READS_AS, Nodes, PlainNode, ReportingNode, as_read, packed
+from tests.support.nodes import Nodes, PlainNode, RealNode, packed
 from tests.support.programs import inject, parallel_job
 from tests.support.simulation import START, Simulation
 
@@ -69,7 +65,9 @@ def any_job(test):
 
 
 def assert_say_the_same(view, other):
-    assert packed(as_read(view.snapshot.ranks)) == packed(other.snapshot.ranks)
+    assert packed([replace(s, state=None) for s in view.snapshot.ranks]) == packed(
+        other.snapshot.ranks
+    )
     assert json_line(view, whole=True) == json_line(other, whole=True)
     own, theirs = view.assessment, other.assessment
     assert (own.focus, own.urgent, own.settled) == (theirs.focus, theirs.urgent, theirs.settled)
@@ -77,10 +75,10 @@ def assert_say_the_same(view, other):
 
 @any_job
 def test_nodes_that_interpret_their_ranks_say_what_the_monitor_would(snapshots_of, job):
-    rng, sides = random.Random(0), [(Nodes(k), History(None)) for k in (ReportingNode, PlainNode)]
+    rng, sides = random.Random(0), [(Nodes(k), History(None)) for k in (RealNode, PlainNode)]
     focus = ()
     for snapshot in snapshots_of(job):
-        request = replace(BRIEF, afresh=rng.random() < 0.1, focus=focus, offset=7.25)
+        request = protocol.Sample(rng.random() < 0.1, rng.random() < 0.8, focus, offset=7.25)
         view, other = (
             history.view_of(merge(nodes.parts(snapshot, request), snapshot.time + 7.25))
             for nodes, history in sides
@@ -88,11 +86,7 @@ def test_nodes_that_interpret_their_ranks_say_what_the_monitor_would(snapshots_o
         assert_say_the_same(view, other)
         for number, status in view.assessment.statuses.items():
             state, theirs = status.basis, other.assessment.statuses[number].basis
-            # A death holds a set, which is packed in no fixed order.
-            assert state.death == theirs.death
-            assert packed(replace(as_read(state), death=None)) == packed(
-                replace(theirs, death=None)
-            )
+            assert packed(state) == packed(theirs)
         focus = tuple(view.assessment.focus)[: rng.randrange(3)]
     assert dump(view) == dump(other)
 
@@ -102,7 +96,7 @@ def test_nodes_that_interpret_their_ranks_say_what_the_monitor_would(snapshots_o
 def test_a_node_that_falls_silent_is_not_taken_at_its_last_word(seed, fate):
     ending = Ending("ended", 0) if fate == "ended" else Ending("was evicted", 137, cause="eviction")
     snapshots, views = generated(seed), []
-    for kind in (ReportingNode, PlainNode):
+    for kind in (RealNode, PlainNode):
         nodes, history, own = Nodes(kind), History(None), []
         for at, snapshot in enumerate(snapshots):
             parts = nodes.parts(snapshot, BRIEF)
@@ -122,19 +116,23 @@ def test_a_node_that_falls_silent_is_not_taken_at_its_last_word(seed, fate):
 @pytest.mark.parametrize("seed", range(10))
 def test_a_recording_holds_the_same_raw_samples_whoever_interprets_them(seed):
     snapshots, recordings = generated(seed), []
-    for nodes in (Nodes(ReportingNode), Nodes(PlainNode)):
-        encoder, decoder = Encoder(), Decoder(Pool())
+    for nodes in (Nodes(RealNode), Nodes(PlainNode)):
+        encoder, decoder = Encoder(), Decoder()
         merged = (merge(nodes.parts(snapshot, BRIEF), snapshot.time) for snapshot in snapshots)
-        recordings.append([decoder.decode(encoder.encode(s, lambda _: Detail())) for s in merged])
+        recordings.append([decoder.decode(encoder.encode(s)) for s in merged])
     assert recordings[0] == recordings[1]
 
 
 def test_a_job_may_turn_out_large_or_small_at_any_sample():
-    nodes, history = Nodes(ReportingNode), History(None)
+    nodes, history = Nodes(RealNode), History(None)
     for at, snapshot in enumerate(generated(0)):
         request = protocol.Sample(brief=at % 4 < 2, offset=3600.0 * (at == 0))
         found = merge(nodes.parts(snapshot, request), snapshot.time + 3600)
-        assert all((sample.state is not None) == request.brief for sample in found.ranks)
+        assert all(sample.state for sample in found.ranks)
+        assert request.brief or all(
+            len(s.history) == len(o.history)
+            for s, o in zip(found.ranks, snapshot.ranks, strict=True)
+        )
         assert found.ranks[0].seen_at == pytest.approx(snapshot.ranks[0].seen_at + 3600, abs=1e-5)
         view = history.view_of(found)
     assert view.verdict.identity[:2] == ("hung", "absent")
@@ -143,9 +141,9 @@ def test_a_job_may_turn_out_large_or_small_at_any_sample():
 @any_job
 def test_what_is_kept_while_a_rank_stands_still_is_what_would_be_worked_out(snapshots_of, job):
     keeping, forgetting, kept_calls = Interpreter(), Interpreter(), KeptCalls()
-    encoder, decoder = Encoder(), Decoder(Pool())
+    encoder, decoder = Encoder(), Decoder()
     for sent in snapshots_of(job):
-        snapshot = decoder.decode(encoder.encode(sent, lambda _: Detail()))
+        snapshot = decoder.decode(encoder.encode(sent))
         for own in forgetting._ranks.values():
             own._stance_basis = own._waits_basis = own._reading = None
         waiting = Waiting(keeping.state_of(snapshot))
@@ -155,7 +153,7 @@ def test_what_is_kept_while_a_rank_stands_still_is_what_would_be_worked_out(snap
 
 
 def test_a_still_ranks_wait_is_worked_out_and_sent_once():
-    nodes = Nodes(ReportingNode)
+    nodes = Nodes(RealNode)
     *_, before, last = (nodes.parts(snapshot, BRIEF) for snapshot in generated(0))
     pairs = [
         (earlier.state, later.state)
@@ -167,18 +165,13 @@ def test_a_still_ranks_wait_is_worked_out_and_sent_once():
     assert all(later.calls is earlier.calls for earlier, later in pairs)
 
 
-@pytest.mark.parametrize("reported", [ranks.ReportedSample, ranks.ReportedState])
-def test_a_reported_rank_has_all_that_the_real_one_has(reported):
-    public = {name for name in dir(READS_AS[reported]) if not name.startswith("_")}
-    assert public - set(dir(reported)) == set()
-
-
-def test_a_damaged_report_is_refused_before_any_of_it_is_kept():
-    reporter, rng = Reporter(Pool(), 0.0), random.Random(0)
-    first, second = (reporter.encode(s, lambda _: Detail()) for s in generated(0)[:2])
-    for at in rng.sample(range(2, len(first) - 8), 200):
-        for data in (first[:at], first[:at] + bytes([first[at] ^ 0xFF]) + first[at + 1 :]):
-            with pytest.raises(BadMessage):
-                ReportReader(Pool(), "node").decode(data)
-    with pytest.raises(BadMessage):
-        ReportReader(Pool(), "node").decode(second)
+def test_a_verdict_builds_the_logs_of_few_ranks(monkeypatch):
+    monkeypatch.setattr("gputop_dist.diagnosis.policy.MOST_RANKS_TIMED", 64)
+    program = parallel_job("nccl", 8, 8, 2, rounds=4)
+    inject(program, "lock", 125, len(program.steps[125]) * 3 // 4)
+    simulation, nodes, history = Simulation(program), Nodes(RealNode), History(None)
+    for later in (0.1, 1, 2, 70):
+        snapshot = simulation.snapshot(simulation.last_move + later)
+        view = history.view_of(merge(nodes.parts(snapshot, BRIEF), snapshot.time))
+    assert view.verdict.identity == ("hung", "absent", (125,))
+    assert sum(sample.state.log.built is not None for sample in view.snapshot.ranks) < 64

@@ -16,11 +16,10 @@ from gputop_dist.model.snapshot import Exit, Job, Raised, RankSample, Snapshot
 from gputop_dist.monitor.replay import Replay
 from gputop_dist.report.json_report import json_line
 from gputop_dist.sources.recording import records, store
+from gputop_dist.sources.recording.format.decoder import Decoder
+from gputop_dist.sources.recording.format.encoder import Encoder
 from gputop_dist.sources.recording.reader import Recording
 from gputop_dist.sources.recording.writer import Recorder
-from gputop_dist.sources.wire.decoder import Decoder
-from gputop_dist.sources.wire.encoder import Detail, Encoder
-from gputop_dist.sources.wire.tables import Pool
 from tests.support.programs import Program, Step, parallel_job
 from tests.support.recordings import record, replayed, snapshots
 from tests.support.simulation import START, Simulation
@@ -77,9 +76,9 @@ def test_the_wire_keeps_every_field():
             stacks=[replace(stack, taken_at=micro(stack.taken_at)) for stack in sample.stacks],
         )
 
-    encoder, decoder = Encoder(), Decoder(Pool())
+    encoder, decoder = Encoder(), Decoder()
     for sent in snapshots(batched=True):
-        got = decoder.decode(encoder.encode(sent, lambda _: Detail()))
+        got = decoder.decode(encoder.encode(sent))
         assert replace(got, ranks=()) == replace(sent, ranks=())
         assert list(map(rounded, got.ranks)) == list(map(rounded, sent.ranks))
 
@@ -192,7 +191,7 @@ def test_for_its_last_verdict_only_the_end_of_a_recording_is_read(tmp_path, monk
         assert len(whole.samples) == len(taken)
 
 
-def test_what_a_rank_no_longer_has_is_cleared_over_the_wire():
+def test_what_a_rank_no_longer_has_is_cleared_in_a_recording():
     progress, profile = Progress(7), Profile(1.0)
     steps = [
         (1, progress, profile),
@@ -200,10 +199,10 @@ def test_what_a_rank_no_longer_has_is_cleared_over_the_wire():
         (1, progress, profile),
         (2, progress, profile),
     ]
-    encoder, decoder = Encoder(), Decoder(Pool())
+    encoder, decoder = Encoder(), Decoder()
     for pid, *own in steps:
         sample = RankSample(0, "a", 1.0, pid=pid, progress=own[0], profile=own[1])
-        data = encoder.encode(Snapshot(1.0, Job(1, "python"), (sample,)), lambda _: Detail())
+        data = encoder.encode(Snapshot(1.0, Job(1, "python"), (sample,)))
         (got,) = decoder.decode(data).ranks
         assert [got.progress, got.profile] == own
 
@@ -245,7 +244,7 @@ def test_a_sample_that_cannot_be_recorded_at_all_is_told_of_and_passed_over(tmp_
 def test_text_that_is_not_utf_8_is_recorded_and_reported_alike(tmp_path):
     name = os.fsdecode(b"caf\xe9")
     job = Job(1, "python", name, 1)
-    rank = RankSample(0, name, 1.0, exit=Exit(1.0, 1, name, chain=(Raised(name),)))
+    rank = RankSample(0, name, 1.0, exit=Exit(1.0, 1, (Raised(name),)))
     (live,) = record(tmp_path / "r", [Snapshot(2.0, job, (rank,))])
     assert json_line(live) == json_line(*replayed(tmp_path / "r"))
     assert json.loads(json_line(live))["ranks"][0]["exit"]["exception"] == r"caf\udce9"

@@ -1,49 +1,51 @@
-"""A job's snapshots as a monitor gets them from the nodes of a large job."""
+"""A job's snapshots as a monitor gets them from its nodes."""
 
-from functools import partial
+from collections import defaultdict
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from gputop_dist.model.hardware import Allocator, Gpu, Host
-from gputop_dist.model.profile import Progress, TimeUse
-from gputop_dist.model.snapshot import Effort, RankSample
+from gputop_dist.model.collectives import Unfinished
+from gputop_dist.model.snapshot import RankSample, Snapshot
 from gputop_dist.model.state import RankState
-from gputop_dist.sources.remote.agent import Sampler, detail_for
+from gputop_dist.sources.remote import protocol
+from gputop_dist.sources.remote.brief import BriefRank
 from gputop_dist.sources.remote.merge import Part
-from gputop_dist.sources.remote.stream import Stream
+from gputop_dist.sources.remote.sampler import Sampler
+from gputop_dist.sources.sharing import Pool
 from gputop_dist.sources.wire.decoder import Decoder
-from gputop_dist.sources.wire.encoder import Encoder
-from gputop_dist.sources.wire.states import ranks as reported
-from gputop_dist.sources.wire.states import schema
-from gputop_dist.sources.wire.tables import Pool
-
-READS_AS = {
-    RankSample: RankSample,
-    reported.ReportedSample: RankSample,
-    reported.ReportedState: RankState,
-    reported.ReportedTimeUse: TimeUse,
-    schema.SentHost: Host,
-    schema.SentGpu: Gpu,
-    schema.SentAllocator: Allocator,
-    schema.SentProgress: Progress,
-    schema.SentEffort: Effort,
-}
-
-
-def as_read(value):
-    """Every field, all the way down, as the model's own types would have it."""
-    if kind := READS_AS.get(type(value)):
-        fields = {name: getattr(value, name) for name in kind.__struct_fields__}
-        return kind(**{name: as_read(own) for name, own in fields.items() if name != "state"})
-    if isinstance(value, tuple) and value and type(value[0]) in READS_AS:
-        return tuple(map(as_read, value))
-    return value
 
 
 def packed(value):
-    """In which one NaN equals another."""
-    return msgspec.msgpack.encode(value)
+    """All of it, with its lazy parts read, in a form in which NaN equals NaN and True is not 1."""
+    return msgspec.msgpack.encode(_read(value), enc_hook=tuple)
+
+
+def _read(value):
+    if isinstance(value, RankState):
+        # A set is packed in no fixed order.
+        death = value.death and replace(value.death, errors=sorted(value.death.errors))
+        return replace(value, log=value.calls, death=death)
+    if isinstance(value, RankSample):
+        return replace(value, state=_read(value.state))
+    if isinstance(value, Snapshot):
+        return replace(value, ranks=_read(value.ranks))
+    if isinstance(value, dict | list | tuple):
+        return list(map(_read, value.items() if isinstance(value, dict) else value))
+    return value
+
+
+def shifted(value, offset):
+    """This knows a time by its size, and not by its type as the product does."""
+    if isinstance(value, float):
+        return value + offset if value > 1e9 else value
+    if isinstance(value, tuple) and value and not isinstance(value[0], int | str):
+        return tuple(shifted(item, offset) for item in value)
+    if isinstance(value, Unfinished):
+        return value  # Its `order` is compared only within one rank.
+    if isinstance(value, msgspec.Struct) and not value.__struct_config__.cache_hash:
+        return type(value)(**{name: shifted(own, offset) for name, own in asdict(value).items()})
+    return value
 
 
 class Stand:
@@ -57,31 +59,32 @@ class Stand:
     def request_profile(self): ...
 
 
-class ReportingNode:
-    """It interprets its own ranks."""
+class RealNode:
+    """It interprets its own ranks, and sends them over the wire."""
 
-    def __init__(self, name, pool):
-        self._stand = Stand()
-        self._sampler, self._stream = Sampler(self._stand), Stream(pool, name)
+    def __init__(self, pool):
+        self._stand, self._pool = Stand(), pool
+        self._sampler = Sampler(self._stand)
 
     def relay(self, snapshot, request):
         self._stand.snapshot = snapshot
         if request.afresh:
-            self._stream.offset = request.offset
-        return self._stream.snapshot_in(self._sampler.answer(request))
+            self._decoder = Decoder(self._pool)
+        return self._decoder.decode(self._sampler.answer(request).data)
 
 
 class PlainNode:
-    """It sends raw samples in the same detail, and leaves them to the monitor."""
+    """It hands over samples in the same detail, with no wire, and leaves them to the monitor."""
 
-    def __init__(self, name, pool):
-        self._name, self._pool = name, pool
+    def __init__(self, pool):
+        self._ranks = defaultdict(BriefRank)
 
     def relay(self, snapshot, request):
         if request.afresh:
-            self._encoder = Encoder()
-            self._decoder = Decoder(self._pool, request.offset, self._name)
-        return self._decoder.decode(self._encoder.encode(snapshot, partial(detail_for, request)))
+            self._offset = request.offset
+        ranks = tuple(self._ranks[s.rank, s.pid].as_asked(s, request) for s in snapshot.ranks)
+        snapshot = replace(snapshot, ranks=ranks)
+        return shifted(snapshot, self._offset) if self._offset else snapshot
 
 
 class Nodes:
@@ -91,11 +94,22 @@ class Nodes:
     def parts(self, snapshot, request):
         parts = []
         for host in snapshot.hosts:
-            own = replace(request, afresh=request.afresh or host.name not in self._nodes)
-            if host.name not in self._nodes:
-                self._nodes[host.name] = self._kind(host.name, self._pool)
+            is_new = host.name not in self._nodes
+            if is_new:
+                self._nodes[host.name] = self._kind(self._pool)
+            own = replace(request, afresh=request.afresh or is_new, host=host.name)
             ranks = tuple(sample for sample in snapshot.ranks if sample.host == host.name)
             seen = replace(snapshot, ranks=ranks, hosts=(replace(host, problem=None),))
             trouble = (host.problem, "look at it") if host.problem else None
             parts.append(Part(host.name, self._nodes[host.name].relay(seen, own), trouble))
         return parts
+
+
+def messages_of(snapshots, brief):
+    """What one node would send of these."""
+    stand = Stand()
+    sampler, found = Sampler(stand), []
+    for stand.snapshot in snapshots:
+        request = protocol.Sample(afresh=not found, brief=brief, offset=2.5, host="node")
+        found.append(sampler.answer(request).data)
+    return found

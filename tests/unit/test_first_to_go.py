@@ -28,24 +28,29 @@ OWN = [
 
 
 def raised(time, *texts, where=IN_SCRIPT):
-    return Exit(time, 1, texts[-1], chain=tuple(Raised(text, where) for text in texts))
+    return Exit(time, 1, tuple(Raised(text, where) for text in texts))
+
+
+def said(time, code, text):
+    """An end whose message came with no traceback."""
+    return Exit(time, code, (Raised(text),))
 
 
 @pytest.mark.parametrize(
     ("exits", "world_size", "kind", "named"),
     [
-        ([Exit(1.0, 1, LOST), Exit(1.1, -15, "ValueError: x"), Exit(1.2, -15)], 3, "died", (1,)),
-        ([Exit(1.0, 1, LOST), Exit(1.2, 0)], 2, "died", (1,)),
+        ([said(1.0, 1, LOST), said(1.1, -15, "ValueError: x"), Exit(1.2, -15)], 3, "died", (1,)),
+        ([said(1.0, 1, LOST), Exit(1.2, 0)], 2, "died", (1,)),
         ([Exit(1.0, -15), Exit(1.1, -15, alone=False)], 2, "died", (0,)),
         ([Exit(1.0, -15, alone=False), Exit(1.01, -15)], 2, "died", ()),
         ([Exit(1.0, 1), Exit(1.001, 1)], 2, "died", ()),
-        ([Exit(1.0, 0), Exit(1.0, 0), Exit(2.0, 1, "OSError: disk full")], 3, "died", (2,)),
+        ([Exit(1.0, 0), Exit(1.0, 0), said(2.0, 1, "OSError: disk full")], 3, "died", (2,)),
         ([Exit(1.0, 1), raised(1.001, "ValueError: x")], 2, "died", (1,)),
         ([raised(1.0, "ValueError: x"), Exit(1.001, 1)], 2, "died", (0,)),
         ([Exit(1.0, 1)], 2, "died", ()),
-        ([Exit(1.0, 1, LOST)], 2, "died", ()),
+        ([said(1.0, 1, LOST)], 2, "died", ()),
         (
-            [Exit(1.0, -6, "op.preamble.length <= op.nbytes. 2668 vs 4"), Exit(1.1, -15)],
+            [said(1.0, -6, "op.preamble.length <= op.nbytes. 2668 vs 4"), Exit(1.1, -15)],
             2,
             "died",
             (),
@@ -58,7 +63,7 @@ def raised(time, *texts, where=IN_SCRIPT):
         ([raised(1.0, ABORTED), raised(30.0, OWN[0])], 2, "died", (0,)),
         ([Exit(t, -9, oom_killed=True, alone=False) for t in (1.0, 1.3)], 2, "died", (0, 1)),
         ([Exit(1.0, -9)], 2, "died", (0,)),
-        ([Exit(1.0, -6, TIMEOUT), Exit(1.1, -15)], 2, "timeout", ()),
+        ([said(1.0, -6, TIMEOUT), Exit(1.1, -15)], 2, "timeout", ()),
     ],
 )
 def test_who_is_named(exits, world_size, kind, named):

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from gputop_dist.model.secrets.masking import Secrets
-from gputop_dist.model.snapshot import Exit, Group, Job, RankSample, Snapshot
+from gputop_dist.model.snapshot import Exit, Group, Job, Raised, RankSample, Snapshot
 from gputop_dist.monitor.history import History
 from gputop_dist.sources.remote.choices import Company
 from gputop_dist.sources.remote.endings import ended
@@ -46,7 +46,7 @@ def part(host, exit=None, life="", pid=7):
         (Exit(9.5, 1), LOST, ()),
         (Exit(9.5, -6), ERROR, ()),
         (Exit(9.5, -15), EVICTED, (2, 3)),
-        (Exit(1.0, 1, "ValueError: x"), EVICTED, (0,)),
+        (Exit(1.0, 1, (Raised("ValueError: x"),)), EVICTED, (0,)),
         (Exit(1.0, -11), OOM, (0,)),
         (Exit(1.0, 1), EVICTED, (2, 3)),
     ],

@@ -198,7 +198,7 @@ def test_a_recording_that_was_made_without_masking_is_masked_as_it_is_read(tmp_p
     )  # fmt: skip
     thread = replace(sample.main_thread, name=text, frames=(frame,), facts=facts)
     stack = replace(sample.stack, threads=(thread,))
-    exit = Exit(last.time, 1, text, chain=(Raised(text, frame, frame),), notice=text)
+    exit = Exit(last.time, 1, (Raised(text, frame, frame),), notice=text)
     leaky = replace(
         last,
         job=replace(last.job, script=text, launcher_stack=stack),

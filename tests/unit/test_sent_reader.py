@@ -9,34 +9,32 @@ from itertools import islice
 
 import msgspec
 import pytest
-from msgspec.structs import replace
 
 from gputop_dist.sources.recording.reader import Recording
 from gputop_dist.sources.remote import protocol
 from gputop_dist.sources.remote.sending import msgspec as plain
 from gputop_dist.sources.remote.sending.parcel import parcel
+from gputop_dist.sources.sharing import Pool
 from gputop_dist.sources.wire.decoder import Decoder
-from gputop_dist.sources.wire.encoder import Detail, Encoder
-from gputop_dist.sources.wire.states.reader import ReportReader
-from gputop_dist.sources.wire.states.reporter import Reporter
-from gputop_dist.sources.wire.tables import Pool
 from tests.support.golden import FOLDER
-from tests.support.nodes import as_read, packed
+from tests.support.nodes import messages_of, packed
 
-ENCODE = """
+SEND = """
 import pickle, sys, types
 sys.path.insert(0, sys.argv[1])
 import msgspec
-from gputop_dist.sources.wire.encoder import Detail, Encoder
-from gputop_dist.sources.wire.states.reporter import Reporter
-from gputop_dist.sources.wire.tables import Pool
-# How the real one has pickled its structs.
-sys.modules["msgspec._utils"] = types.SimpleNamespace(rebuild=lambda kind, own: kind(**own))
+from gputop_dist.sources.remote import protocol
+from gputop_dist.sources.remote.sampler import Sampler
 assert msgspec.__file__.startswith(sys.argv[1])
-new = Encoder if sys.argv[2] == "samples" else lambda: Reporter(Pool(), 2.5)
-streams = [(new(), snapshots) for snapshots in pickle.load(sys.stdin.buffer)]
-sent = [[encoder.encode(s, lambda _: Detail()) for s in own] for encoder, own in streams]
-pickle.dump(sent, sys.stdout.buffer)
+
+def messages_of(snapshots, brief):
+    source = types.SimpleNamespace(sample=iter(snapshots).__next__, request_history=len)
+    count = len(snapshots)
+    asked = (protocol.Sample(not at, brief, offset=2.5, host="node") for at in range(count))
+    return [reply.data for reply in map(Sampler(source).answer, asked)]
+
+sent = [messages_of(*job) for job in pickle.load(sys.stdin.buffer)]
+pickle.dump((protocol.VERSION, sent), sys.stdout.buffer)
 """
 
 
@@ -45,33 +43,22 @@ def some_snapshots(path):
         return [snapshot for _, snapshot in islice(recording.snapshots(0), 0, 12, 5)]
 
 
-def decoded(messages, form):
-    decoder = Decoder(Pool()) if form == "samples" else ReportReader(Pool(), "node")
-    return [
-        (packed(replace(own, ranks=())), list(map(comparable, own.ranks)))
-        for own in map(decoder.decode, messages)
-    ]
+def decoded(messages):
+    return list(map(packed, map(Decoder(Pool()).decode, messages)))
 
 
-def comparable(sample):
-    """A death holds a set, which each process packs in an order of its own."""
-    state = as_read(sample.state)
-    return packed((as_read(sample), state and replace(state, death=None))), state and state.death
-
-
-@pytest.mark.parametrize("form", ["samples", "states"])
-def test_recordings_of_real_jobs_come_through_as_with_the_real_one(tmp_path, form):
+@pytest.mark.parametrize("brief", [False, True])
+def test_recordings_of_real_jobs_come_through_as_with_the_real_one(tmp_path, brief):
     stream = io.BytesIO(parcel())
     _, archive = (stream.read(int(stream.readline())) for _ in range(2))
     (tmp_path / "reader").write_bytes(archive)
-    jobs = list(map(some_snapshots, sorted(FOLDER.glob("*.gputop"))))
+    jobs = [(some_snapshots(path), brief) for path in sorted(FOLDER.glob("*.gputop"))]
     assert len(jobs) > 20
-    command = [sys.executable, "-I", "-S", "-c", ENCODE, tmp_path / "reader", form]
-    sent = pickle.loads(subprocess.check_output(command, input=pickle.dumps(jobs)))
-    for snapshots, messages in zip(jobs, sent, strict=True):
-        real = Encoder() if form == "samples" else Reporter(Pool(), 2.5)
-        expected = [real.encode(snapshot, lambda _: Detail()) for snapshot in snapshots]
-        assert decoded(messages, form) == decoded(expected, form)
+    command = [sys.executable, "-I", "-S", "-c", SEND, tmp_path / "reader"]
+    version, sent = pickle.loads(subprocess.check_output(command, input=pickle.dumps(jobs)))
+    assert version == protocol.VERSION
+    for job, messages in zip(jobs, sent, strict=True):
+        assert decoded(messages) == decoded(messages_of(*job))
 
 
 def test_messagepack_both_ways():

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gputop_dist.errors import UserError
 from gputop_dist.model.alert import Alert
-from gputop_dist.model.snapshot import Exit, Job, RankSample, Snapshot
+from gputop_dist.model.snapshot import Exit, Job, Raised, RankSample, Snapshot
 from gputop_dist.monitor import receiver as posting
 from gputop_dist.monitor import webhook
 from gputop_dist.monitor.history import History
@@ -23,7 +23,9 @@ from tests.support.tool import refusal
 
 
 def death(exception="ValueError: x", script="train.py"):
-    rank = RankSample(0, "a", 1.0, pid=2, process_state="exited", exit=Exit(1.0, 1, exception))
+    rank = RankSample(
+        0, "a", 1.0, pid=2, process_state="exited", exit=Exit(1.0, 1, (Raised(exception),))
+    )
     job = Job(1, "torchrun", script, world_size=1, ended=True)
     return History(None).view_of(Snapshot(2.0, job, (rank,)))
 

@@ -58,7 +58,7 @@ class Slowdowns:
     def note(self, states: Sequence[RankState], steps: Steps | None) -> None:
         for state in states[: policy.MOST_RANKS_COMPARED]:
             newest = state.time_use.newest if state.time_use else None
-            if newest and newest is not self._newest.get(state.rank):
+            if newest and newest.is_after(self._newest.get(state.rank)):
                 self._newest[state.rank] = newest
                 gathered = self._gathered.setdefault(state.rank, deque(maxlen=policy.LOOKS_KEPT))
                 gathered.append(newest)

@@ -167,6 +167,6 @@ def _side(ranks: Sequence[int], entries: Entries, waiting: Waiting) -> Side:
         return Side(members, own.op, own.site, own.tensors, site_inferred=own.site_inferred)
     operation, state, wait = entry.operation, waiting.ranks[first], waiting.waits.get(first)
     # A finished call's site can no longer be told from where its rank is.
-    is_pending = entry in state.calls.pending or (wait is not None and wait.entry is entry)
+    is_pending = entry in state.calls.pending or (wait is not None and wait.entry == entry)
     site = operation.site or (state.location if is_pending else None)
     return Side(members, operation.op, site, operation.tensors, None, operation.site is None)

@@ -55,7 +55,7 @@ class KeptCalls:
         states: list[object] = []
         for s in waiting.ranks.values() if waiting.waits else ():
             # This is all that `pending_calls` reads of a state.
-            states += s.rank, s.is_blind, s.by_stacks_alone, s.is_stopped, s.death, s.calls_mark
+            states += s.rank, s.is_blind, s.by_stacks_alone, s.is_stopped, s.death, s.log
         basis = waiting.waits, waiting.job.world_size, states
         if basis != self._basis:
             self._basis, self._calls = basis, pending_calls(waiting)

@@ -58,9 +58,8 @@ class Waiting:
         return {
             rank: wait
             for rank, state in self.ranks.items()
-            if (since := state.pending_since) is not None
-            if state.moved_at > since + policy.NOTICEABLE_SECONDS
             if (wait := state.oldest_pending)
+            if state.moved_at > wait.since + policy.NOTICEABLE_SECONDS
             # On a GPU an entry may only seem pending, so there some member has to be behind.
             if not wait.traits.on_stream or self._is_ahead(wait, rank)
         }

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from gputop_dist.model.collectives import LARGEST_WORLD
 from gputop_dist.model.secrets.masking import masked
+from gputop_dist.model.units import LARGEST_WORLD
 
 ELASTIC = ("torchrun", "torch.distributed.launch", "accelerate", "deepspeed")
 """The launchers that only ever start PyTorch."""

@@ -6,8 +6,8 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from gputop_dist.model.collectives import LARGEST_WORLD
 from gputop_dist.model.snapshot import Group
+from gputop_dist.model.units import LARGEST_WORLD
 from gputop_dist.probes.memory.containers import (
     DEQUE_SIZE,
     MAP_NODE_VALUE,

@@ -12,12 +12,12 @@ from gputop_dist.interpret.operations import op_name, operation_from_record, tra
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import (
     HISTORY_DEPTH,
-    LARGEST_WORLD,
     Collective,
     Operation,
     Unfinished,
 )
 from gputop_dist.model.history import recent
+from gputop_dist.model.units import LARGEST_WORLD
 from gputop_dist.sources.dumps.parsing import Dump, DumpFrame, Entry
 
 _DEFAULT_TIMEOUT = 1800.0

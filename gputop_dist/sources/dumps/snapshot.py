@@ -13,7 +13,7 @@ from gputop_dist.model.snapshot import Group, Job, RankSample, Snapshot
 from gputop_dist.sources.dumps.reading import Read, read_all
 from gputop_dist.sources.dumps.reducing import DumpGroup, Members, Reduced
 from gputop_dist.sources.dumps.runs import newest_run
-from gputop_dist.sources.wire.tables import Pool
+from gputop_dist.sources.sharing import Pool
 
 _NAMING = "each dump's name must end in its rank, as in comm_lib_trace_rank_3"
 _DUMPS = Coverage(over_time=False, threads=False, final_entries=True, self_reported=True)

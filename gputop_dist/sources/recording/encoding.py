@@ -1,16 +1,14 @@
 """Encodes a recording's samples. A job can hold a value for which the format has no room."""
 
 import contextlib
-from collections.abc import Callable
 
 import msgspec
 from msgspec.structs import replace
 
-from gputop_dist.model.plain import plain
 from gputop_dist.model.snapshot import RankSample, Snapshot
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.model.wording import named
-from gputop_dist.sources.wire.encoder import Detail, Encoder
+from gputop_dist.sources.recording.format.encoder import Encoder
 
 UNFIT = msgspec.MsgspecError, ValueError, OverflowError, TypeError
 """What such a value raises. The stream is of no use after that."""
@@ -23,18 +21,18 @@ class SampleEncoder:
 
     def __init__(self, first: Snapshot | None = None) -> None:
         """`first` is given if an earlier stream has failed on it."""
-        self._encoder = Encoder(checks=True)
+        self._encoder = Encoder()
         ranks = first.ranks if first else ()
         found = ((sample.rank, _unfit_parts(first, sample)) for sample in ranks if first)
         self._left_out = {rank: parts for rank, parts in found if parts}
 
-    def encode(self, snapshot: Snapshot, detail: Callable[[RankSample], Detail]) -> bytes:
+    def encode(self, snapshot: Snapshot, is_whole: bool) -> bytes:
         if self._left_out:
-            ranks = (plain(s, RankSample, **self._left_out.get(s.rank, {})) for s in snapshot.ranks)
+            ranks = (replace(s, **self._left_out.get(s.rank, {})) for s in snapshot.ranks)
             snapshot = replace(
                 snapshot, ranks=tuple(ranks), unavailable=(*snapshot.unavailable, self._gap())
             )
-        return self._encoder.encode(snapshot, detail)
+        return self._encoder.encode(snapshot, is_whole)
 
     def _gap(self) -> Unavailable:
         parts = " and ".join(p for p in _PARTS if any(p in own for own in self._left_out.values()))
@@ -44,9 +42,9 @@ class SampleEncoder:
 
 def _unfit_parts(snapshot: Snapshot, sample: RankSample) -> dict[str, object]:
     def fits(**changes: object) -> bool:
-        alone = replace(snapshot, ranks=(plain(sample, RankSample, **changes),))
+        alone = replace(snapshot, ranks=(replace(sample, **changes),))
         with contextlib.suppress(*UNFIT):
-            return bool(Encoder(checks=True).encode(alone, lambda _: Detail()))
+            return bool(Encoder().encode(alone))
         return False
 
     if fits() or not fits(**_PARTS):

@@ -8,14 +8,13 @@ import msgspec
 from gputop_dist.errors import UserError
 from gputop_dist.model.snapshot import Snapshot
 from gputop_dist.probes.linux.job_files import open_regular
+from gputop_dist.sources.damage import BadMessage
 from gputop_dist.sources.recording import records
-from gputop_dist.sources.recording.masking import without_secrets
+from gputop_dist.sources.recording.format.decoder import Decoder
+from gputop_dist.sources.recording.format.schema import FORMAT
 from gputop_dist.sources.recording.records import Place
 from gputop_dist.sources.recording.scan import Scan
 from gputop_dist.sources.recording.store import SUFFIX
-from gputop_dist.sources.wire.decoder import BadMessage, Decoder
-from gputop_dist.sources.wire.schema import FORMAT
-from gputop_dist.sources.wire.tables import Pool
 
 _REMEDY = "give a file that `gputop-dist run` or `--record` made"
 _FIRST_TAIL = 4 << 20
@@ -64,10 +63,10 @@ class Recording:
         for index in range(start, len(self.samples)):
             place = self.samples[index]
             if place.kind == records.KEY:
-                decoder = Decoder(Pool())
+                decoder = Decoder()
             if decoder is not None:
                 try:
-                    yield index, decoder.decode(self._scan.payload(place), without_secrets)
+                    yield index, decoder.decode(self._scan.payload(place))
                 except BadMessage:
                     decoder, self.is_damaged = None, True
 

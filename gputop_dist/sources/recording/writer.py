@@ -5,7 +5,6 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -15,22 +14,19 @@ from msgspec.structs import replace
 from gputop_dist import __version__
 from gputop_dist.errors import UserError
 from gputop_dist.model.encoding import encoded
-from gputop_dist.model.snapshot import RankSample, Snapshot
+from gputop_dist.model.snapshot import Snapshot
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.probes.linux.procfs import boot_id
 from gputop_dist.sources.recording import records
 from gputop_dist.sources.recording.allowance import Allowance
 from gputop_dist.sources.recording.encoding import UNFIT, SampleEncoder
-from gputop_dist.sources.wire.encoder import Detail
-from gputop_dist.sources.wire.schema import FORMAT
+from gputop_dist.sources.recording.format.schema import FORMAT
 
 LARGEST_FILE = 256 << 20
 _SAMPLES_A_KEY = 300
 _LONGEST_QUEUE = 120
 _CLOSING_SECONDS = 5.0
 _SYNC_SECONDS = 0.5
-# While all is well the newest entries are enough.
-_BRIEF, _WHOLE = Detail(newest=24, spots="outlines"), Detail(spots="outlines")
 
 Need = Literal["history", "calls", "progress"]
 """What a replay needs of the collectives: all to explain a fault, runs of them to time their waits,
@@ -117,7 +113,7 @@ class Recorder:
         is_long = self._count and self._size - self._keys[-1] > largest / 8
         if self._count == _SAMPLES_A_KEY or is_long:
             self._encoder, self._count = SampleEncoder(), 0
-        payload = self._encode(snapshot, lambda s: _WHOLE if whole or s.exit else _BRIEF)
+        payload = self._encode(snapshot, whole)
         if payload is None:
             return 0
         if self._count == 0:
@@ -129,13 +125,13 @@ class Recorder:
         self._count += 1
         return len(packed)
 
-    def _encode(self, snapshot: Snapshot, detail: Callable[[RankSample], Detail]) -> bytes | None:
+    def _encode(self, snapshot: Snapshot, whole: bool) -> bytes | None:
         """After a value that does not fit, a new stream begins without it."""
         with contextlib.suppress(*UNFIT):
-            return self._encoder.encode(snapshot, detail)
+            return self._encoder.encode(snapshot, whole)
         self._encoder, self._count = SampleEncoder(snapshot), 0
         try:
-            return self._encoder.encode(snapshot, detail)
+            return self._encoder.encode(snapshot, whole)
         except UNFIT as error:
             self._encoder = SampleEncoder()
             reason = f"a sample could not be recorded to {self.path} ({error})"

@@ -7,11 +7,9 @@ import sys
 import time
 import zlib
 from collections.abc import Iterator
-from functools import partial
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from gputop_dist.errors import UserError
-from gputop_dist.model.snapshot import RankSample
 from gputop_dist.probes.cpython import pyspy
 from gputop_dist.probes.gpu.vendors import open_gpus
 from gputop_dist.probes.process import Processes
@@ -20,63 +18,10 @@ from gputop_dist.sources.local.job import LocalJob
 from gputop_dist.sources.local.listing import list_jobs
 from gputop_dist.sources.local.roster import RAY
 from gputop_dist.sources.remote import protocol
-from gputop_dist.sources.source import Source
-from gputop_dist.sources.wire.encoder import Detail, Encoder
-from gputop_dist.sources.wire.profiles import SpotDetail
-from gputop_dist.sources.wire.tables import Pool
-
-if TYPE_CHECKING:
-    from gputop_dist.sources.wire.states.reporter import Reporter
+from gputop_dist.sources.remote.sampler import Sampler
 
 # A link that is cut never closes our input, so silence has to end us too.
 _PATIENCE_SECONDS = 120.0
-_BRIEF_DEPTH = 12
-
-
-class Sampler:
-    """Answers requests for samples from any source."""
-
-    def __init__(self, source: Source, pool: Pool | None = None) -> None:
-        self.source = source
-        self._pool = pool or Pool()
-        self._encoder: Encoder | Reporter = Encoder()
-        self._offset = 0.0
-
-    def answer(self, request: protocol.Sample) -> protocol.Changes:
-        afresh = request.afresh or request.brief == isinstance(self._encoder, Encoder)
-        if request.afresh:
-            self._offset = request.offset
-        if afresh:
-            self._encoder = self._new_reporter() if request.brief else Encoder()
-        if request.stacks:
-            self.source.request_stacks(request.stacks == "native")
-        if request.profile:
-            self.source.request_profile()
-        self.source.request_history(frozenset(request.focus))
-        data = self._encoder.encode(self.source.sample(), partial(detail_for, request))
-        return protocol.Changes(afresh, data, request.brief)
-
-    def _new_reporter(self) -> "Reporter":
-        # A reader that is sent compiles all that it imports, and only a large job needs this.
-        from gputop_dist.sources.wire.states.reporter import Reporter
-
-        earlier = self._encoder if isinstance(self._encoder, Reporter) else None
-        return Reporter(self._pool, self._offset, earlier)
-
-
-def detail_for(request: protocol.Sample, sample: RankSample) -> Detail:
-    if not request.brief or sample.rank in request.focus:
-        return Detail()
-    stalled = sample.exit is not None or was_looked_at_closely(sample)
-    with_stacks = stalled or bool(request.stacks)
-    spots: SpotDetail = "stacks" if request.profile else "parts"
-    return Detail(_BRIEF_DEPTH, _BRIEF_DEPTH, with_stacks, variables=False, spots=spots)
-
-
-def was_looked_at_closely(sample: RankSample) -> bool:
-    """So is a rank whose training stands still while another of its threads goes on."""
-    threads = sample.stack.threads if sample.stack else ()
-    return sample.looks > 1 or any(thread.facts and thread.facts.scopes for thread in threads)
 
 
 class Agent:
@@ -89,7 +34,7 @@ class Agent:
         self._patience = _PATIENCE_SECONDS
 
     def serve(self) -> None:
-        self._write(b"\n%s%d\n" % (protocol.GREETING, protocol.VERSION))
+        self._write(b"\n%s%s\n" % (protocol.GREETING, protocol.VERSION.encode()))
         try:
             for request in filter(None, map(protocol.request_in, self._lines())):
                 try:

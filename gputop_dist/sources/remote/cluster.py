@@ -13,7 +13,7 @@ from gputop_dist.sources.remote.merge import Part, merge
 from gputop_dist.sources.remote.node import Node, Shared
 from gputop_dist.sources.remote.succession import Succession
 from gputop_dist.sources.remote.transport import Transport, Trouble
-from gputop_dist.sources.wire.tables import Pool
+from gputop_dist.sources.sharing import Pool
 
 _DEADLINE = 1.0
 _PATIENT_DEADLINE = 6.0

@@ -5,7 +5,6 @@ import signal
 from msgspec.structs import replace
 
 from gputop_dist.interpret.logs import exception_in
-from gputop_dist.model.plain import plain
 from gputop_dist.model.secrets.masking import Secrets
 from gputop_dist.model.snapshot import Exit, Job, RankSample, Snapshot
 from gputop_dist.sources.remote.transport import Ending
@@ -28,11 +27,9 @@ def _rank(sample: RankSample, ending: Ending, lost_at: float, secrets: Secrets) 
         exit = replace(exit, notice=exit.notice or ending.notice)
         if not exit.exception and exit.code != -signal.SIGKILL:
             chain = exception_in(ending.log, sample.rank, None, exit.code, secrets)
-            exit = replace(exit, exception=chain[-1].text, chain=chain) if chain else exit
+            exit = replace(exit, chain=chain)
         if ending.cause == "eviction":
             exit = replace(exit, ended_by="eviction")
         elif ending.cause == "oom" and exit.code in (None, -signal.SIGKILL) and not exit.exception:
             exit = replace(exit, code=-signal.SIGKILL, oom_killed=True)
-    return plain(
-        sample, RankSample, process_state="exited", exit=exit, cpu_percent=None, effort=None
-    )
+    return replace(sample, process_state="exited", exit=exit, cpu_percent=None, effort=None)

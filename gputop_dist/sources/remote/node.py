@@ -12,21 +12,20 @@ from gputop_dist.errors import raise_if_ours
 from gputop_dist.model.secrets.masking import Secrets, masked
 from gputop_dist.model.snapshot import Snapshot
 from gputop_dist.model.wording import duration
+from gputop_dist.sources.damage import BadMessage
 from gputop_dist.sources.remote import protocol
 from gputop_dist.sources.remote.endings import ended
 from gputop_dist.sources.remote.link import Link
 from gputop_dist.sources.remote.sending import script
-from gputop_dist.sources.remote.stream import Stream
 from gputop_dist.sources.remote.transport import Ending, Machine, Transport, Trouble
-from gputop_dist.sources.wire.decoder import BadMessage
-from gputop_dist.sources.wire.tables import Pool
+from gputop_dist.sources.sharing import Pool
+from gputop_dist.sources.wire.decoder import Decoder
 
 _FIRST_PINGS = 4
 _SLOW_SECONDS = 5.0
 _GONE_SECONDS = 40.0
 _FIRST_RETRY, _LONGEST_RETRY = 2.0, 30.0
 _DRIFT_SECONDS = 0.005
-_SAMPLES_A_STREAM = 3600
 _MOST_PIECES = 100_000
 _INSTALL = "install gputop-dist there, or say where it is with --remote-command"
 _SAME_RELEASE = "install the same release of gputop-dist on every node"
@@ -78,8 +77,9 @@ class Node:
         self._sent_at = 0.0
         self._pings: deque[tuple[float, float]] = deque(maxlen=32)
         """Round trips, each with the offset from its clock to ours that it gave."""
-        self._stream = Stream(shared.pool, self.name)
-        self._samples = 0
+        self._decoder: Decoder | None = None
+        self._offset = 0.0
+        """From its clock to ours, as it was last told."""
         self._failure: Trouble | None = None
         self.candidates: list[protocol.Candidate] | None = None
         self.part: protocol.Candidate | None = None
@@ -106,7 +106,7 @@ class Node:
 
     @property
     def has_seen_the_end(self) -> bool:
-        is_current = self.is_attached and not self.is_awaited and self._stream.has_begun
+        is_current = self.is_attached and not self.is_awaited and self._decoder is not None
         return is_current and self.snapshot is not None and self.snapshot.job.ended
 
     @property
@@ -156,7 +156,7 @@ class Node:
         if self.role is Role.AWAITING_A_PART:
             self._failure = None
         self.part, self.role = part, Role.ATTACHED
-        self._stream = Stream(self._shared.pool, self.name)
+        self._decoder = None
         if self._link:
             self._link.send(protocol.line_of(protocol.Attach(part.pid, interval)))
 
@@ -174,15 +174,14 @@ class Node:
             self._list_jobs()
 
     def ask(self, request: protocol.Sample) -> None:
-        (round_trip, offset), stream = min(self._pings), self._stream
-        drifted = abs(offset - stream.offset) > max(_DRIFT_SECONDS, round_trip)
-        is_due = drifted or self._samples > _SAMPLES_A_STREAM
+        round_trip, offset = min(self._pings)
+        drifted = abs(offset - self._offset) > max(_DRIFT_SECONDS, round_trip)
         # Shifting the times of ranks that stand still would look like movement.
         ranks = self.snapshot.ranks if self.snapshot else ()
-        if not stream.has_begun or (is_due and all(rank.looks < 2 for rank in ranks)):
-            stream.offset, self._samples = offset, 0
-            request = msgspec.structs.replace(request, afresh=True, offset=offset)
-        self.clock_error = round_trip / 2 + abs(offset - stream.offset)
+        if self._decoder is None or (drifted and all(rank.looks < 2 for rank in ranks)):
+            self._offset = offset
+            request = msgspec.structs.replace(request, afresh=True, offset=offset, host=self.name)
+        self.clock_error = round_trip / 2 + abs(offset - self._offset)
         self._send_py_spy_for(request)
         self._send(protocol.Ping(), request)
 
@@ -248,8 +247,6 @@ class Node:
             said = f" ({masked(complaint)})" if complaint else ""
             if status == script.NO_READER:
                 self.fail(f"has no gputop-dist{said}", _INSTALL)
-            elif "unrecognized arguments: --task" in complaint:
-                self.fail("has an older gputop-dist", _SAME_RELEASE)
             else:
                 problem = f"{'was lost' if self.snapshot else 'cannot be reached'}{said}"
                 self.fail(problem, self._shared.transport.remedy(complaint))
@@ -271,7 +268,7 @@ class Node:
             self._take_reply(protocol.reply_in(protocol.joined(pieces, line)))
 
     def _greet(self, version: str) -> None:
-        if version == str(protocol.VERSION):
+        if version == protocol.VERSION:
             self._has_greeted = True
             self._send(protocol.Ping())
         elif self._shared.may_send and not self._has_other_release:
@@ -296,7 +293,8 @@ class Node:
         elif isinstance(reply, protocol.Refusal):
             self.fail(f"says that {reply.problem}", reply.remedy)
         elif isinstance(reply, protocol.Changes):
-            self.snapshot = self._stream.snapshot_in(reply)
-            self._samples += 1
+            if reply.afresh or self._decoder is None:
+                self._decoder = Decoder(self._shared.pool)
+            self.snapshot = self._decoder.decode(reply.data)
             self._asked_at, self._failure, self._retry_pause = None, None, _FIRST_RETRY
             self.lost_at = None

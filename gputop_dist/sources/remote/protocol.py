@@ -14,8 +14,11 @@ from msgspec import Struct
 from gputop_dist.model.encoding import encoded
 from gputop_dist.model.secrets.masking import Fingerprint
 from gputop_dist.model.wording import rank_list
+from gputop_dist.sources.wire.tables import TABLES, checksum_of
 
-VERSION = 6
+NUMBER = 7
+"""It has to rise when a message below changes. The types of `model` show in the checksum."""
+VERSION = f"{NUMBER}.{checksum_of(TABLES):08x}"
 GREETING = b"@gputop-dist protocol "
 WANTS_READER = b"@gputop-dist wants a reader for "
 GOODBYE = b"@gputop-dist goodbye"
@@ -43,13 +46,15 @@ class Sample(Struct, tag=True):
     afresh: bool = False
     """Start a new stream of changes."""
     brief: bool = False
-    """The job is large: send states, and deep history and running stacks only for `focus`."""
+    """The job is large: send deep history and running stacks only for `focus`."""
     focus: tuple[int, ...] = ()
     stacks: str | None = None
     """`python` or `native`, to take every rank's now."""
     profile: bool = False
     offset: float = 0.0
     """With `afresh`: from the node's clock to the monitor's."""
+    host: str = ""
+    """With `afresh`: the name by which the monitor knows the node."""
 
 
 class PySpy(Struct, tag=True):
@@ -79,7 +84,6 @@ class Jobs(Struct, tag=True):
 class Changes(Struct, tag=True):
     afresh: bool
     data: bytes
-    has_states: bool = False
 
 
 class Refusal(Struct, tag=True):

@@ -29,7 +29,7 @@ class Succession:
                 elif not part.trouble:
                     alive[holder] = sample.rank
                     # Until it has joined a group, its number may be only a guess.
-                    if sample.has_groups:
+                    if sample.groups:
                         joined[sample.rank] = holder
         self._retired &= dead.keys()
         before = self._holders | {r: h for h, r in dead.items() if h not in self._retired}

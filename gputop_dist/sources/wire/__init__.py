@@ -1,1 +1,1 @@
-"""Snapshots as a compact stream of changes, for recordings and for other hosts."""
+"""A snapshot on its way from a node to the monitor, in a form derived from the types of `model`."""

@@ -1,159 +1,86 @@
-"""Rebuilds snapshots from an encoder's messages, which are not trusted."""
+"""On the monitor: keeps one node's tables, whose rows are the values of its last snapshot."""
 
-import zlib
-from collections.abc import Callable
-from sys import intern
+from collections.abc import Iterable
+from functools import lru_cache, partial
+from itertools import compress
+from typing import Any, cast
 
-import msgspec
-from msgspec.structs import replace
+from gputop_dist.model.lazy import Lazy, LazyTuple
+from gputop_dist.model.snapshot import Snapshot
+from gputop_dist.model.units import Members
+from gputop_dist.sources.damage import DAMAGE, BadMessage
+from gputop_dist.sources.sharing import Pool
+from gputop_dist.sources.wire.messages import RowAt, Rows, new_rows, unpacked
+from gputop_dist.sources.wire.tables import BULKY, TABLES
 
-from gputop_dist.model.collectives import Collective
-from gputop_dist.model.hardware import Allocator, Gpu, GpuUse, Host
-from gputop_dist.model.history import recent
-from gputop_dist.model.profile import Progress
-from gputop_dist.model.snapshot import Effort, Exit, Group, Job, RankSample, Snapshot
-from gputop_dist.model.unavailable import Unavailable
-from gputop_dist.sources.wire import schema
-from gputop_dist.sources.wire.calls import received_entries, received_groups, with_counts
-from gputop_dist.sources.wire.profiles import received_profile
-from gputop_dist.sources.wire.tables import IncomingTables, Pool, mirror, mirroring, retaken
-from gputop_dist.sources.wire.times import microseconds, seconds_of
-
-LARGEST_MESSAGE = 128 << 20
-_MESSAGES = msgspec.msgpack.Decoder(schema.Message)
-_allocator, _effort = mirroring(Allocator), mirroring(Effort)
-_gpu, _progress = mirroring(Gpu), mirroring(Progress)
-
-
-class BadMessage(Exception):
-    """The stream is damaged from here on."""
+_NO_ROWS: list[Any] = []
+_UNDER_BULKY = {
+    column.table
+    for number in BULKY
+    for column in TABLES[number].columns
+    if column.table is not None and column.table not in BULKY
+}
 
 
 class Decoder:
-    def __init__(self, pool: Pool, offset: float = 0.0, host: str | None = None) -> None:
-        """`offset` is added to every time, and `host` replaces the sender's own name."""
-        self._tables = IncomingTables(pool)
+    def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._offset = offset
-        self._host = host
-        self._decompressor = zlib.decompressobj()
-        self._previous: Snapshot | None = None
-        self._ranks: dict[int, RankSample] = {}
+        self._rows: Rows = [_NO_ROWS] * len(TABLES)
 
-    def decode(
-        self, data: bytes, revise: Callable[[schema.Message], schema.Message] = lambda same: same
-    ) -> Snapshot:
+    def decode(self, data: bytes) -> Snapshot:
         try:
-            packed = self._decompressor.decompress(data, LARGEST_MESSAGE)
-            if self._decompressor.unconsumed_tail:
-                raise ValueError("an absurdly large message")
-            return self.snapshot_in(revise(_MESSAGES.decode(packed)))
-        except (zlib.error, msgspec.DecodeError, ValueError, LookupError, RecursionError) as error:
+            self._apply(data)
+            return cast(Snapshot, self._rows[-1][-1])
+        except DAMAGE as error:
             raise BadMessage(str(error)) from None
 
-    def snapshot_in(self, message: schema.Message) -> Snapshot:
-        self._tables.extend(message)
-        previous, offset = self._previous, self._offset
-        if message.job is not None:
-            job = self._job(message.job)
-        elif previous is not None:
-            job = previous.job
-        else:
-            raise ValueError("no job")
-        unavailable = previous.unavailable if previous else ()
-        if message.unavailable is not None:
-            unavailable = tuple(mirror(gap, Unavailable) for gap in message.unavailable)
-        now = microseconds(message.time) + microseconds(offset)
-        self._ranks = {rank.rank: self._rank(rank, now) for rank in message.ranks}
-        hosts = tuple(map(self._host_of, message.hosts))
-        time, ranks = message.time + offset, tuple(self._ranks.values())
-        snapshot = Snapshot(time, job, ranks, hosts, unavailable, is_thinned=message.is_thinned)
-        self._previous = snapshot
-        return snapshot
+    def _apply(self, data: bytes) -> None:
+        rows, pool = self._rows, self._pool
+        is_brief, message = unpacked(data)
+        stored = _StoredMessage(data, rows) if is_brief else None
+        for number in compress(range(len(TABLES)), message):
+            changes, table = message[number], TABLES[number]
+            new = new_rows(rows, number, changes)
+            if table.is_common:
+                new = map(pool.members if table.hint == Members else pool.shared, new)
+            elif stored and table.is_lazy:
+                row_at = partial(stored.row_at, table.columns[0].table or 0)
+                new = _unbuilt(new, changes[1], row_at)
+            rows[number] = [*compress(rows[number], changes[0]), *new]
+        if stored:
+            stored.rows.update((number, rows[number]) for number in _UNDER_BULKY)
+            for number in BULKY:
+                rows[number] = _NO_ROWS
 
-    def _host_of(self, sent: schema.Host) -> Host:
-        offset, host = self._offset, mirror(replace(sent, gpus=()), Host)
-        return replace(
-            host,
-            name=self._host or host.name,
-            seen_at=host.seen_at + offset,
-            gpus=tuple(map(_gpu, sent.gpus)),
-            gpus_seen_at=host.gpus_seen_at and host.gpus_seen_at + offset,
-            oom_kills=tuple(replace(kill, time=kill.time + offset) for kill in host.oom_kills),
-        )
 
-    def _job(self, job: schema.Job) -> Job:
-        stack = job.launcher_stack
-        return replace(
-            mirror(replace(job, launcher_stack=None), Job),
-            started_at=job.started_at and job.started_at + self._offset,
-            launcher_stack=self._tables.stack(stack, self._offset) if stack else None,
-        )
+class _StoredMessage:
+    """A brief message, with the rows that it takes to build its bulky tables again.
 
-    def _rank(self, rank: schema.Rank, now: int) -> RankSample:
-        if rank.standing is None:
-            before = self._ranks[rank.rank]
-        else:
-            before = self._with_standing(rank.rank, rank.standing)
-        if rank.settings is not None:
-            before = replace(before, settings=self._pool.shared(rank.settings))
-        stacks, effort = before.stacks, rank.effort
-        if rank.stacks is not None:
-            stacks = tuple([self._tables.stack(stack, self._offset) for stack in rank.stacks])
-        elif rank.retaken_at is not None:
-            stacks = retaken(stacks, seconds_of(now + rank.retaken_at))
-        profile = None if rank.lacks_profile else before.profile
-        progress = None if rank.lacks_progress else before.progress
-        return replace(
-            before,
-            seen_at=seconds_of(now + rank.seen_at),
-            still_since=seconds_of(now + rank.still_since),
-            looks=rank.looks,
-            cpu_percent=rank.cpu_percent,
-            memory=rank.memory,
-            workers_memory=rank.workers_memory,
-            file_memory=rank.file_memory,
-            workers_file_memory=rank.workers_file_memory,
-            effort=effort and (mirror(effort, Effort) if effort.others else _effort(effort)),
-            groups=self._groups(rank, before.groups),
-            history=self._history(rank, () if rank.restart else before.history, now),
-            stacks=stacks,
-            backward_passes=rank.backward_passes,
-            allocators=before.allocators
-            if rank.allocators is None
-            else tuple(map(_allocator, rank.allocators)),
-            profile=received_profile(rank.profile, self._tables, now) if rank.profile else profile,
-            progress=_progress(rank.progress) if rank.progress else progress,
-        )
+    Those were built once as it arrived, while it could still be refused, so that cannot fail.
+    """
 
-    def _with_standing(self, rank: int, standing: schema.Standing) -> RankSample:
-        before = self._ranks.get(rank) or RankSample(rank, "", 0.0)
-        if before.pid != standing.pid:
-            before = replace(before, profile=None, progress=None)
-        exit = mirror(standing.exit, Exit) if standing.exit else None
-        fields = msgspec.structs.asdict(standing) | {
-            "host": self._host or standing.host,
-            "process_state": intern(standing.process_state),
-            "sight": intern(standing.sight),
-            "gpus": tuple(mirror(use, GpuUse) for use in standing.gpus),
-            "exit": exit and replace(exit, time=exit.time + self._offset),
-            "traced_since": standing.traced_since and standing.traced_since + self._offset,
-        }
-        return replace(before, **fields)
+    __slots__ = ("data", "rows")
 
-    def _groups(self, rank: schema.Rank, before: tuple[Group, ...]) -> tuple[Group, ...]:
-        if rank.groups is not None:
-            before = received_groups(rank.groups, self._tables)
-        return with_counts(before, rank.counters, rank.queues)
+    def __init__(self, data: bytes, before: Rows) -> None:
+        self.data = data
+        self.rows = {number: before[number] for number in BULKY if before[number]}
 
-    def _history(
-        self, rank: schema.Rank, before: tuple[Collective, ...], now: int
-    ) -> tuple[Collective, ...]:
-        if not rank.entries and not rank.dropped:
-            return before
-        entries = {entry.id: entry for entry in before}
-        for id_ in rank.dropped:
-            entries.pop(id_, None)
-        for entry in received_entries(rank.entries, self._tables.operations, now):
-            entries[entry.id] = entry
-        return recent(entries.values(), rank.depth)
+    def row_at(self, number: int, index: int) -> object:
+        return _rebuilt(self)[number][index]
+
+
+@lru_cache(maxsize=16)
+def _rebuilt(stored: _StoredMessage) -> Rows:
+    """The ranks of one node are mostly read one after another, so a small cache is enough."""
+    rows = [stored.rows.get(number, _NO_ROWS) for number in range(len(TABLES))]
+    _, message = unpacked(stored.data)
+    for number in BULKY:
+        if changes := message[number]:
+            rows[number] = [*compress(rows[number], changes[0]), *new_rows(rows, number, changes)]
+    return rows
+
+
+def _unbuilt(values: Iterable[object], indices: list[int], row_at: RowAt) -> Iterable[object]:
+    for value, index in zip(values, indices, strict=True):
+        lazy: Lazy[Any] = Lazy(None, row_at, index)
+        yield LazyTuple(lazy, len(value)) if isinstance(value, tuple) else lazy

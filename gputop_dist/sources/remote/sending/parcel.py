@@ -15,9 +15,11 @@ from gputop_dist.probes.cpython import pyspy
 _PACKAGE = Path(__file__).parents[3]
 _OWN = (
     *("__init__.py", "_permit.py", "errors.py", "model", "interpret", "probes"),
-    *("sources/__init__.py", "sources/source.py", "sources/task_thread.py"),
-    *("sources/local", "sources/wire", "sources/remote/__init__.py"),
+    *("sources/__init__.py", "sources/sharing.py", "sources/source.py", "sources/task_thread.py"),
+    *("sources/local", "sources/wire/__init__.py", "sources/wire/encoder.py"),
+    *("sources/wire/tables.py", "sources/remote/__init__.py"),
     *("sources/remote/agent.py", "sources/remote/protocol.py"),
+    *("sources/remote/brief.py", "sources/remote/sampler.py"),
 )
 _LIBRARIES = "elftools", "pynvml"
 # It follows the text of syscalls.py. The archive has no name, so it is gone however we end.

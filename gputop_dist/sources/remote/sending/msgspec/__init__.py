@@ -5,7 +5,7 @@ any. This takes its name in the archive that is sent. It checks nothing: the mon
 """
 
 from . import json, msgpack, structs
-from .conversion import DecodeError, convert, to_builtins
+from .conversion import DecodeError, to_builtins
 from .structs import Meta, Struct
 
-__all__ = ["DecodeError", "Meta", "Struct", "convert", "json", "msgpack", "structs", "to_builtins"]
+__all__ = ["DecodeError", "Meta", "Struct", "json", "msgpack", "structs", "to_builtins"]

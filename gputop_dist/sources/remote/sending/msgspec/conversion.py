@@ -14,7 +14,7 @@ class DecodeError(ValueError):
     pass
 
 
-def convert(value: object, kind: Any, from_attributes: bool = False) -> Any:
+def convert(value: object, kind: Any) -> Any:
     try:
         return _converter(kind)(value)
     except (TypeError, ValueError, LookupError, AttributeError) as error:
@@ -29,10 +29,8 @@ def to_builtins(value: object, builtin_types: object = ()) -> object:
     return list(map(to_builtins, value)) if isinstance(value, list | tuple) else value
 
 
-def shallow(struct: Struct) -> list[object] | dict[str, object]:
+def shallow(struct: Struct) -> dict[str, object]:
     values = struct.__dict__
-    if struct._is_array:
-        return [values[name] for name in struct.__struct_fields__]
     tag = {"type": struct._tag} if struct._tag else {}
     return tag | {name: values[name] for name in struct.__struct_fields__}
 
@@ -75,7 +73,6 @@ def _of_struct(kind: type[Struct]) -> Converter:
     fields = [(name, _converter(hints[name])) for name in kind.__struct_fields__]
 
     def converted(value: Any) -> Struct:
-        given = value if isinstance(value, dict) else value.__dict__
-        return kind(**{name: own(given[name]) for name, own in fields if name in given})
+        return kind(**{name: own(value[name]) for name, own in fields if name in value})
 
     return converted

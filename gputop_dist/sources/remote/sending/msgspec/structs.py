@@ -1,5 +1,6 @@
 import dataclasses
 import inspect
+from types import SimpleNamespace
 from typing import Any, ClassVar, TypeVar
 
 S = TypeVar("S", bound="Struct")
@@ -13,21 +14,22 @@ class Meta:
 class Struct:
     __dataclass_fields__: ClassVar[dict[str, Any]]
     __struct_fields__: ClassVar[tuple[str, ...]] = ()
-    _is_array: ClassVar[bool] = False
+    __struct_config__: ClassVar[SimpleNamespace]
     _tag: ClassVar[str | None] = None
 
     def __init_subclass__(
-        cls, tag: bool | str = False, array_like: bool = False, kw_only: bool = False, **rest: bool
+        cls, tag: bool | str = False, kw_only: bool = False, **rest: bool
     ) -> None:
+        super().__init_subclass__()
         for name in inspect.get_annotations(cls):
             if isinstance(default := vars(cls).get(name), list | dict):
                 setattr(cls, name, dataclasses.field(default_factory=type(default)))
         cls.__doc__ = cls.__doc__ or cls.__name__  # To make one up is most of dataclass's work.
         dataclasses.dataclass(cls, repr=False, unsafe_hash=True, kw_only=kw_only)
         cls.__struct_fields__ = tuple(field.name for field in dataclasses.fields(cls))
-        cls._is_array |= array_like
         cls._tag = cls.__name__ if tag is True else tag or None
-        if rest.get("cache_hash"):
+        cls.__struct_config__ = SimpleNamespace(cache_hash=rest.get("cache_hash", False))
+        if cls.__struct_config__.cache_hash:
             _cache_hash(cls)
 
 
@@ -48,7 +50,3 @@ def replace(struct: S, **changes: object) -> S:
     copy.__dict__ = struct.__dict__ | changes
     copy.__dict__.pop("_hash", None)
     return copy
-
-
-def asdict(struct: Struct) -> dict[str, Any]:
-    return {name: struct.__dict__[name] for name in struct.__struct_fields__}

@@ -1,13 +1,17 @@
-"""Masks the secrets in a recording as it is read, since the first releases kept text as it was."""
+"""Brings what earlier releases recorded up to date as it is read. No other code knows of them.
+
+Up to 78c2551, text was kept with its secrets. 2634db2 wrote an exception without its chain, and a
+flag after each frame's text, which is skipped: a new field of `schema.Frame` has to allow for it.
+"""
 
 from msgspec.structs import replace
 
 from gputop_dist.model.secrets.masking import masked
 from gputop_dist.model.secrets.names import is_password
-from gputop_dist.sources.wire import schema
+from gputop_dist.sources.recording.format import schema
 
 
-def without_secrets(message: schema.Message) -> schema.Message:
+def upgraded(message: schema.Message) -> schema.Message:
     job, gaps = message.job, message.unavailable
     if job:
         stack = job.launcher_stack and _stack(job.launcher_stack)
@@ -41,14 +45,14 @@ def _rank(rank: schema.Rank) -> schema.Rank:
 
 
 def _exit(exit: schema.Exit) -> schema.Exit:
+    raised = exit.chain or ((schema.Raised(exit.exception, None, None),) if exit.exception else ())
     chain = (
         schema.Raised(
             masked(r.text), r.innermost and _frame(r.innermost), r.site and _frame(r.site)
         )
-        for r in exit.chain
+        for r in raised
     )
-    exception, notice = (text and masked(text) for text in (exit.exception, exit.notice))
-    return replace(exit, exception=exception, notice=notice, chain=tuple(chain))
+    return replace(exit, notice=exit.notice and masked(exit.notice), chain=tuple(chain))
 
 
 def _stack(stack: schema.Stack) -> schema.Stack:

@@ -1,18 +1,20 @@
-"""A rank's groups and recorder entries on the wire."""
+"""A rank's groups and recorder entries in a recording."""
 
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
-from operator import attrgetter
 from sys import intern
 
 from gputop_dist.model.collectives import Collective, Operation, Unfinished
 from gputop_dist.model.snapshot import Group
-from gputop_dist.sources.wire import schema
-from gputop_dist.sources.wire.tables import IncomingTables, OutgoingTables, mirror, mirroring
-from gputop_dist.sources.wire.times import microseconds, seconds_of
+from gputop_dist.sources.recording.format import schema
+from gputop_dist.sources.recording.format.tables import (
+    IncomingTables,
+    OutgoingTables,
+    mirror,
+    mirroring,
+)
+from gputop_dist.sources.recording.format.times import microseconds, seconds_of
 
 _unfinished = mirroring(Unfinished)
-_OPERATION, _CREATED = attrgetter("operation"), attrgetter("created")
 
 
 def sent_groups(groups: Iterable[Group], tables: OutgoingTables) -> tuple[schema.Group, ...]:
@@ -46,8 +48,8 @@ def received_groups(groups: Iterable[schema.Group], tables: IncomingTables) -> t
 
 
 def with_counts(
-    before: tuple[Group, ...], counters: schema.Counters, queues: schema.Queues | None
-) -> tuple[Group, ...]:
+    before: Sequence[Group], counters: schema.Counters, queues: schema.Queues | None
+) -> Sequence[Group]:
     queues, groups = queues or ((None, None),) * len(before), []
     for g, (issued, p2p_count, in_flight), queue in zip(before, counters, queues, strict=True):
         completed, oldest = queue[0], _unfinished(queue[1]) if queue[1] else None
@@ -81,16 +83,6 @@ def sent_entries(
         )
         id_, seq, p2p_seq, time = entry.id, entry.seq, entry.p2p_seq, created
     return tuple(found)
-
-
-def check_entries(entries: Sequence[schema.Entry], operations: Sequence[Operation]) -> None:
-    """Raises ValueError where `received_entries` would fail, in a fraction of its time."""
-    if entries:
-        if max(map(_OPERATION, entries)) >= len(operations):
-            raise ValueError("entries that do not fit the tables")
-        times = sorted(accumulate(map(_CREATED, entries)))
-        seconds_of(times[0])
-        seconds_of(times[-1])
 
 
 def received_entries(

@@ -7,14 +7,13 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gputop_dist.model.collectives import LARGEST_WORLD
+from gputop_dist.model.units import RankNumber, Size
+from gputop_dist.sources.sharing import Runs
 
 FORMAT = 1
 
 Time = Annotated[float, Meta(ge=0, le=1e11)]
 Figure = Annotated[float, Meta(ge=-1e15, le=1e15)]
-RankNumber = Annotated[int, Meta(ge=0, lt=LARGEST_WORLD)]
-Size = Annotated[int, Meta(ge=0, le=LARGEST_WORLD)]
 Index = Annotated[int, Meta(ge=0)]
 Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 
@@ -28,8 +27,6 @@ class Frame(_Array, frozen=True):
     line: int
     function: str
     text: str
-    in_handler: bool = False
-    """Nothing reads this. It holds its place in the format."""
 
 
 class Operation(_Array, frozen=True):
@@ -251,7 +248,7 @@ class Effort(_Array, frozen=True):
     wakeups: int
     child_cpu: Figure
     child_io_bytes: int
-    others: tuple[ThreadEffort, ...] | None = None
+    others: tuple[ThreadEffort, ...] = ()
 
 
 class Group(_Array, frozen=True):
@@ -380,8 +377,7 @@ class Message(_Array, frozen=True):
     frames: list[Frame]
     paths: list[tuple[Index, ...]]
     operations: list[Operation]
-    members: list[tuple[tuple[RankNumber, Size, int], ...]]
-    """Each as runs of first rank, count and step."""
+    members: list[Runs]
     time: Time
     job: Job | None
     hosts: tuple[Host, ...]

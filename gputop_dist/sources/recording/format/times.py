@@ -1,4 +1,4 @@
-"""Times cross the wire as whole microseconds from their message's."""
+"""Times are written as whole microseconds from their message's."""
 
 
 def microseconds(seconds: float) -> int:
