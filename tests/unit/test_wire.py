@@ -76,8 +76,8 @@ def test_only_new_entries_are_sent_and_the_others_stay_the_same_objects(moving):
     *_, data = messages = messages_of(moving, brief=False)
     *_, before, last = (s.ranks[0].history for s in map(Decoder(Pool()).decode, messages))
     assert before and all(one is other for one, other in zip(before, last, strict=False))
-    _, ids, *_ = msgspec.msgpack.decode(zlib.decompress(data))[1][number]
-    assert 0 < len(ids) == 2 * (len(last) - len(before))
+    _, entries = msgspec.msgpack.decode(zlib.decompress(data))[1][number]
+    assert 0 < len(entries) == 2 * (len(last) - len(before))
 
 
 def test_the_monitor_lets_go_of_what_is_no_longer_used():
@@ -113,12 +113,11 @@ def test_an_absurd_time_is_refused_as_it_arrives(moving, time, is_brief):
 def test_an_index_of_a_row_that_was_never_sent_is_refused(moving, is_brief):
     (data,), tried = messages_of(moving[-1:], is_brief), 0
     for number, table in enumerate(TABLES):
-        for at, column in enumerate(table.columns, 1):
+        for at, column in enumerate(table.columns):
             _, message = msgspec.msgpack.decode(zlib.decompress(data))
-            if column.table is None or not message[number]:
-                continue
-            if indices := message[number][at][1] if column.is_many else message[number][at]:
-                indices[0], tried = 10_000, tried + 1
+            if column.table is not None and message[number]:
+                message[number][1][0][at] = [10_000] * 9 if column.is_many else 10_000
+                tried += 1
                 with pytest.raises(BadMessage, match="out of range"):
                     Decoder(Pool()).decode(
                         zlib.compress(msgspec.msgpack.encode((is_brief, message)))

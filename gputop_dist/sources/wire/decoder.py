@@ -1,6 +1,6 @@
 """On the monitor: keeps one node's tables, whose rows are the values of its last snapshot."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from itertools import compress
 from typing import Any, cast
@@ -10,7 +10,7 @@ from gputop_dist.model.snapshot import Snapshot
 from gputop_dist.model.units import Members
 from gputop_dist.sources.damage import DAMAGE, BadMessage
 from gputop_dist.sources.sharing import Pool
-from gputop_dist.sources.wire.messages import RowAt, Rows, new_rows, unpacked
+from gputop_dist.sources.wire.messages import Cells, Rows, new_rows, unpacked
 from gputop_dist.sources.wire.tables import BULKY, TABLES
 
 _NO_ROWS: list[Any] = []
@@ -40,7 +40,7 @@ class Decoder:
         stored = _StoredMessage(data, rows) if is_brief else None
         for number in compress(range(len(TABLES)), message):
             changes, table = message[number], TABLES[number]
-            new = new_rows(rows, number, changes)
+            new: Iterable[Any] = new_rows(rows, number, changes)
             if table.is_common:
                 new = map(pool.members if table.hint == Members else pool.shared, new)
             elif stored and table.is_lazy:
@@ -69,9 +69,9 @@ class _StoredMessage:
         return _rebuilt(self)[number][index]
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=128)
 def _rebuilt(stored: _StoredMessage) -> Rows:
-    """The ranks of one node are mostly read one after another, so a small cache is enough."""
+    """The cache holds as many nodes as one screen reads, and not a whole job's."""
     rows = [stored.rows.get(number, _NO_ROWS) for number in range(len(TABLES))]
     _, message = unpacked(stored.data)
     for number in BULKY:
@@ -80,7 +80,10 @@ def _rebuilt(stored: _StoredMessage) -> Rows:
     return rows
 
 
-def _unbuilt(values: Iterable[object], indices: list[int], row_at: RowAt) -> Iterable[object]:
-    for value, index in zip(values, indices, strict=True):
-        lazy: Lazy[Any] = Lazy(None, row_at, index)
-        yield LazyTuple(lazy, len(value)) if isinstance(value, tuple) else lazy
+def _unbuilt(values: Iterable[object], sent: Cells, row_at: Callable[[int], Any]) -> list[object]:
+    return [
+        LazyTuple(Lazy(None, row_at, index), len(value))
+        if isinstance(value, tuple)
+        else Lazy(None, row_at, index)
+        for value, (index,) in zip(values, sent, strict=True)
+    ]

@@ -1,7 +1,7 @@
 """On a node: turns each snapshot into the changes that bring the monitor's tables up to date."""
 
 import zlib
-from itertools import chain, compress
+from itertools import compress, repeat
 from operator import sub
 from typing import Any
 
@@ -73,7 +73,7 @@ class _Rows:
                     part.used_in = message
 
     def changes(self, message: int, offset: float) -> list[object] | None:
-        """Return which of the monitor's rows stay, and then the columns of the new ones."""
+        """Return which of the monitor's rows stay, and then the new ones."""
         self._seen, self._seen_before = {}, self._seen
         oldest = message - _COMMON_ROWS_LAST if self.table.is_common else message
         rows = list(self._by_cells.values())
@@ -85,19 +85,21 @@ class _Rows:
         self._held = len(self._by_cells)
         for index, row in enumerate(self._by_cells.values()):
             row.index = index
-        columns = enumerate(self.table.columns)
-        return [kept, *(_sent(c, [row.cells[at] for row in new], offset) for at, c in columns)]
+        return [kept, [self._sent(row, offset) for row in new]]
+
+    def _sent(self, row: _Row, offset: float) -> list[object]:
+        if self.table.is_by_differences:
+            indices = [item.index for item in row.cells[0]]
+            return [list(map(sub, indices, (0, *indices)))]
+        return list(map(_sent_cell, self.table.columns, row.cells, repeat(offset)))
 
 
-def _sent(column: Column, cells: list[Any], offset: float) -> object:
-    values = list(chain.from_iterable(cells)) if column.is_many else cells
+def _sent_cell(column: Column, cell: Any, offset: float) -> object:
+    if column.is_many:
+        return list(map(_sent_cell, repeat(column._replace(is_many=False)), cell, repeat(offset)))
     if column.table is not None:
-        values = [row and row.index for row in values]
-    elif column.is_time:
-        values = [time and time + offset for time in values]
-    if column.is_by_differences:
-        values = list(map(sub, values, (0, *values)))
-    return (list(map(len, cells)), values) if column.is_many else values
+        return cell and cell.index
+    return cell and cell + offset if column.is_time else cell
 
 
 class Encoder:

@@ -5,9 +5,8 @@ table. So whatever a node sends, the rows have the types that `model` declares.
 """
 
 import zlib
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from itertools import accumulate, islice, repeat
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 from types import GenericAlias
 from typing import Any, cast
 
@@ -18,51 +17,56 @@ from gputop_dist.sources.wire.tables import TABLES, Column, Table
 
 Rows = list[list[Any]]
 """The values that each table holds."""
-Changes = tuple[Any, ...]
-"""A flag for each row of one table, set if that row stays, and then the new rows' columns."""
-RowAt = Callable[[int], object]
-_Lookup = Callable[[RowAt, Any], Iterable[object]]
+Cells = list[tuple[Any, ...]]
+"""New rows, as they are sent."""
+Changes = tuple[bytes, Cells]
+"""A flag for each row of one table, set if that row stays, and then its new rows."""
+_Builder = Callable[[Rows, Cells], list[Any]]
 
 
-def _optional(row_at: RowAt, indices: list[int | None]) -> Iterable[object]:
-    return [None if index is None else row_at(index) for index in indices]
-
-
-def _by_differences(row_at: RowAt, differences: list[int]) -> Iterable[object]:
-    return map(row_at, accumulate(differences))
-
-
-def _many(lookup: _Lookup | None, row_at: RowAt, sent: Changes) -> Iterable[object]:
-    lengths, values = sent
-    return map(islice, repeat(iter(lookup(row_at, values) if lookup else values)), lengths)
-
-
-def _lookup(column: Column) -> _Lookup | None:
-    """Return the function that turns such a column into its cells, if it needs one."""
-    lookup: _Lookup | None = None
-    if column.is_optional:
-        lookup = _optional
-    elif column.table is not None:
-        lookup = _by_differences if column.is_by_differences else map
-    return partial(_many, lookup) if column.is_many else lookup
-
-
-def _column_type(column: Column) -> object:
-    cell = column.hint if column.table is None else int | None if column.is_optional else int
-    values = GenericAlias(list, cell)
-    return GenericAlias(tuple, (list[int], values)) if column.is_many else values
+def _cell_type(column: Column) -> object:
+    one = column.hint if column.table is None else int | None if column.is_optional else int
+    return GenericAlias(list, one) if column.is_many else one
 
 
 def _changes_type(table: Table) -> object:
-    return GenericAlias(tuple, (bytes, *map(_column_type, table.columns))) | None
+    row = GenericAlias(tuple, tuple(map(_cell_type, table.columns)))
+    return GenericAlias(tuple, (bytes, GenericAlias(list, row))) | None
+
+
+def _value_in(column: Column, cell: str) -> str:
+    if column.table is None:
+        return cell
+    value = f"rows[{column.table}][{cell}]"
+    return f"(None if {cell} is None else {value})" if column.is_optional else value
+
+
+def _row_in(table: Table, cells: list[str]) -> str:
+    first = table.columns[0]
+    if table.make is dict:
+        key, value = map(_value_in, table.columns, ("key", "value"))
+        return f"{{{key}: {value} for key, value in zip({', '.join(cells)})}}"
+    if first.is_many:
+        items = f"accumulate({cells[0]})" if table.is_by_differences else cells[0]
+        return f"tuple([{_value_in(first, 'item')} for item in {items}])"
+    values = ", ".join(map(_value_in, table.columns, cells))
+    return f"({values},)" if table.make is tuple else f"make({values})" if table.make else values
+
+
+def _builder(table: Table) -> _Builder:
+    """Compile the loop over a table's new rows, as `dataclasses` compiles an `__init__`.
+
+    A large job has a million rows a sample, too many to look at each one's columns in turn. The
+    source is made of `TABLES` alone, and of nothing that a node has sent.
+    """
+    cells = [f"cell{at}" for at in range(len(table.columns))]
+    source = f"lambda rows, sent: [{_row_in(table, cells)} for {', '.join(cells)}, in sent]"
+    return cast(_Builder, eval(source, {"make": table.make, "accumulate": accumulate}))
 
 
 _ALL_CHANGES = GenericAlias(tuple, tuple(map(_changes_type, TABLES)))
 _MESSAGES = msgspec.msgpack.Decoder(GenericAlias(tuple, (bool, _ALL_CHANGES)))
-_LOOKUPS = [
-    [(at, c.table or 0, lookup) for at, c in enumerate(table.columns) if (lookup := _lookup(c))]
-    for table in TABLES
-]
+_BUILDERS = list(map(_builder, TABLES))
 
 
 def unpacked(data: bytes) -> tuple[bool, Sequence[Changes]]:
@@ -75,11 +79,9 @@ def unpacked(data: bytes) -> tuple[bool, Sequence[Changes]]:
     return cast(tuple[bool, Sequence[Changes]], _MESSAGES.decode(packed))
 
 
-def new_rows(rows: Rows, number: int, changes: Changes) -> Iterable[Any]:
+def new_rows(rows: Rows, number: int, changes: Changes) -> list[Any]:
     """The tables before this one have to be up to date already."""
-    kept, *columns = changes
+    kept, sent = changes
     if len(kept) != len(rows[number]):
         raise ValueError("changes to what was never sent")
-    for at, other, lookup in _LOOKUPS[number]:
-        columns[at] = lookup(rows[other].__getitem__, columns[at])
-    return TABLES[number].values_of(*columns)
+    return _BUILDERS[number](rows, sent)

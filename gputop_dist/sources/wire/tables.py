@@ -10,7 +10,6 @@ import types
 import typing
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple, get_args, get_origin
 
@@ -29,25 +28,25 @@ class Column(NamedTuple):
     table: int | None = None
     is_optional: bool = False
     is_many: bool = False
-    """Each cell holds any number of values. Those numbers are sent, and then all the values."""
+    """Each cell holds any number of values."""
     is_time: bool = False
-
-    @property
-    def is_by_differences(self) -> bool:
-        """Neighbours in a history are neighbours in its table, so their differences pack well."""
-        return self.is_many and self.table is not None and not self.is_optional
 
 
 class Table(NamedTuple):
     hint: object
     columns: tuple[Column, ...]
     cells_of: Callable[[Any], Iterable[object]]
-    values_of: Callable[..., Iterable[object]]
-    """Builds the values of some rows, given their columns. It runs no Python for each row."""
+    make: type | None
+    """The type that its cells are put together in. None if a row is just its one cell."""
     is_common: bool
     """Its values come up again and again, on every host, as frames do."""
     is_lazy: bool = False
     """It has one column, whose value the monitor need not keep built."""
+
+    @property
+    def is_by_differences(self) -> bool:
+        """Neighbours in a history are neighbours in their table, so their differences pack well."""
+        return self.make is tuple and self.columns[0].is_many and not self.columns[0].is_optional
 
 
 def _alternatives(hint: object) -> tuple[object, ...]:
@@ -69,12 +68,6 @@ def _alone(value: object) -> tuple[object]:
     return (value,)
 
 
-def _dicts(
-    keys: Iterable[Iterable[object]], values: Iterable[Iterable[object]]
-) -> Iterable[object]:
-    return map(dict, map(zip, keys, values))
-
-
 class _Derivation:
     def __init__(self) -> None:
         self.tables: list[Table] = []
@@ -90,33 +83,33 @@ class _Derivation:
 
     def _table(self, hint: object) -> Table:
         if hint is str:
-            return Table(hint, (Column("text", str),), _alone, iter, True)
+            return Table(hint, (Column("text", str),), _alone, None, True)
         if hint == Members:
-            return Table(hint, (Column("runs", Runs),), lambda m: (runs_of(m),), iter, True)
+            return Table(hint, (Column("runs", Runs),), lambda m: (runs_of(m),), None, True)
         if _is_struct(hint):
             return self._struct(hint)
         parts = get_args(hint)
         if get_origin(hint) is Lazy:
             value = (self._column("value", parts[0]),)
-            return Table(hint, value, lambda own: (own.value,), partial(map, Lazy), False, True)
+            return Table(hint, value, lambda own: (own.value,), Lazy, False, True)
         if get_origin(hint) is Sequence:
             value = (self._column("value", types.GenericAlias(tuple, (parts[0], ...))),)
-            return Table(hint, value, _alone, iter, False, True)
+            return Table(hint, value, _alone, None, False, True)
         if get_origin(hint) is dict:
             pair = self._column("keys", parts[0], True), self._column("values", parts[1], True)
-            return Table(hint, pair, lambda own: (own, own.values()), _dicts, False)
+            return Table(hint, pair, lambda own: (own, own.values()), dict, False)
         if parts[-1] is ...:
             items = (self._column("items", parts[0], True),)
-            return Table(hint, items, _alone, partial(map, tuple), self._are_common(items))
+            return Table(hint, items, _alone, tuple, self._are_common(items))
         columns = tuple(self._column("item", part) for part in parts)
-        return Table(hint, columns, iter, zip, self._are_common(columns))
+        return Table(hint, columns, iter, tuple, self._are_common(columns))
 
     def _struct(self, kind: type[Struct]) -> Table:
         hints, names = typing.get_type_hints(kind, include_extras=True), kind.__struct_fields__
         columns = tuple(self._column(name, hints[name]) for name in names)
         cells_of = attrgetter(*names) if names[1:] else lambda own: (getattr(own, names[0]),)
         is_common = kind.__struct_config__.cache_hash
-        return Table(kind, columns, cells_of, partial(map, kind), is_common)
+        return Table(kind, columns, cells_of, kind, is_common)
 
     def _column(self, name: str, hint: object, is_many: bool = False) -> Column:
         kinds = [own for own in _alternatives(hint) if own is not types.NoneType]
