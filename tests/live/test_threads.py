@@ -201,8 +201,8 @@ def sent_by_a_node(pid, wire):
         elif protocol.is_message(line):
             replies.append(protocol.reply_in(protocol.joined(pieces, line)))
             pieces = []
-    changes = b"".join(reply.data for reply in replies if isinstance(reply, protocol.Changes))
-    return repr((replies, zlib.decompressobj().decompress(changes)))
+    changes = [zlib.decompress(r.data) for r in replies if isinstance(r, protocol.Changes)]
+    return repr((replies, changes))
 
 
 def test_an_odd_setting_is_shown_and_no_secret_is(work, tmp_path):
