@@ -24,14 +24,14 @@ def where_line(view: View, sample: RankSample, room: int) -> Line:
     stack, call = sample.stack, status.call
     # A stack from before the rank's last move is history, and its last call site is newer.
     current = stack is not None and stack.taken_at >= sample.still_since
-    site = status.location if current or not (call and call.site) else None
-    style = "user" if site and current else "dim"
-    site = site or (call.site if call else None)
+    in_stack = status.location if current or not (call and call.site) else None
+    style = "user" if in_stack and current else "dim"
+    site = in_stack or (call.site if call else None)
     if site is None:
         return [("-", "dim")]
     forms = [[(site.place, style), (f" {site.function}", "" if style == "user" else "dim")]]
     forms.append([(site.place, style)])
-    if stack and site is status.location and not current and now - stack.taken_at > STALE_SECONDS:
+    if stack and in_stack and not current and now - stack.taken_at > STALE_SECONDS:
         forms = [[*form, (f" ({duration(now - stack.taken_at)} ago)", "dim")] for form in forms]
     return _fullest(forms, room)
 

@@ -13,6 +13,8 @@ from gputop_dist.monitor.history import History
 from gputop_dist.probes.linux.launchers import claim_of
 from gputop_dist.probes.process import Process
 from gputop_dist.report.explain.findings import finding_text
+from gputop_dist.report.place import where_line
+from gputop_dist.report.spans import as_text
 from gputop_dist.sources.local.rank_stacks import RankStacks
 from tests.support.programs import parallel_job
 from tests.support.simulation import START, Simulation
@@ -28,6 +30,16 @@ def test_a_stack_from_before_the_last_collective_is_not_cited_for_a_death():
     )
     verdict = history.view_of(replace(snapshot, ranks=(dead, *snapshot.ranks[1:]))).verdict
     assert [site.line for site in verdict.sites] == [61]
+
+
+def test_a_new_calls_line_is_not_shown_with_the_age_of_an_old_stack_on_that_line():
+    snapshot = Simulation(parallel_job("gloo", 2, rounds=60)).snapshot(START + 0.5)
+    sample = snapshot.ranks[0]
+    site = sample.history[-1].operation.site
+    stack = Stack(1, "python", False, START - 20, (Thread("main", 1, True, (site,), 0.0, True),))
+    sample = replace(sample, stacks=(stack,))
+    view = History(None).view_of(replace(snapshot, ranks=(sample,)))
+    assert as_text([where_line(view, sample, 80)]).strip() == f"{site.place} {site.function}"
 
 
 def test_a_straggler_is_not_placed_by_a_stack_from_its_start_up():
