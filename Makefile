@@ -58,16 +58,9 @@ demo: .venv/demo-ready
 bytecode: .venv/dev-ready
 	$(BIN)/python -m compileall -q gputop_dist
 
-# As slow as those with the mark. The first two go over every golden file again.
-SLOW := simulated/test_large_jobs.py \
-	unit/test_sent_reader.py::test_recordings_of_real_jobs \
-	unit/test_memory_images.py::test_random_damage \
-	unit/test_nvml_retries.py::test_children_that_cannot_be_killed \
-	simulated/test_recording.py::test_a_file_cut_at_any_byte \
-	simulated/test_recording.py::test_hosts_that_run_far_ahead
 test-quick: bytecode
 	GPUTOP_DIST_TEST_SEEDS=6 $(BIN)/pytest --numprocesses=2 --dist=worksteal -m 'not slow' \
-		$(SLOW:%=--deselect=tests/%) tests/unit tests/simulated
+		tests/unit tests/simulated
 
 test: .venv/launchers-ready bytecode
 	$(BIN)/pytest --numprocesses=2 --dist=loadgroup -m 'not pace and not launchers' \

@@ -61,7 +61,7 @@ def generated(seed):
 def any_job(test):
     jobs = [pytest.param(recorded, path, id=path.stem) for path in RECORDINGS]
     jobs += [pytest.param(generated, seed, id=f"seed{seed}") for seed in range(40)]
-    return pytest.mark.parametrize(("snapshots_of", "job"), jobs)(test)
+    return pytest.mark.slow(pytest.mark.parametrize(("snapshots_of", "job"), jobs)(test))
 
 
 def assert_say_the_same(view, other):
@@ -91,6 +91,7 @@ def test_nodes_that_interpret_their_ranks_say_what_the_monitor_would(snapshots_o
     assert dump(view) == dump(other)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 @pytest.mark.parametrize("fate", ["lost", "evicted", "ended"])
 def test_a_node_that_falls_silent_is_not_taken_at_its_last_word(seed, fate):
@@ -165,6 +166,7 @@ def test_a_still_ranks_wait_is_worked_out_and_sent_once():
     assert all(later.calls is earlier.calls for earlier, later in pairs)
 
 
+@pytest.mark.slow
 def test_a_verdict_builds_the_logs_of_few_ranks(monkeypatch):
     monkeypatch.setattr("gputop_dist.diagnosis.policy.MOST_RANKS_TIMED", 64)
     program = parallel_job("nccl", 8, 8, 2, rounds=4)

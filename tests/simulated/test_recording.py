@@ -48,6 +48,7 @@ def test_a_replay_has_the_warning_that_rested_on_the_past_of_a_ring(tmp_path, un
         assert [(f.kind, f.ranks) for f in views[-1].assessment.findings] == [("straggler", (1,))]
 
 
+@pytest.mark.slow
 def test_hosts_that_run_far_ahead_of_their_gpus_take_under_5_mb_an_hour(tmp_path):
     one = [Step("all_gather", "0", 20)] * 79 + [Step("all_reduce", "0", 21, then_sync=True)]
     program = Program("nccl", {"0": tuple(range(8))}, dict.fromkeys(range(8), one * 80))
@@ -83,6 +84,7 @@ def test_the_wire_keeps_every_field():
         assert list(map(rounded, got.ranks)) == list(map(rounded, sent.ranks))
 
 
+@pytest.mark.slow
 def test_a_file_cut_at_any_byte_opens_up_to_its_last_whole_sample(tmp_path):
     record(tmp_path / "whole", snapshots(count=3))
     data, recording = (tmp_path / "whole").read_bytes(), Recording(tmp_path / "whole")

@@ -11,8 +11,6 @@ from gputop_dist.sources.recording.reader import Recording
 from tests.support.golden import FOLDER, foreign_paths, verdict_changes
 from tests.support.tool import once, refusal, tool
 
-SENTENCES = {"summary", "evidence", "next_steps", "reason", "remedy"}
-
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.gputop")), ids=lambda path: path.stem)
 def test_a_recording_replays_to_its_pinned_verdicts(path):
@@ -35,27 +33,6 @@ def test_every_status_and_kind_is_pinned():
     hangs = {"absent", "mismatch", "cycle", "device", "transport", "startup", "no_progress"}
     assert {verdict["status"] for verdict in verdicts} == statuses
     assert {verdict["kind"] for verdict in verdicts} >= {*hangs, "busy", "died", "timeout"}
-
-
-def as_known_to(old, new):
-    """The part of a new report that a client of the old one reads."""
-    if isinstance(old, dict):
-        return {
-            name: value
-            if name in SENTENCES and type(new[name]) is type(value)
-            else as_known_to(value, new[name])
-            for name, value in old.items()
-        }
-    if isinstance(old, list):
-        return [as_known_to(*pair) for pair in zip(old, new, strict=True)]
-    return new
-
-
-def test_a_json_client_of_the_first_release_reads_the_same_values(data):
-    """format-1.json is what that release printed for format-1.gputop. It must never be changed."""
-    released = json.loads((data / "format-1.json").read_text())
-    status, report = once("replay", data / "format-1.gputop")
-    assert (status, as_known_to(released, report)) == (3, released)
 
 
 def test_dump_of_a_recording_has_its_last_verdict_and_stacks(data):

@@ -59,6 +59,7 @@ def test_every_layout_has_an_image():
     } <= releases
 
 
+@pytest.mark.slow
 def test_random_damage_never_raises_anything_but_a_bad_read():
     image, rng, outcomes = images.load(NEWEST), random.Random(4), set()
     for _ in range(400):

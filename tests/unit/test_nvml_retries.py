@@ -60,6 +60,7 @@ def test_a_silent_gpu_is_tried_ever_more_rarely_and_comes_back(driver):
     assert (gap, [r.gpu.lost for r in readings]) == (None, [False] * 8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sick", "most"), [({3}, 2), (set(range(8)), 3)])
 def test_children_that_cannot_be_killed_do_not_pile_up(driver, sick, most):
     driver.sick, driver.killable = sick, False

@@ -47,6 +47,7 @@ def decoded(messages):
     return list(map(packed, map(Decoder(Pool()).decode, messages)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("brief", [False, True])
 def test_recordings_of_real_jobs_come_through_as_with_the_real_one(tmp_path, brief):
     stream = io.BytesIO(parcel())
