@@ -21,4 +21,4 @@ def with_last_words(
         exit, log = replace(exit, ended_by="dismissal", notice=notice), ray_failure(log)
     chain = recorded_exception(*record, secrets) if record else ()
     chain = chain or exception_in(log, rank, spawn_index, exit.code, secrets)
-    return replace(exit, chain=chain)
+    return replace(exit, chain=chain) if chain else exit
