@@ -72,6 +72,7 @@ def test_a_receiver_that_hangs_or_refuses_stalls_no_sample(start, work):
     assert gap["reason"] == "the webhook answered with status 404, and a message was lost"
 
 
+@pytest.mark.launchers
 def test_the_recipe_posts_the_end_and_keeps_the_url_from_the_job(work):
     script = (work.folder / "brief.py").read_text()
     (work.folder / "train.py").write_text(f"import os\nprint(os.environ, flush=True)\n{script}")

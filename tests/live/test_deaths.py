@@ -53,6 +53,7 @@ def test_the_first_rank_to_go_is_named_and_not_the_bystanders(work, scenario, co
     assert dead["collective"]["op"] == "all_reduce" and dead["host_memory_bytes"] > 0
 
 
+@pytest.mark.launchers
 @pytest.mark.parametrize("way", ["| tee log.txt", "under run"])
 def test_an_exception_is_found_behind_a_pipe_and_its_line_is_cited(work, way):
     job = torchrun(2, "faults.py", "data_server")

@@ -93,6 +93,7 @@ def test_a_slow_hook_is_waited_for_aloud_and_never_cut_short(start, work):
     assert work.hear() == "done"
 
 
+@pytest.mark.launchers
 def test_a_killed_monitor_leaves_the_job_running_and_a_recording_that_replays(work):
     command = [
         TOOL,

@@ -28,6 +28,7 @@ def terminal(work, monkeypatch):
         screen.close()
 
 
+@pytest.mark.launchers
 def test_the_demo_hangs_and_its_keys_work(terminal, work):
     screen = terminal(TOOL, "demo", "--ranks=2")
     screen.wait_for(r"Rank 1 skipped all_reduce #\d+ \(train.py:9\)")
