@@ -3,7 +3,7 @@
 Histories and groups would be most of a large job's memory, and few ranks' are ever looked at.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar, overload
 
 from msgspec import Struct
@@ -26,24 +26,26 @@ class Lazy(Struct, Generic[T], gc=False):
         return self.built
 
 
-class LazyTuple(Sequence[T]):
-    __slots__ = ("_items", "_length")
+class LazyTuple(Lazy[tuple[T, ...]], gc=False):
+    """It stands in a field that is declared as a Sequence. Its length is known without building."""
 
-    def __init__(self, items: Lazy[tuple[T, ...]], length: int) -> None:
-        self._items, self._length = items, length
+    length: int = 0
 
     def __len__(self) -> int:
-        return self._length
+        return self.length
 
     def __iter__(self) -> Iterator[T]:
-        return iter(self._items.value)
+        return iter(self.value)
 
     def __eq__(self, other: object) -> bool:
-        return other == self._items.value
+        return other == self.value
+
+    def __ne__(self, other: object) -> bool:
+        return other != self.value
 
     @overload
     def __getitem__(self, at: int) -> T: ...
     @overload
     def __getitem__(self, at: slice) -> tuple[T, ...]: ...
     def __getitem__(self, at: int | slice) -> T | tuple[T, ...]:
-        return self._items.value[at]
+        return self.value[at]

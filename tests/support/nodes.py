@@ -18,7 +18,7 @@ from gputop_dist.sources.wire.decoder import Decoder
 
 def packed(value):
     """All of it, with its lazy parts read, in a form in which NaN equals NaN and True is not 1."""
-    return msgspec.msgpack.encode(_read(value), enc_hook=tuple)
+    return msgspec.msgpack.encode(_read(value))
 
 
 def _read(value):
@@ -27,7 +27,12 @@ def _read(value):
         death = value.death and replace(value.death, errors=sorted(value.death.errors))
         return replace(value, log=value.calls, death=death)
     if isinstance(value, RankSample):
-        return replace(value, state=_read(value.state))
+        return replace(
+            value,
+            groups=tuple(value.groups),
+            history=tuple(value.history),
+            state=_read(value.state),
+        )
     if isinstance(value, Snapshot):
         return replace(value, ranks=_read(value.ranks))
     if isinstance(value, dict | list | tuple):

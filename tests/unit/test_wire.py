@@ -88,6 +88,14 @@ def test_the_monitor_lets_go_of_what_is_no_longer_used():
     assert held[10] < held[150] == held[-1]
 
 
+def test_a_brief_messages_history_is_built_when_it_is_read_and_reads_as_the_tuple(moving):
+    sent = moving[-1].ranks[0].history
+    history = Decoder(Pool()).decode(Encoder().encode(moving[-1], True)).ranks[0].history
+    assert (len(history), history.built) == (len(sent), None)
+    assert (history == sent, history != sent, history != sent[1:]) == (True, False, True)
+    assert (history[-2:], next(reversed(history))) == (sent[-2:], sent[-1])
+
+
 def test_nodes_share_one_copy_of_frames_and_members(moving):
     pool, (data, *_) = Pool(), messages_of(moving[-1:], brief=True)
     one, other = (Decoder(pool).decode(data).ranks[0] for _ in range(2))

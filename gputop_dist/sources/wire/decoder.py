@@ -13,7 +13,6 @@ from gputop_dist.sources.sharing import Pool
 from gputop_dist.sources.wire.messages import Cells, Rows, new_rows, unpacked
 from gputop_dist.sources.wire.tables import BULKY, TABLES
 
-_NO_ROWS: list[Any] = []
 _UNDER_BULKY = {
     column.table
     for number in BULKY
@@ -25,7 +24,7 @@ _UNDER_BULKY = {
 class Decoder:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._rows: Rows = [_NO_ROWS] * len(TABLES)
+        self._rows: Rows = [()] * len(TABLES)
 
     def decode(self, data: bytes) -> Snapshot:
         try:
@@ -46,11 +45,11 @@ class Decoder:
             elif stored and table.is_lazy:
                 row_at = partial(stored.row_at, table.columns[0].table or 0)
                 new = _unbuilt(new, changes[1], row_at)
-            rows[number] = [*compress(rows[number], changes[0]), *new]
+            rows[number] = (*compress(rows[number], changes[0]), *new)
         if stored:
             stored.rows.update((number, rows[number]) for number in _UNDER_BULKY)
             for number in BULKY:
-                rows[number] = _NO_ROWS
+                rows[number] = ()
 
 
 class _StoredMessage:
@@ -72,17 +71,17 @@ class _StoredMessage:
 @lru_cache(maxsize=128)
 def _rebuilt(stored: _StoredMessage) -> Rows:
     """The cache holds as many nodes as one screen reads, and not a whole job's."""
-    rows = [stored.rows.get(number, _NO_ROWS) for number in range(len(TABLES))]
+    rows = [stored.rows.get(number, ()) for number in range(len(TABLES))]
     _, message = unpacked(stored.data)
     for number in BULKY:
         if changes := message[number]:
-            rows[number] = [*compress(rows[number], changes[0]), *new_rows(rows, number, changes)]
+            rows[number] = (*compress(rows[number], changes[0]), *new_rows(rows, number, changes))
     return rows
 
 
 def _unbuilt(values: Iterable[object], sent: Cells, row_at: Callable[[int], Any]) -> list[object]:
     return [
-        LazyTuple(Lazy(None, row_at, index), len(value))
+        LazyTuple(None, row_at, index, len(value))
         if isinstance(value, tuple)
         else Lazy(None, row_at, index)
         for value, (index,) in zip(values, sent, strict=True)

@@ -15,8 +15,8 @@ import msgspec
 from gputop_dist.sources.damage import LARGEST_MESSAGE
 from gputop_dist.sources.wire.tables import TABLES, Column, Table
 
-Rows = list[list[Any]]
-"""The values that each table holds."""
+Rows = list[tuple[Any, ...]]
+"""The values that each table holds. The garbage collector passes over tuples of such values."""
 Cells = list[tuple[Any, ...]]
 """New rows, as they are sent."""
 Changes = tuple[bytes, Cells]
