@@ -94,6 +94,20 @@ def test_every_look_at_a_loop_of_many_lines_finds_one_of_them(work, python):
     assert [main.confirmed for main in looks] == [False, True, True, True, True]
 
 
+def test_a_short_loop_is_seen_to_run_though_looks_catch_it_at_one_instruction(work):
+    follower = StackFollower(Process.open(work.start([PYTHON, "short_loop.py"]).pid))
+    work.hear()
+
+    def is_seen_to_run():
+        follower.look(closely=True)
+        return follower.stack.main.looping
+
+    while not is_seen_to_run():
+        pass
+    # A host that gives the job no CPU for a while may cost a few looks.
+    assert sum(is_seen_to_run() for _ in range(200)) >= 195
+
+
 def test_it_tells_a_call_that_was_given_only_what_is_on_the_cpu(work):
     pid = work.start([PYTHON, "on_tensors.py"]).pid
     addresses = map(int, work.hear().split())

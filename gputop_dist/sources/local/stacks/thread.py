@@ -29,6 +29,8 @@ from gputop_dist.sources.local.stacks.novelty import Novelty
 T = TypeVar("T")
 _TRIES = 3
 _GLANCES, _GLANCE_PAUSE = 10, 0.0005
+# On a crowded host, a thread may get no CPU during one round.
+_ROUNDS_OF_GLANCES = 5
 # A loop that polls is found in its call at most looks, and this bridges the others.
 _POLL_MEMORY_SECONDS = 2.5
 _INNER_SCOPES, _OUTER_SCOPES = 12, 6
@@ -99,8 +101,11 @@ class ThreadFollower:
         # The kernel adds to a running thread's time only at each tick.
         rests = bool(kernel_wait) or is_stopped
         found, state = self._locate(runtime, ran if rests else None)
-        if closely and not rests and (found.has_moved or not self._was_close):
-            leaves = self._glance(runtime, found.frames, now)
+        # Two looks often catch a short loop at the same instruction.
+        may_still_loop = before.looping and not (found.has_moved or found.runs_python)
+        if closely and not rests and (found.has_moved or may_still_loop or not self._was_close):
+            rounds = range(_ROUNDS_OF_GLANCES if may_still_loop else 1)
+            leaves = any(self._glance(runtime, found.frames, now) for _ in rounds)
             found = found._replace(runs_python=found.runs_python or leaves)
         found = found._replace(call=self._with_polls(found.call, kernel_wait, now))
         party = Party(runtime.objects, tid, found.frames, found.call)
