@@ -9,6 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
+
 from tests.support.jobs import nccl_backend
 
 TOOL = str(Path(sys.executable).with_name("gputop-dist"))
@@ -82,7 +84,16 @@ def watching(*arguments, variables=None, prefix=(), hang_after=1.5):
             if kept:
                 _await_a_profile(reports)
         finally:
-            process.terminate()
+            _terminate(process)
+
+
+def _terminate(process):
+    """To enter a namespace of pids nsenter forks, and it passes no signal to its child."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        if process.poll() is None:
+            started = psutil.Process(process.pid)
+            forked = started.children() if started.name() == "nsenter" else []
+            (forked[0] if forked else started).terminate()
 
 
 def first(reports, wanted):
