@@ -47,7 +47,9 @@ SCREENS = {
 }
 
 
-@pytest.mark.parametrize("name", SCREENS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=() if "80x24" in n else pytest.mark.slow) for n in SCREENS]
+)
 def test_screen(name):
     make, keys = SCREENS[name]
 
