@@ -147,16 +147,19 @@ def pipeline(rank):
 
 
 def slowing_loader(rank):
-    def load(_):
-        time.sleep(0.25 if os.path.exists("slow") else 0.01)  # load
+    """All ranks slow down at one batch. One that had fetched further would never wait for data."""
+
+    def load(indices):
+        is_slow = os.path.islink("slow_from") and indices[0] >= int(os.readlink("slow_from"))
+        time.sleep(0.25 if is_slow else 0.01)  # load
         return torch.ones(4, 8)
 
     model, due = DistributedDataParallel(layers()), told() if rank == 0 else threading.Event()
-    for features in DataLoader(range(10**6), collate_fn=load, num_workers=2):
+    for step, features in enumerate(DataLoader(range(10**6), collate_fn=load, num_workers=2)):
         model(features.to(DEVICE)).sum().backward()
         time.sleep(0.02)
-        if due.is_set():
-            open("slow", "w").close()
+        if due.is_set() and not os.path.islink("slow_from"):
+            os.symlink(str(step + 10), "slow_from")  # A link is never read half-written.
         stepped()
 
 
