@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from gputop_dist.probes.architecture import ARCHITECTURE
 from gputop_dist.probes.torch import layouts
 
 _PROGRAM = r"""
@@ -59,7 +60,7 @@ def derive(package: Path) -> layouts.RingLayout:
         subprocess.run(command, cwd=folder, check=True)
         fields = json.loads(subprocess.check_output([f"{folder}/layout"]))
     entries = fields.pop("entries")
-    if entries != layouts.RECORDER_ENTRIES:
+    if entries != layouts.BehindMutexes(ARCHITECTURE.mutex_size).recorder_entries:
         sys.exit(f"The recorder's own fields have moved: its entries are at {entries}.")
     return msgspec.convert({"releases": "new", **fields}, layouts.RingLayout, strict=False)
 

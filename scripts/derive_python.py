@@ -2,10 +2,12 @@
 
     python -m scripts.derive_python PATH/TO/python
 
-It prints the offsets for gputop_dist/probes/cpython/layouts.py, from the release's headers, and
-writes its table of instructions beside that file. It needs cc.
+It prints the release's row of `PUBLISHED` in gputop_dist/probes/cpython/layouts.py, and then the
+true offsets, from the release's headers. It writes its table of instructions beside that file. It
+needs cc.
 """
 
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,10 +24,6 @@ _FIELDS = {
         10: "offsetof(PyInterpreterState, tstate_head)",
         11: "offsetof(PyInterpreterState, threads.head)",
     },
-    "published_interpreters": {13: "offsetof(_Py_DebugOffsets, runtime_state.interpreters_head)"},
-    "published_threads": {13: "offsetof(_Py_DebugOffsets, interpreter_state.threads_head)"},
-    "published_collector": {13: "offsetof(_Py_DebugOffsets, interpreter_state.gc)"},
-    "published_collecting": {13: "offsetof(_Py_DebugOffsets, gc.collecting)"},
     "thread_frame": {
         10: "offsetof(PyThreadState, frame)",
         11: "offsetof(PyThreadState, cframe)",
@@ -68,6 +66,40 @@ _FIELDS = {
     "tuple_items": {10: "offsetof(PyTupleObject, ob_item)"},
     "exception_arguments": {10: "offsetof(PyBaseExceptionObject, args)"},
     "exception_traceback": {10: "offsetof(PyBaseExceptionObject, traceback)"},
+    "first_line": {10: "offsetof(PyCodeObject, co_firstlineno)"},
+    "filename": {10: "offsetof(PyCodeObject, co_filename)"},
+    "name": {10: "offsetof(PyCodeObject, co_name)"},
+    "line_table": {10: "offsetof(PyCodeObject, co_linetable)"},
+    "ascii_text": {10: "sizeof(PyASCIIObject)"},
+    "wide_text": {10: "sizeof(PyCompactUnicodeObject)"},
+}
+# Each field that _Py_DebugOffsets gives, with its name there and the first release that has it.
+_PUBLISHED = {
+    "interpreters": ("runtime_state.interpreters_head", 13),
+    "threads": ("interpreter_state.threads_head", 13),
+    "gil": ("interpreter_state.gil_runtime_state", 13),
+    "collector": ("interpreter_state.gc", 13),
+    "collecting": ("gc.collecting", 13),
+    "thread_frame": ("thread_state.current_frame", 13),
+    "thread_ident": ("thread_state.thread_id", 13),
+    "thread_native_id": ("thread_state.native_thread_id", 13),
+    "frame_previous": ("interpreter_frame.previous", 13),
+    "frame_code": ("interpreter_frame.executable", 13),
+    "frame_instruction": ("interpreter_frame.instr_ptr", 13),
+    "frame_slots": ("interpreter_frame.localsplus", 13),
+    "frame_owner": ("interpreter_frame.owner", 13),
+    "frame_copy": ("interpreter_frame.tlbc_index", 14),
+    "filename": ("code_object.filename", 13),
+    "name": ("code_object.name", 13),
+    "line_table": ("code_object.linetable", 13),
+    "first_line": ("code_object.firstlineno", 13),
+    "code_local_names": ("code_object.localsplusnames", 13),
+    "code_instructions": ("code_object.co_code_adaptive", 13),
+    "code_copies": ("code_object.co_tlbc", 14),
+    "shared_keys": ("heap_type_object.ht_cached_keys", 15),
+    "tuple_items": ("tuple_object.ob_item", 13),
+    "ascii_text": ("unicode_object.asciiobject_size", 13),
+    "generator_frame": ("gen_object.gi_iframe", 14),
 }
 _PROGRAM = """
 #define Py_BUILD_CORE
@@ -111,7 +143,7 @@ for name, number in sorted(dis.opmap.items()):
     if number > 255 or name.startswith("INSTRUMENTED_") or name in ("CACHE", "ENTER_EXECUTOR"):
         continue
     also = [numbers[n] for n in (*forms.get(name, ()), f"INSTRUMENTED_{name}") if n in numbers]
-    count = caches.get(name, 0) if isinstance(caches, dict) else caches[number]
+    count = caches[number] if isinstance(caches, list) else caches.get(name, 0)
     row = [name, ",".join(map(str, [number, *also])), count, effect(number, False)]
     if number in dis.hasjrel or number in dis.hasjabs:
         row += [effect(number, True), "absolute" if number in dis.hasjabs else "relative"]
@@ -127,13 +159,32 @@ def minor_of(python: str) -> int:
     return int(_ask(python, "import sys; print(sys.version_info[1])"))
 
 
+def _headers_of(python: str) -> str:
+    return _ask(python, "import sysconfig; print(sysconfig.get_path('include'))").strip()
+
+
+def has_headers(python: str) -> bool:
+    return bool(shutil.which("cc")) and Path(_headers_of(python), "internal").is_dir()
+
+
 def offsets_of(python: str) -> dict[str, int]:
-    minor, lines = minor_of(python), []
+    minor, expressions = minor_of(python), {}
     for field, by_release in _FIELDS.items():
         since = max((release for release in by_release if release <= minor), default=None)
-        if since and by_release[since]:
-            lines.append(f'printf("{field} %zu\\n", {by_release[since]});')
-    include = _ask(python, "import sysconfig; print(sysconfig.get_path('include'))").strip()
+        if since and (expression := by_release[since]):
+            expressions[field] = expression
+    return _evaluated(python, expressions)
+
+
+def published_by(python: str) -> dict[str, int]:
+    minor = minor_of(python)
+    names = {field: name for field, (name, since) in _PUBLISHED.items() if since <= minor}
+    return _evaluated(python, {f: f"offsetof(_Py_DebugOffsets, {n})" for f, n in names.items()})
+
+
+def _evaluated(python: str, expressions: dict[str, str]) -> dict[str, int]:
+    lines = [f'printf("{field} %zu\\n", {text});' for field, text in expressions.items()]
+    include = _headers_of(python)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "offsets.c").write_text(_PROGRAM % "\n".join(lines))
         options = ["-w", f"-I{include}", f"-I{include}/internal", f"-I{include}/internal/mimalloc"]
@@ -150,7 +201,8 @@ def main() -> None:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     python = sys.argv[1]
-    print(", ".join(f"{field}={offset}" for field, offset in offsets_of(python).items()))
+    for found in (published_by(python), offsets_of(python)):
+        print(", ".join(f"{field}={offset}" for field, offset in found.items()))
     table = Path(bytecode.__file__).parent / bytecode.table_name(minor_of(python))
     table.write_text(instructions_of(python))
 

@@ -16,7 +16,6 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from tests.support import images
-from tests.support.environments import CACHE
 
 ROOT = Path(__file__).resolve().parent.parent
 UV = str(Path(sys.executable).with_name("uv"))
@@ -63,17 +62,6 @@ _PACE_TESTS = (
     "tests/live/test_pace.py::test_progress_is_that_of_the_training_loop_and_never_the_evaluations",
 )
 _MARK = "<!-- make matrix -->\n"
-
-
-def environment(release: str, python: str) -> Path:
-    folder = CACHE / f"matrix/torch-{release}-py{python}"
-    if not (folder / "bin/python").exists():
-        subprocess.run([UV, "venv", "--quiet", "--seed", f"--python={python}", folder], check=True)
-    if not list(folder.glob(f"lib/*/site-packages/torch-{release}*")):
-        numpy = "numpy<2" if python in ("3.9", "3.10", "3.11") else "numpy"
-        install = [UV, "pip", "install", "--quiet", "--compile-bytecode", f"--python={folder}"]
-        subprocess.run([*install, f"torch=={release}", numpy], check=True)
-    return folder / "bin/python"
 
 
 def _tests_of(release: str, python: str) -> list[str]:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+import struct
+from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from gputop_dist.model.stacks import KernelWait
@@ -19,10 +20,8 @@ class Architecture(NamedTuple):
     wait_subjects: Mapping[int, Literal["pollfds", "epoll", "fd_sets", "pid", "typed_id"]]
     """How each poll names its descriptors, and each wait for a child its process."""
     sched_setattr: int | None
-    frame_pointer: int
-    """This and the next two are DWARF's numbers for the registers."""
-    stack_pointer: int
-    return_address: int
+    keeps_frame_records: bool
+    """Each function that calls another saves a link to its caller, so the stack is a chain."""
     pthread_tid: int
     """The offset of the kernel's thread id in glibc's `struct pthread`."""
     member_offset: Decoder
@@ -31,8 +30,9 @@ class Architecture(NamedTuple):
     """For a getter that returns `this->pointer->member`."""
     stored_constant: Decoder
     """For a function that stores a constant through its first argument."""
-    fits_torch_layouts: bool
-    """Whether `torch/layouts.py` holds here. Its offsets depend on the size of a mutex."""
+    mutex_size: int
+    """Of a pthread_mutex_t, by which the offsets in `torch/layouts.py` differ."""
+    fits_torch_layouts: bool = True
 
 
 def _operand(pattern: bytes) -> Decoder:
@@ -65,19 +65,74 @@ _X86_64 = Architecture(
         247: "typed_id",
     },
     sched_setattr=314,
-    frame_pointer=6,
-    stack_pointer=7,
-    return_address=16,
+    keeps_frame_records=False,
     pthread_tid=0x2D0,
     # `this` is in rdi, or has been moved to rbx: mov eax/rax, [reg + disp32].
     member_offset=_operand(rb"\x8b[\x87\x83](..\0\0)"),
     # That load, and then mov rax, [rax + disp8].
     inner_offset=_operand(rb"\x8b\x87..\0\0\x48\x8b\x40([\0-\x7f])"),
     stored_constant=_operand(rb"\xc7\x07(...\0)"),  # mov dword [rdi], imm32
-    fits_torch_layouts=True,
+    mutex_size=40,
+)
+
+_STACK_REGISTER = 31
+
+
+def _instructions(code: bytes) -> Iterator[int]:
+    return (instruction for (instruction,) in struct.iter_unpack("<I", code))
+
+
+def _nth_load(index: int) -> Decoder:
+    """Decodes `ldr w/x, [base, #offset]`, whose offset counts in units of what it loads."""
+
+    def decode(code: bytes) -> int | None:
+        offsets = [
+            (instruction >> 10 & 0xFFF) << (instruction >> 30)
+            for instruction in _instructions(code)
+            if instruction & 0xBFC00000 == 0xB9400000 and instruction >> 5 & 31 != _STACK_REGISTER
+        ]
+        return offsets[index] if index < len(offsets) else None
+
+    return decode
+
+
+def _largest_immediate(code: bytes) -> int | None:
+    """Decodes `mov w, #constant`. The function's others are its small return values."""
+    moves = (own for own in _instructions(code) if own & 0xFFE00000 == 0x52800000)
+    return max((move >> 5 & 0xFFFF for move in moves), default=None)
+
+
+# The numbers are those of include/uapi/asm-generic/unistd.h, which lacks the older calls.
+_AARCH64 = Architecture(
+    waits={
+        **dict.fromkeys((63, 64, 65, 66, 67, 68), "descriptor"),
+        **dict.fromkeys((202, 203, 206, 207, 211, 212, 242), "socket"),
+        **dict.fromkeys((22, 73, 441), "poll"),
+        72: "select",
+        **dict.fromkeys((101, 115), "sleep"),
+        **dict.fromkeys((95, 260), "child"),
+        **dict.fromkeys((25, 32), "file_lock"),
+        56: "file",
+        98: "lock",
+    },
+    poll_timeouts={22: (3, 0.0), 73: (2, 1e-9), 441: (3, 1e-9), 72: (4, 1e-9)},
+    wait_subjects={
+        73: "pollfds",
+        **dict.fromkeys((22, 441), "epoll"),
+        72: "fd_sets",
+        260: "pid",
+        95: "typed_id",
+    },
+    sched_setattr=274,
+    keeps_frame_records=True,
+    pthread_tid=0xD0,
+    member_offset=_nth_load(0),
+    inner_offset=_nth_load(1),
+    stored_constant=_largest_immediate,
+    mutex_size=48,
 )
 # Elsewhere, what could mislead is turned off. The rest is checked as it is read, and finds little.
 _OTHER = _X86_64._replace(waits={}, sched_setattr=None, fits_torch_layouts=False)
-_BY_MACHINE = {"x86_64": _X86_64, "aarch64": _OTHER._replace(sched_setattr=274)}
+BY_MACHINE = {"x86_64": _X86_64, "aarch64": _AARCH64}
 
-ARCHITECTURE = _BY_MACHINE.get(os.uname().machine, _OTHER)
+ARCHITECTURE = BY_MACHINE.get(os.uname().machine, _OTHER)

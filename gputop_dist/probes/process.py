@@ -197,9 +197,9 @@ class Process:
 
     def allocators(self) -> tuple[Allocator, ...] | None:
         """By CUDA's own numbers for the devices, the busiest first. None if they are unknown."""
-        if self._allocator is None and self._reader and self.gpu_maker == "nvidia":
-            library = self.image.libraries.get("allocator") if self.image else None
-            self._allocator = library and AllocatorReader(self.memory, library.base)
+        image = self.image if self._reader and self.gpu_maker == "nvidia" else None
+        if self._allocator is None and image and "allocator" in image.libraries:
+            self._allocator = AllocatorReader(self.memory, image)
         found = self._allocator.read() if self._allocator else None
         return None if self.allocator_problem else found
 

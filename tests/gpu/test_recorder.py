@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from gputop_dist.probes.memory.reading import ProcessMemory
+from gputop_dist.probes.torch.allocator import AllocatorReader
 from gputop_dist.probes.torch.image import read_image
 from tests.support import images
 from tests.support.environments import torch_release
@@ -53,8 +54,7 @@ def test_work_in_hand_and_the_allocator(machine):
     stats = stats_as_read(json.loads((machine.work.folder / "stats.json").read_text()))
     reader = reader_of(pid)
     check_work_in_hand(wait_until(lambda: _has_settled(group := reader.read().groups[0]) and group))
-    bases = {role: library.base for role, library in read_image(pid).libraries.items()}
-    check_allocator(images.allocator_of(ProcessMemory(pid), bases), stats)
+    check_allocator(AllocatorReader(ProcessMemory(pid), read_image(pid)), stats)
     if folder := capture_folder():
         name = "torch{}.{}-{}-unrecorded".format(*torch_release(PYTHON), nccl_backend())
         images.capture(pid, [], folder, name, stats)

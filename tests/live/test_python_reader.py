@@ -1,12 +1,14 @@
-"""Our reader of CPython's memory against py-spy, on each Python that can be found."""
+"""Our reader of CPython's memory against Python's own word, on each Python that can be found."""
 
 import itertools
+import json
 import shutil
 import subprocess
 import time
 from functools import partial
 
 import pytest
+from msgspec.structs import asdict
 
 from gputop_dist.model.code import Handled
 from gputop_dist.model.stacks import Callee
@@ -20,16 +22,35 @@ from gputop_dist.probes.training.values import Values
 from gputop_dist.sources.local.stacks.follower import StackFollower
 from gputop_dist.sources.local.stacks.spied import SpiedThreads
 from gputop_dist.sources.local.training.rank import TrainingReader
+from scripts import derive_python
 from tests.support.jobs import PYTHON, marked_line, wait_until
 
+RELEASES = "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15", "3.15t"
 
-@pytest.fixture(params=["job", *(f"python3.{minor}" for minor in range(10, 15))])
+
+@pytest.fixture(params=["job", *(f"python{release}" for release in RELEASES)])
 def python(request):
     found = shutil.which(PYTHON if request.param == "job" else request.param)
     known = [found, "-c", "import sys; sys.exit(sys.version_info < (3, 10))"]
     if not found or subprocess.run(known, capture_output=True).returncode:
         pytest.skip(f"{request.param} is not on the PATH, or is older than 3.10")
     return found
+
+
+def is_free_threaded(python):
+    return b"free-threading" in subprocess.check_output([python, "-VV"])
+
+
+def test_its_offsets_are_those_of_the_releases_own_headers(work, python):
+    if not derive_python.has_headers(python):
+        pytest.skip("needs cc, and this Python's headers")
+    pid = work.start([python, "libraries.py"]).pid
+    work.hear()
+    layout = find_runtime(ProcessMemory(pid)).objects.layout
+    used, truth = asdict(layout) | asdict(layout.code), derive_python.offsets_of(python)
+    if layout.minor == 12:  # It moved within 3.12, and is tried in both places.
+        del truth["threads"]
+    assert {name: used[name] for name in truth} == truth
 
 
 def test_it_tells_the_kinds_of_wait_apart(work, python):
@@ -62,25 +83,31 @@ def test_it_tells_the_kinds_of_wait_apart(work, python):
     assert threads["polls_a_flag"].facts.awaits == (threads["save"].tid,)
     assert threads["polls_a_queue"].facts.awaits is None
     assert threads["polls_a_queue"].facts.polled_input == "Queue"
-    work.tell()
-    look_until(lambda found: found["works"].kernel_wait == found["retries"].kernel_wait == "gil")
+    if not is_free_threaded(python):
+        work.tell()
+        look_until(lambda t: t["works"].kernel_wait == t["retries"].kernel_wait == "gil")
 
 
-def test_it_agrees_with_py_spy_and_sees_more(work, python):
+def test_it_agrees_with_python_and_sees_more(work, python):
     process = Process.open(work.start([python, "plain.py"]).pid)
     work.hear()
     follower = StackFollower(process)
-    while not (follower.stack and all(t.kernel_wait == "lock" for t in follower.stack.threads)):
+    while not (follower.stack and sum(t.kernel_wait == "lock" for t in follower.stack.threads) > 100):
         follower.look(closely=True)
         assert follower.is_cheap, follower.problem
+    work.tell()
+    work.hear()
+    wait_until(lambda: len(procfs.thread_ids(process.pid)) == 101)
     follower.look(closely=True)
 
-    def places(threads):
-        return {t.ident: [(f.file, f.line, f.function) for f in t.frames] for t in threads}
+    def places():
+        threads = follower.stack.threads
+        return {str(t.ident): [[f.file, f.line, f.function] for f in t.frames] for t in threads}
 
-    threads, main = follower.stack.threads, follower.stack.main
-    assert len(threads) == 101
-    assert places(threads) == places(SpiedThreads(process).look(time.time(), False))
+    main, truth = follower.stack.main, json.loads((work.folder / "stacks.json").read_text())
+    assert len(truth) == 101 and places() == truth
+    follower.ask_py_spy(native=False)
+    assert places() == truth
     assert (main.callee.name, main.callee.receiver) == ("acquire", "lock")
     error = main.facts.exception
     assert error == Handled("KeyError", "label", error.site)
@@ -101,8 +128,9 @@ def test_every_look_at_a_loop_of_many_lines_finds_one_of_them(work, python):
         follower.look()
         main = follower.stack.main
         assert main.confirmed and main.frames[0].line in lines
-    looks = [spied.look(time.time(), False)[0] for _ in range(5)]
-    assert [main.confirmed for main in looks] == [False, True, True, True, True]
+    if not is_free_threaded(python):
+        looks = [spied.look(time.time(), False)[0] for _ in range(5)]
+        assert [main.confirmed for main in looks] == [False, True, True, True, True]
 
 
 def test_a_short_loop_is_seen_to_run_though_looks_catch_it_at_one_instruction(work):

@@ -15,8 +15,10 @@ def site_packages(python):
     return Path(subprocess.check_output([python, "-c", ask], text=True).strip()).parent.parent
 
 
+@cache
 def torch_release(python):
-    """Like (2, 14)."""
-    text = (site_packages(python) / "torch/version.py").read_text()
+    """Like (2, 14). That Python reads it, as it may see other files than we do."""
+    ask = f"print(open({str(site_packages(python) / 'torch/version.py')!r}).read())"
+    text = subprocess.check_output([python, "-c", ask], text=True)
     major, minor = text.split("__version__ = '")[1].split(".")[:2]
     return int(major), int(minor)

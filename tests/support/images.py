@@ -2,12 +2,15 @@
 
 import bisect
 import lzma
+import os
 import re
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
+from gputop_dist.probes.architecture import BY_MACHINE
+from gputop_dist.probes.cpython.layouts import Release
 from gputop_dist.probes.memory.libraries import Library
 from gputop_dist.probes.memory.reading import BadRead, ProcessMemory
 from gputop_dist.probes.torch.allocator import AllocatorReader
@@ -34,6 +37,8 @@ class Image(msgspec.Struct):
     """What torch's own dump said."""
     stats: list[int] = []
     """What `torch.cuda.memory_stats()` said."""
+    is_free_threaded: bool = False
+    machine: str = "x86_64"
 
     def __post_init__(self):
         self.pieces.sort()
@@ -47,16 +52,20 @@ class Image(msgspec.Struct):
             raise BadRead("not in the image")
         return bytes(data[address - start : address - start + size])
 
-    def reader(self):
+    @property
+    def torch(self):
         libraries = {role: Library(role, base, "", ("", 0)) for role, base in self.bases.items()}
-        return Reader(self, TorchImage(libraries, self.python_minor, None), self.symbol)
+        python = Release(self.python_minor, self.is_free_threaded)
+        return TorchImage(libraries, python, None, architecture=BY_MACHINE[self.machine])
+
+    def reader(self):
+        return Reader(self, self.torch, self.symbol)
+
+    def allocator(self):
+        return AllocatorReader(self, self.torch)
 
     def symbol(self, role, name):
         return self.symbols.get(role, {}).get(name)
-
-
-def allocator_of(memory, bases):
-    return AllocatorReader(memory, bases["allocator"])
 
 
 def load(path):
@@ -108,7 +117,7 @@ def capture(pid, entries, folder, name, stats=()):
     }
     bases = {role: library.base for role, library in torch.libraries.items()}
     if stats:
-        allocator_of(memory, bases).read()
+        AllocatorReader(memory, torch).read()
     whole_history(Reader(memory, torch, partial(local_symbol, pid, torch)))
     pieces = []
     for address, byte in sorted(memory.seen.items()):
@@ -116,6 +125,9 @@ def capture(pid, entries, folder, name, stats=()):
             pieces.append((address, bytearray()))
         pieces[-1][1].append(byte)
     pieces = [(address, _without_home(data)) for address, data in pieces]
-    image = Image(bases, torch.python_minor, symbols, pieces, entries, list(stats))
-    path = folder / f"{name}-python3.{torch.python_minor}.image"
+    (minor, is_free_threaded), machine = torch.python, os.uname().machine
+    image = Image(bases, minor, symbols, pieces, entries, list(stats), is_free_threaded, machine)
+    path = (
+        folder / f"{name}-python{torch.python}{'' if machine == 'x86_64' else f'-{machine}'}.image"
+    )
     path.write_bytes(lzma.compress(msgspec.msgpack.encode(image)))

@@ -18,7 +18,8 @@ from tests.support.ports import reserved_port
 JOBS = Path(__file__).parent.parent / "jobs"
 PYTHON = os.environ.get("GPUTOP_DIST_TEST_PYTHON", sys.executable)
 """The Python that runs the jobs. `make matrix` points it at other releases of torch."""
-_PATIENCE = 120
+PATIENCE = int(os.environ.get("GPUTOP_DIST_TEST_PATIENCE", 120))
+"""Seconds to wait for a signal. An emulated machine needs more."""
 
 
 def nccl_backend():
@@ -42,7 +43,7 @@ def marked_line(script, mark):
 def assert_all_end(pids):
     for pid in pids:
         with contextlib.suppress(ProcessLookupError), open(os.pidfd_open(pid)) as handle:
-            assert select.select([handle], [], [], _PATIENCE)[0], f"process {pid} was left behind"
+            assert select.select([handle], [], [], PATIENCE)[0], f"process {pid} was left behind"
 
 
 def wait_until(holds):
@@ -112,7 +113,7 @@ class Workplace:
 
     def hear(self):
         """The next line that a job has said."""
-        for _ in range(4 * _PATIENCE):
+        for _ in range(4 * PATIENCE):
             if b"\n" in self._heard:
                 line, _, self._heard = self._heard.partition(b"\n")
                 return line.decode()

@@ -11,16 +11,15 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.jobs import nccl_backend
+from tests.support.jobs import PATIENCE, nccl_backend
 
 TOOL = str(Path(sys.executable).with_name("gputop-dist"))
 ALARMS = ("hung", "failed")
-_PATIENCE = 120
 
 
 def tool(*arguments, variables=None, prefix=(), **options):
     command = [*prefix, TOOL, *map(str, arguments)]
-    options = {"stdin": subprocess.DEVNULL, "timeout": _PATIENCE} | options
+    options = {"stdin": subprocess.DEVNULL, "timeout": PATIENCE} | options
     environment = os.environ | (variables or {})
     done = subprocess.run(command, capture_output=True, text=True, env=environment, **options)
     assert "Traceback" not in done.stderr, done.stderr
@@ -98,7 +97,7 @@ def _terminate(process):
 
 def first(reports, wanted):
     last = None
-    for last in within(reports, _PATIENCE):
+    for last in within(reports, PATIENCE):
         if wanted(last):
             return last
     raise AssertionError(f"the reports ended with {last}")

@@ -29,7 +29,7 @@ def test_the_ring_matches_torchs_own_dump(path):
 def test_work_in_hand_and_the_allocator(path):
     image = images.load(path)
     check_work_in_hand(image.reader().read().groups[0])
-    check_allocator(images.allocator_of(image, image.bases), image.stats)
+    check_allocator(image.allocator(), image.stats)
 
 
 def test_damage_to_an_allocator_or_a_queue_raises_nothing_else_and_is_told():
@@ -40,7 +40,7 @@ def test_damage_to_an_allocator_or_a_queue_raises_nothing_else_and_is_told():
             image.pieces[at] = address, damaged(whole, rng)
             with contextlib.suppress(BadRead):
                 image.reader().read()
-            reader = images.allocator_of(image, image.bases)
+            reader = image.allocator()
             reasons |= set() if reader.read() or not reader.problem else {reader.problem.reason}
             image.pieces[at] = address, whole
     assert "this torch build's allocator has an unknown layout" in reasons

@@ -51,6 +51,8 @@ class ForLoop(NamedTuple):
     """Where on the value stack it keeps its iterator."""
     has_exit: bool
     """Its body can leave it early."""
+    may_keep_index: bool
+    """From 3.15 a second slot follows. For a list or a tuple it holds the index."""
 
 
 def table_name(minor: int) -> str:
@@ -127,6 +129,7 @@ class Program:
         self.instructions = list(_decode(minor, code))
         self._starts = [instruction.start for instruction in self.instructions]
         self._stack_size = stack_size
+        self.iterator_slots = 2 if minor >= 15 else 1
         self._follow(0, 0, is_handler=False)
         for target, depth in _handlers(handlers):
             self._follow(target, depth, is_handler=True)
@@ -219,12 +222,12 @@ class Program:
         return [loop for loop in self._for_loops if here in loop.body]
 
     def _for_loop(self, start: int, end: int, depth: int) -> ForLoop:
-        body = self.within(range(start, end))
+        body, slots = self.within(range(start, end)), self.iterator_slots
         # `break` and `return` both drop the iterator.
         has_exit = any(
             i.name.startswith("RETURN") or (i.depth is not None and i.depth < depth) for i in body
         )
-        return ForLoop(range(start, end), depth - 1, has_exit)
+        return ForLoop(range(start, end), depth - slots, has_exit, slots > 1)
 
 
 _shared_program = lru_cache(maxsize=256)(Program)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gputop_dist.model.stacks import Callee
-from gputop_dist.probes.cpython.bytecode import Instruction
+from gputop_dist.probes.cpython.bytecode import Instruction, Program
 from gputop_dist.probes.cpython.frames import VARIABLES, Code, LiveFrame
 from gputop_dist.probes.cpython.objects import Objects
-from gputop_dist.probes.memory.reading import c_string, word, words
+from gputop_dist.probes.memory.reading import c_string, word
 from gputop_dist.probes.torch import tensors
 
 _CALLS = ("CALL", "CALL_KW", "CALL_METHOD", "CALL_FUNCTION", "CALL_FUNCTION_KW", "CALL_FUNCTION_EX")
@@ -16,7 +16,7 @@ _CALLS = ("CALL", "CALL_KW", "CALL_METHOD", "CALL_FUNCTION", "CALL_FUNCTION_KW",
 _OPERATORS = {
     **dict.fromkeys(("TO_BOOL", "UNARY_NOT"), ("__bool__", 1)),
     **dict.fromkeys(("BEFORE_WITH", "SETUP_WITH"), ("__enter__", 1)),
-    **dict.fromkeys(("FOR_ITER", "UNPACK_SEQUENCE"), ("__next__", 1)),
+    "UNPACK_SEQUENCE": ("__next__", 1),
     "STORE_SUBSCR": ("__setitem__", 2),
 }
 _LONGEST_PATH = 6
@@ -46,7 +46,7 @@ def native_call(frame: LiveFrame, objects: Objects) -> NativeCall | None:
         function, *arguments = [*filter(None, operands[-count:])] or [0]
         first = next(iter(arguments), 0)
         found = _called(objects, function, first) or (_method_name(frame, count), function)
-    elif operator := _operator(instruction):
+    elif operator := _operator(instruction, program):
         first, *arguments = operands[-operator[1] :]
         found = operator[0], first
         if operator[0] == "__enter__":
@@ -56,7 +56,7 @@ def native_call(frame: LiveFrame, objects: Objects) -> NativeCall | None:
         return None
     name, receiver = found
     callee = Callee(name, basic_type(objects, receiver) if receiver else "")
-    return NativeCall(callee, receiver, tuple(arguments))
+    return NativeCall(callee, receiver, tuple(filter(None, arguments)))
 
 
 def is_on_host(call: NativeCall, objects: Objects) -> bool:
@@ -112,8 +112,10 @@ def _call_operands(instruction: Instruction) -> int:
     return 1 - instruction.effect if instruction.name in _CALLS else 0
 
 
-def _operator(instruction: Instruction) -> tuple[str, int] | None:
+def _operator(instruction: Instruction, program: Program) -> tuple[str, int] | None:
     name = instruction.name
+    if name == "FOR_ITER":
+        return "__next__", program.iterator_slots
     if "JUMP" in name and ("IF_TRUE" in name or "IF_FALSE" in name):
         return _OPERATORS["TO_BOOL"]
     return (
@@ -125,18 +127,18 @@ def _called(objects: Objects, function: int, first: int) -> tuple[str, int] | No
     """The name and the receiver. None for an object that is no function."""
     memory, lineage = objects.memory, objects.type_of(function).lineage
     if "method" in lineage:
-        function, first = words(memory, function + 16, 2)
+        function, first = objects.fields(function, 16, 2)
         lineage = objects.type_of(function).lineage
     if "instancemethod" in lineage:
-        function = word(memory, function + 16)
+        function = objects.field(function, 16)
         lineage = objects.type_of(function).lineage
     if _BUILT_IN in lineage:
-        definition, own = words(memory, function + 16, 2)
+        definition, own = objects.fields(function, 16, 2)
         is_bound = own and not any(n.startswith(_NO_RECEIVER) for n in objects.type_of(own).lineage)
         name = c_string(memory, word(memory, definition)).decode(errors="replace")
         return name, own if is_bound else first
     if lineage and lineage[0] in _DESCRIPTORS:
-        return objects.name(word(memory, function + 24)), first
+        return objects.name(objects.field(function, 24)), first
     if "type" in lineage:
         return objects.type_at(function).name.rpartition(".")[2], first
     return None

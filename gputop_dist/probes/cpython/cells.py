@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gputop_dist.model.secrets.masking import LONGEST_TEXT
 from gputop_dist.probes.cpython.runtime import find_runtime
-from gputop_dist.probes.memory.reading import BadRead, ProcessMemory, word
+from gputop_dist.probes.memory.reading import BadRead, ProcessMemory
 from gputop_dist.probes.training.values import Values
 
 # IPython/core/compilerop.py, and ipykernel/compiler.py
@@ -45,6 +45,6 @@ def read_cell(file: str, memory: ProcessMemory) -> Cell:
     number = None
     with contextlib.suppress(BadRead):
         # A bound method keeps its object after its function.
-        shell = word(memory, values.at(modules.get("__main__", 0), "get_ipython") + 24)
+        shell = objects.field(values.at(modules.get("__main__", 0), "get_ipython"), 24)
         number = values.number(partial(about_the_file, shell, "compile._filename_map"))
     return Cell(file if number is None else f"In[{number}]", texts)

@@ -1,12 +1,10 @@
-"""Code objects in another process's memory, for CPython 3.8 to 3.14."""
+"""Code objects in another process's memory, for CPython 3.8 and later."""
 
 import struct
 from collections.abc import Iterator
 from functools import lru_cache
 
-from msgspec import Struct
-from msgspec.structs import replace
-
+from gputop_dist.probes.cpython.layouts import CodeLayout
 from gputop_dist.probes.memory.reading import BadRead, Memory, word, words
 
 _LONGEST_NAME = 4096
@@ -14,36 +12,16 @@ _LONGEST_STRING = 1 << 32
 _LONGEST_TABLE = 4 << 20
 
 
-class CodeLayout(Struct, frozen=True, kw_only=True):
-    """Offsets in Include/cpython/code.h and unicodeobject.h."""
-
-    first_line: int
-    filename: int
-    name: int
-    line_table: int
-    ascii_text: int
-    """Where a compact ASCII string's text starts. Other compact strings' starts later."""
-    wide_text: int
-
-
-_UP_TO_310 = CodeLayout(
-    first_line=40, filename=104, name=112, line_table=120, ascii_text=48, wide_text=72
-)
-_IN_311 = replace(_UP_TO_310, first_line=72, filename=112, name=120, line_table=136)
-_FROM_312 = replace(_IN_311, first_line=68, ascii_text=40, wide_text=56)
-
-
-def _layout_of(minor: int) -> CodeLayout:
-    return _UP_TO_310 if minor <= 10 else _IN_311 if minor == 11 else _FROM_312
-
-
-def read_string(memory: Memory, minor: int, address: int, longest: int) -> str:
-    """Its first `longest` characters."""
-    length, _, state = words(memory, address + 16, 3)
-    width, compact, is_ascii = state >> 2 & 7, state >> 5 & 1, state >> 6 & 1
+def read_string(memory: Memory, layout: CodeLayout, address: int, longest: int) -> str:
+    """Return the first `longest` characters of a string."""
+    release = layout.release
+    length, _, state = words(memory, address + release.shift + 16, 3)
+    # From 3.14 a free-threaded build gives the first field a whole byte, and not two bits.
+    state >>= 8 if release.is_free_threaded and release.minor >= 14 else 2
+    width, compact, is_ascii = state & 7, state >> 3 & 1, state >> 4 & 1
     if length > _LONGEST_STRING or width not in (1, 2, 4) or not compact:
         raise BadRead("not a Python string")
-    start = _layout_of(minor).ascii_text if is_ascii else _layout_of(minor).wide_text
+    start = layout.ascii_text if is_ascii else layout.wide_text
     encoding = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}[width]
     text = memory.read(address + start, min(length, longest) * width)
     return text.decode(encoding, errors="replace")
@@ -52,10 +30,9 @@ def read_string(memory: Memory, minor: int, address: int, longest: int) -> str:
 class CodeObjects:
     """A freed code object's address is soon reused, so a later look must ask `is_unchanged`."""
 
-    def __init__(self, memory: Memory, minor: int) -> None:
+    def __init__(self, memory: Memory, layout: CodeLayout) -> None:
         self._memory = memory
-        self._minor = minor
-        self._layout = _layout_of(minor)
+        self._layout = layout
         self._headers: dict[int, bytes] = {}
         self._strings: dict[int, str] = {}
 
@@ -67,12 +44,13 @@ class CodeObjects:
 
     def line(self, code: int, offset: int) -> int:
         """That of the instruction at byte `offset`."""
-        table_at = self._field(code, self._layout.line_table)
+        release = self._layout.release
+        table_at = self._field(code, self._layout.line_table) + release.shift
         length = word(self._memory, table_at + 16)
         if length > _LONGEST_TABLE:
             raise BadRead(f"a line table of {length} bytes")
         first_line = self._field(code, self._layout.first_line, "<i")
-        return line_at(self._minor, self._memory.read(table_at + 32, length), first_line, offset)
+        return line_at(release.minor, self._memory.read(table_at + 32, length), first_line, offset)
 
     def is_unchanged(self, code: int) -> bool:
         layout, before = self._layout, self._headers[code]
@@ -89,7 +67,7 @@ class CodeObjects:
 
     def _string(self, address: int) -> str:
         if address not in self._strings:
-            text = read_string(self._memory, self._minor, address, _LONGEST_NAME + 1)
+            text = read_string(self._memory, self._layout, address, _LONGEST_NAME + 1)
             if len(text) > _LONGEST_NAME:
                 raise BadRead("too long for a name")
             self._strings[address] = text

@@ -106,7 +106,7 @@ def _traceback(runtime: Runtime, exception: int) -> list[tuple[LiveFrame, Frame]
     if not entry or runtime.objects.type_of(entry).name != "traceback":
         return found
     while entry and len(found) < _DEEPEST_TRACEBACK:
-        entry, frame, offset = _TRACEBACK.unpack(memory.read(entry, _TRACEBACK.size))
+        entry, frame, offset = runtime.objects.unpacked(entry, _TRACEBACK)
         if layout.frame_of_object is not None:
             frame = word(memory, frame + layout.frame_of_object)
         live = runtime.frame_at(frame)

@@ -35,7 +35,7 @@ class Code:
             raise BadRead("not a code object")
         self._objects = objects
         self.address = address
-        self._places = CodeObjects(objects.memory, objects.layout.minor)
+        self._places = CodeObjects(objects.memory, objects.layout.code)
         self.file, self.function = self._places.file(address), self._places.function(address)
         self._frames: dict[int, Frame] = {}
         self._assigned: dict[int, set[str]] = {}
@@ -133,7 +133,7 @@ class Code:
                     b"",
                 )
             else:
-                size = 2 * self._field(16)
+                size = 2 * objects.field(self.address, 16)
                 if size > _LONGEST_CODE:
                     return None
                 code = objects.memory.read(self.address + layout.code_instructions, size)
@@ -159,11 +159,20 @@ class LiveFrame:
     def place(self) -> Frame:
         return self.code.frame_at(self.position)
 
-    def _slots(self, first: int, count: int) -> list[int]:
+    def _raw_slots(self, first: int, count: int) -> tuple[int, ...]:
         start = self.address + self._objects.layout.frame_slots + 8 * first
+        return words(self._objects.memory, start, count) if count else ()
+
+    def _slots(self, first: int, count: int) -> list[int]:
         # From 3.14 the lowest bit marks a borrowed reference, and both mark a bare integer.
-        found = words(self._objects.memory, start, count) if count else ()
-        return [0 if slot & 2 else slot & ~1 for slot in found]
+        return [0 if slot & 2 else slot & ~1 for slot in self._raw_slots(first, count)]
+
+    def items_taken(self, loop: ForLoop) -> int | None:
+        """Return a loop's index, where it keeps a sequence and an index in place of an iterator."""
+        if not loop.may_keep_index:
+            return None
+        (slot,) = self._raw_slots(len(self.code.local_names) + loop.slot + 1, 1)
+        return slot >> 2 if slot & 3 == 3 else None
 
     @cached_property
     def own_slots(self) -> list[int]:
@@ -195,7 +204,7 @@ class LiveFrame:
 
     def _outside_its_cell(self, address: int) -> int:
         is_cell = address and self._is_cell(address)
-        return word(self._objects.memory, address + 16) if is_cell else address
+        return self._objects.field(address, 16) if is_cell else address
 
     def _is_cell(self, address: int) -> bool:
         try:
@@ -283,7 +292,13 @@ def position_in(head: bytes, code: int, objects: Objects) -> int:
     if layout.minor == 10:
         return int(struct.unpack_from("<i", head, layout.frame_instruction)[0])
     pointer: int = struct.unpack_from("<Q", head, layout.frame_instruction)[0]
-    position = (pointer - code - layout.code_instructions) // 2
+    start = code + layout.code_instructions
+    if layout.frame_copy and layout.code_copies:
+        (copy,) = struct.unpack_from("<i", head, layout.frame_copy)
+        if copy:  # The array of copies begins with its length.
+            copies = word(objects.memory, code + layout.code_copies)
+            start = word(objects.memory, copies + 8 + 8 * copy)
+    position = (pointer - start) // 2
     if not -1 <= position < _LONGEST_CODE:
         raise BadRead("an instruction outside its code")
     return position

@@ -1,7 +1,7 @@
 """Python objects in another process's memory: their types, numbers, items and attributes."""
 
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gputop_dist.probes.cpython.code import read_string
 from gputop_dist.probes.cpython.layouts import Layout
@@ -11,6 +11,7 @@ Number = bool | int | float
 
 # PyTypeObject and its flags (Include/object.h), the same in every release.
 _TYPE = struct.Struct("<8xQ8xQQ128xQ80xQ24xq")
+_FLOAT, _INTEGER = struct.Struct("<16xd"), struct.Struct("<16xqII")
 _INLINE_VALUES, _MANAGED_DICT, _HEAP_TYPE, _IS_TYPE = 1 << 2, 1 << 4, 1 << 9, 1 << 31
 _SIZED = {"list": 16, "tuple": 16, "dict": 16, "collections.deque": 16, "set": 24, "frozenset": 24}
 _SIZED |= {"range": 40}
@@ -42,20 +43,29 @@ class Objects:
     def __init__(self, memory: Memory, layout: Layout) -> None:
         self.memory = memory
         self.layout = layout
+        self._shift = layout.code.release.shift
         self._types: dict[int, Type] = {}
         self._names: dict[int, str] = {}
+
+    def field(self, address: int, offset: int) -> int:
+        """Read a word of an object. The offset is the one that it has in a build with the GIL."""
+        return word(self.memory, address + self._shift + offset)
+
+    def fields(self, address: int, offset: int, count: int) -> tuple[int, ...]:
+        return words(self.memory, address + self._shift + offset, count)
+
+    def unpacked(self, address: int, form: struct.Struct) -> tuple[Any, ...]:
+        return form.unpack(self.memory.read(address + self._shift, form.size))
 
     def type_of(self, address: int) -> Type:
         if not is_pointer(address):
             raise BadRead("not an object")
-        return self.type_at(word(self.memory, address + 8))
+        return self.type_at(self.field(address, 8))
 
     def type_at(self, address: int, depth: int = 0) -> Type:
         if address not in self._types:
-            meta, name, size, flags, base, dict_offset = _TYPE.unpack(
-                self.memory.read(address, _TYPE.size)
-            )
-            if depth > _DEEPEST_LINEAGE or not word(self.memory, meta + 168) & _IS_TYPE:
+            meta, name, size, flags, base, dict_offset = self.unpacked(address, _TYPE)
+            if depth > _DEEPEST_LINEAGE or not self.field(meta, 168) & _IS_TYPE:
                 raise BadRead("not a type")
             lineage: tuple[str, ...] = ()
             if base:
@@ -68,7 +78,7 @@ class Objects:
         """The start of a string."""
         if self.type_of(address).name != "str":
             return None
-        return read_string(self.memory, self.layout.minor, address, longest)
+        return read_string(self.memory, self.layout.code, address, longest)
 
     def name(self, address: int) -> str:
         """A string that code holds, or the key of a variable. Nothing for any other key."""
@@ -80,10 +90,10 @@ class Objects:
         """None also for an integer of over 60 bits, which is no count."""
         lineage = (kind or self.type_of(address)).lineage
         if "float" in lineage:
-            return float(struct.unpack("<d", self.memory.read(address + 16, 8))[0])
+            return float(self.unpacked(address, _FLOAT)[0])
         if "int" not in lineage:
             return None
-        size, low, high = struct.unpack("<qII", self.memory.read(address + 16, 16))
+        size, low, high = self.unpacked(address, _INTEGER)
         if self.layout.minor >= 12:
             size = (size >> 3) * (1 - (size & 3))
         if abs(size) > 2:
@@ -95,15 +105,15 @@ class Objects:
         base = kind.lineage[-1] if kind.lineage else ""
         if base not in _SIZED:
             return None
-        length = word(self.memory, address + _SIZED[base])
+        length = self.field(address, _SIZED[base])
         found = self.number(length) if base == "range" else length
         return int(found) if found is not None and found < 1 << 48 else None
 
     def range_iterator(self, address: int) -> tuple[int, ...]:
         """Its index, start, step and length (Objects/rangeobject.c)."""
         if self.layout.minor >= 12:
-            return 0, *words(self.memory, address + 16, 3)  # It moves its start, and has no index.
-        return words(self.memory, address + 16, 4)
+            return 0, *self.fields(address, 16, 3)  # It moves its start, and has no index.
+        return self.fields(address, 16, 4)
 
     def items(self, address: int, most: int = _MOST_ENTRIES) -> tuple[int, ...]:
         """The first of a tuple or a list."""
@@ -118,22 +128,22 @@ class Objects:
     def _item_array(self, address: int) -> tuple[int, int]:
         lineage = self.type_of(address).lineage
         if "list" in lineage:
-            count, start = words(self.memory, address + 16, 2)
+            count, start = self.fields(address, 16, 2)
             return start, count
-        count = word(self.memory, address + 16) if "tuple" in lineage else 0
+        count = self.field(address, 16) if "tuple" in lineage else 0
         return address + self.layout.tuple_items, count
 
     def bytes_of(self, address: int, longest: int) -> bytes:
-        length = word(self.memory, address + 16)
+        length = self.field(address, 16)
         if length > longest:
             raise BadRead(f"{length} bytes")
-        return self.memory.read(address + 32, length)
+        return self.memory.read(address + self._shift + 32, length)
 
     def entries(self, address: int, most: int = _MOST_ENTRIES) -> dict[str, int]:
         """Those of a dict whose keys are strings. The last of any others has an empty key."""
         if "dict" not in self.type_of(address).lineage:
             raise BadRead("not a dict")
-        keys, values = words(self.memory, address + 32, 2)
+        keys, values = self.fields(address, 32, 2)
         return self._entries(keys, values, most)
 
     def _entries(self, keys: int, values: int, most: int = _MOST_ENTRIES) -> dict[str, int]:
@@ -160,7 +170,8 @@ class Objects:
             return {}
         values = own = 0
         if layout.minor >= 11 and kind.flags & _MANAGED_DICT:
-            values, own = words(self.memory, address - 32, 2)
+            # Without the GIL, the collector has no header between these and the object.
+            values, own = words(self.memory, address + self._shift - 32, 2)
             if layout.minor == 12:
                 values, own = (own + 1, 0) if own & 1 else (0, own)
             elif layout.minor >= 13:

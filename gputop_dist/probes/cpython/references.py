@@ -16,7 +16,7 @@ _MOST_ITEMS = 16
 _MOST_FUNCTIONS = 64
 # `__file__` is among the first few names that a module is given.
 _MODULE_HEAD, _LONGEST_PATH = 12, 4096
-# In PyFunctionObject and PyTypeObject, the same in every release.
+# In PyFunctionObject and PyTypeObject, the same in every release with the GIL.
 _FUNCTION_GLOBALS, _FUNCTION_CODE, _FUNCTION_CLOSURE = 16, 48, 72
 _TYPE_BASE, _TYPE_DICT, _CELL_VALUE = 256, 264, 16
 
@@ -53,7 +53,7 @@ def bound_to(objects: Objects, address: int) -> int:
     A `with` block keeps only its lock's method on the value stack.
     """
     is_method = address and "builtin_function_or_method" in objects.type_of(address).lineage
-    return word(objects.memory, address + 24) if is_method else address
+    return objects.field(address, 24) if is_method else address
 
 
 def reached_from(objects: Objects, found: list[int], names: Collection[str]) -> set[int]:
@@ -74,9 +74,9 @@ def _parts(objects: Objects, address: int, names: Collection[str]) -> Iterable[i
         if kind.name == "dict":
             return list(objects.entries(address).values())[:_MOST_ITEMS]
         if kind.name == "function":
-            closure = word(objects.memory, address + _FUNCTION_CLOSURE)
+            closure = objects.field(address, _FUNCTION_CLOSURE)
             cells = objects.items(closure, _MOST_ITEMS) if closure else ()
-            return [word(objects.memory, cell + _CELL_VALUE) for cell in cells]
+            return [objects.field(cell, _CELL_VALUE) for cell in cells]
         if kind.name != "module":
             return [at for name, at in attributes_of(objects, address).items() if name in names]
     return ()
@@ -103,9 +103,9 @@ def users_functions(
     objects = runtime.objects
     with contextlib.suppress(BadRead):
         for function in _functions_of(objects, holder, names):
-            code = runtime.code_at(word(objects.memory, function + _FUNCTION_CODE))
+            code = runtime.code_at(objects.field(function, _FUNCTION_CODE))
             if owner(code.file) is Owner.USER:
-                yield code, objects.entries(word(objects.memory, function + _FUNCTION_GLOBALS))
+                yield code, objects.entries(objects.field(function, _FUNCTION_GLOBALS))
 
 
 def _functions_of(objects: Objects, address: int, names: Collection[str]) -> list[int]:
@@ -114,12 +114,12 @@ def _functions_of(objects: Objects, address: int, names: Collection[str]) -> lis
     if is_library(objects, address):
         return []
     if kind.name in ("function", "method"):
-        found = [address if kind.name == "function" else word(objects.memory, address + 16)]
+        found = [address if kind.name == "function" else objects.field(address, 16)]
     else:
         base = kind.address
         while base and objects.type_at(base).is_defined_in_python:
-            tables.append(objects.entries(word(objects.memory, base + _TYPE_DICT)))
-            base = word(objects.memory, base + _TYPE_BASE)
+            tables.append(objects.entries(objects.field(base, _TYPE_DICT)))
+            base = objects.field(base, _TYPE_BASE)
         tables += [objects.attributes(address)] if kind.name == "module" else []
         found = [at for own in tables for n, at in own.items() if n in names or n == "__call__"]
     return [at for at in found if objects.type_of(at).name == "function"]

@@ -8,7 +8,14 @@ from typing import NamedTuple
 
 from gputop_dist.probes.architecture import ARCHITECTURE
 from gputop_dist.probes.cpython.frames import Code, LiveFrame
-from gputop_dist.probes.cpython.layouts import LAYOUTS, Layout
+from gputop_dist.probes.cpython.layouts import (
+    LAYOUTS,
+    PUBLISHED,
+    PUBLISHED_SIZE,
+    Layout,
+    Release,
+    published_layout,
+)
 from gputop_dist.probes.cpython.objects import Objects
 from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.memory import elf
@@ -18,12 +25,12 @@ from gputop_dist.probes.memory.reading import BadRead, Memory, ProcessMemory, wo
 _MOST_THREADS = 1 << 16
 _DEEPEST_STACK = 100_000
 FRAME_HEAD = 104
-_THREAD_HEAD = 184
 _FIRST_HIDDEN_OWNER = 3
 """From 3.12 each entry from C leaves a frame that runs no code of the program's."""
 _CACHE_SECONDS = 60.0
 _IS_FREE_THREADED = 16
 """In _Py_DebugOffsets."""
+_GIL_SIZE = 256
 # In _gc_runtime_state up to 3.12, `generation0` points this far back, and `collecting` follows it.
 _TO_GENERATIONS, _TO_COLLECTING = 72, 104
 _COLLECTOR_REACH = 256
@@ -42,10 +49,13 @@ class Runtime:
         self, memory: Memory, layout: Layout, address: int, interpreter: int, threads_at: int
     ) -> None:
         # Up to 3.11 the GIL lies in _PyRuntime, and then in the interpreter. No other futex does.
-        self.around_gil = range(address, address + 640), range(interpreter, interpreter + 16384)
+        self.around_gil = [range(address, address + 640), range(interpreter, interpreter + 16384)]
+        if layout.gil is not None:
+            self.around_gil = [
+                range(interpreter + layout.gil, interpreter + layout.gil + _GIL_SIZE)
+            ]
         self._memory = memory
         self._layout = layout
-        self._address = address
         self._interpreter = interpreter
         self._first_thread = interpreter + threads_at
         self.objects = Objects(memory, layout)
@@ -62,7 +72,7 @@ class Runtime:
         layout, found = self._layout, list[ThreadState]()
         before, address = 0, word(self._memory, self._first_thread)
         while address:
-            head = self._memory.read(address, _THREAD_HEAD)
+            head = self._memory.read(address, layout.thread_ident + 16)
             previous, following, interpreter = struct.unpack_from("<3Q", head)
             if (previous, interpreter) != (before, self._interpreter) or len(found) > _MOST_THREADS:
                 raise BadRead("not a list of threads")
@@ -126,9 +136,8 @@ class Runtime:
     @cached_property
     def _collecting(self) -> int:
         layout, interpreter = self._layout, self._interpreter
-        if layout.published_collector and layout.published_collecting:
-            offsets = layout.published_collector, layout.published_collecting
-            return interpreter + sum(word(self._memory, self._address + at) for at in offsets)
+        if layout.collector is not None and layout.collecting is not None:
+            return interpreter + layout.collector + layout.collecting
         # Its offset has moved within 3.12, so it is found by its shape.
         for at, field in enumerate(words(self._memory, interpreter, _COLLECTOR_REACH)):
             if field == interpreter + 8 * at - _TO_GENERATIONS:
@@ -156,10 +165,19 @@ def find_runtime(memory: ProcessMemory) -> Runtime | None:
     for image in (*program_of(memory.pid, maps), *libraries_in(maps, b"/libpython3")):
         with contextlib.suppress(BadRead):
             address = elf.exported(memory, image.base, b"_PyRuntime")
-            layout = LAYOUTS.get(_minor_of(memory, image.base)) if address else None
+            layout = _layout_of(memory, image.base, address) if address else None
             if address and layout and (runtime := _accepted(memory, layout, address)):
                 return runtime
     return None
+
+
+def _layout_of(memory: Memory, base: int, runtime: int) -> Layout | None:
+    minor = _minor_of(memory, base)
+    if minor not in PUBLISHED:
+        return LAYOUTS.get(minor)
+    published = memory.read(runtime, PUBLISHED_SIZE)
+    release = Release(minor, bool(published[_IS_FREE_THREADED]))
+    return published_layout(release, published) if published.startswith(b"xdebugpy") else None
 
 
 def _minor_of(memory: Memory, base: int) -> int:
@@ -170,14 +188,7 @@ def _minor_of(memory: Memory, base: int) -> int:
 
 
 def _accepted(memory: Memory, layout: Layout, address: int) -> Runtime | None:
-    interpreters, threads = layout.interpreters, layout.threads
-    if layout.published_interpreters and layout.published_threads:
-        if memory.read(address, 8) != b"xdebugpy" or word(memory, address + _IS_FREE_THREADED):
-            return None
-        # The main interpreter follows the newest.
-        interpreters = word(memory, address + layout.published_interpreters) + 8
-        threads = word(memory, address + layout.published_threads)
-    interpreter = word(memory, address + interpreters)
+    interpreter, threads = word(memory, address + layout.interpreters), layout.threads
     # 3.12.0 lacks a field that its later releases have before the threads.
     for offset in (threads, threads - 8) if layout.minor == 12 else (threads,):
         runtime = Runtime(memory, layout, address, interpreter, offset)

@@ -12,7 +12,7 @@ from gputop_dist.probes.cpython.frames import VARIABLES, Code, LiveFrame
 from gputop_dist.probes.cpython.objects import Objects
 from gputop_dist.probes.cpython.references import attributes_of
 from gputop_dist.probes.cpython.runtime import Runtime
-from gputop_dist.probes.memory.reading import BadRead, word
+from gputop_dist.probes.memory.reading import BadRead
 from gputop_dist.probes.torch import tensors
 
 _MOST_VARIABLES, _MOST_LOOKED_AT = 96, 512
@@ -59,7 +59,7 @@ def as_argument(frame: LiveFrame, name: str, objects: Objects) -> str:
         address = frame.variables[name]
         kind = objects.type_of(address)
         if kind.name == "datetime.timedelta":
-            packed = word(objects.memory, address + 24)
+            packed = objects.field(address, 24)
             return str((packed & 0xFFFFFFFF) * 86400 + (packed >> 32))
         if kind.name in ("list", "tuple"):
             return str([objects.number(item) for item in objects.items(address, 1 << 20)])
@@ -97,9 +97,9 @@ def loop_positions(
             iterator = frame.operands[loop.slot]
             is_range = runtime.objects.type_of(iterator).name == "range_iterator"
             counts_attempts = loop.has_exit and is_range and not _uses_its_items(code, loop)
-            found.append(
-                LoopPosition(tuple(_positions(runtime, iterator, running)), counts_attempts)
-            )
+            taken = frame.items_taken(loop)
+            position = _positions(runtime, iterator, running) if taken is None else [taken]
+            found.append(LoopPosition(tuple(position), counts_attempts))
     return found
 
 
@@ -145,13 +145,13 @@ def _operands(body: Sequence[Instruction], at: int) -> Sequence[Instruction]:
 
 def _positions(runtime: Runtime, iterator: int, running: Collection[int]) -> Iterator[Hashable]:
     objects = runtime.objects
-    memory, kind = objects.memory, objects.type_of(iterator).name
+    kind = objects.type_of(iterator).name
     if kind in _POSITIONS:
-        yield word(memory, iterator + _POSITIONS[kind])
+        yield objects.field(iterator, _POSITIONS[kind])
     elif kind == "range_iterator":
         yield objects.range_iterator(iterator)
     elif kind == "zip":
-        for part in objects.items(word(memory, iterator + 24), 4):
+        for part in objects.items(objects.field(iterator, 24), 4):
             if objects.type_of(part).name != kind:
                 yield from _positions(runtime, part, running)
     elif kind == "generator":

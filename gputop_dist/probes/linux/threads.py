@@ -12,6 +12,8 @@ from gputop_dist.probes.memory.reading import BadRead, ProcessMemory, words
 
 _RUNNING = -2
 _BRIEF_SECONDS = 0.06
+_DESCRIPTOR_COUNTS = {"fd_sets": 0, "pollfds": 1}
+"""Which argument says how many descriptors a call waits on."""
 # glibc's condition variables sleep in FUTEX_WAIT_BITSET. Its locks, and OpenMP's, do not.
 _FUTEX_COMMAND, _WAIT_BITSET = 0x7F, 9
 
@@ -66,8 +68,10 @@ def kernel_wait(
     kind = ARCHITECTURE.waits.get(number, "unknown" if is_asleep else "")
     if kind == "lock" and any(arguments[0] in addresses for addresses in around_gil):
         return "gil"
-    if kind == "select" and not arguments[0]:
-        return "sleep"  # Before 3.11, time.sleep is a select on no descriptors.
+    # Before Python 3.11, time.sleep waits on no descriptors. So does pause on aarch64.
+    count_at = _DESCRIPTOR_COUNTS.get(ARCHITECTURE.wait_subjects.get(number, ""))
+    if count_at is not None and not arguments[count_at]:
+        return "sleep"
     if kind == "select" or kind == "poll":
         at, unit = ARCHITECTURE.poll_timeouts[number]
         return "brief_poll" if _timeout(memory, arguments[at], unit) <= _BRIEF_SECONDS else "poll"

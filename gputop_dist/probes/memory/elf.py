@@ -3,11 +3,13 @@
 The symbol tables run to tens of megabytes, which a general ELF library takes seconds to parse.
 """
 
+import contextlib
 import os
 import struct
 from collections.abc import Collection, Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gputop_dist.probes.memory.reading import BadRead, Memory, c_string, word
 
@@ -17,11 +19,10 @@ VARIABLES, FUNCTIONS = (b".bss", b".data"), (b".text",)
 _MAGIC = b"\x7fELF\x02\x01"
 _SYMBOL = struct.Struct("<I2xHQ8x")
 _SECTION = struct.Struct("<II16xQQI20x")
-_SEGMENT = struct.Struct("<I12xQ8xQQ8x")
+_SEGMENT = struct.Struct("<I4xQQ8xQQ8x")
 _SECTION_AT, _VALUE_AT = 6, 8
 _SYMTAB_SECTION, _DYNSYM_SECTION = 2, 11
 _LOAD_SEGMENT, _DYNAMIC_SEGMENT, _UNWIND_SEGMENT = 1, 2, 0x6474E550
-_FIXED_PROGRAM = 2
 _DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH = 5, 6, 0x6FFFFEF5
 _CHUNK = _SYMBOL.size << 12
 _NAMES_AT_ONCE = 1 << 14
@@ -71,7 +72,8 @@ def local_symbols(
                 symbol = _Symbol(*_SYMBOL.unpack_from(chunk, index * _SYMBOL.size))
                 if symbol.section in numbers:
                     found.setdefault(text[name_at - start :].partition(b"\0")[0], symbol.value)
-    return found
+    start = AsIfLoaded(fd).first_address
+    return {name: value - start for name, value in found.items()}
 
 
 def function_names(fd: int, starts: Collection[int]) -> dict[int, bytes]:
@@ -142,25 +144,59 @@ def _chunks(fd: int, table: _Section) -> Iterator[bytes]:
 
 class _Segment(Struct):
     kind: int
+    offset: int
     address: int
     file_size: int
     memory_size: int
 
 
-def _segments(memory: Memory, base: int) -> list[_Segment]:
+def _segments_as_linked(memory: Memory, base: int) -> list[_Segment]:
     header = memory.read(base, 64)
     (table_at,) = struct.unpack_from("<Q", header, 32)
     (count,) = struct.unpack_from("<H", header, 56)
     if not header.startswith(_MAGIC) or count > 64:
         raise BadRead("not a 64-bit ELF image")
     table = _SEGMENT.iter_unpack(memory.read(base + table_at, count * _SEGMENT.size))
-    shift = load_shift(memory, base)
-    return [_Segment(kind, shift + offset, *sizes) for kind, offset, *sizes in table]
+    return [_Segment(*fields) for fields in table]
+
+
+def _first_address(segments: list[_Segment]) -> int:
+    """Where the file's first byte was linked. That is 0 in most libraries, but not in all."""
+    return next((s.address - s.offset for s in segments if s.kind == _LOAD_SEGMENT), 0)
+
+
+def _segments(memory: Memory, base: int) -> list[_Segment]:
+    segments = _segments_as_linked(memory, base)
+    shift = base - _first_address(segments)
+    return [replace(segment, address=segment.address + shift) for segment in segments]
 
 
 def load_shift(memory: Memory, base: int) -> int:
-    """What the loader added to the file's addresses: nothing, in a program with fixed ones."""
-    return 0 if memory.read(base + 16, 1)[0] == _FIXED_PROGRAM else base
+    """Return what the loader added to the file's addresses."""
+    return base - _first_address(_segments_as_linked(memory, base))
+
+
+class AsIfLoaded:
+    """A library's file, read by the addresses that it would have if it were loaded at BASE."""
+
+    BASE = 1 << 40
+
+    def __init__(self, fd: int) -> None:
+        self._fd, self._loaded = fd, list[_Segment]()
+        with contextlib.suppress(BadRead):
+            segments = _segments_as_linked(self, self.BASE)
+            self._loaded = [segment for segment in segments if segment.kind == _LOAD_SEGMENT]
+        self.first_address = _first_address(self._loaded)
+
+    def read(self, address: int, size: int) -> bytes:
+        offset = address - self.BASE
+        for segment in self._loaded:
+            if 0 <= (within := offset + self.first_address - segment.address) < segment.file_size:
+                offset = segment.offset + within
+                break
+        if not 0 <= offset <= os.fstat(self._fd).st_size - size:
+            raise BadRead(f"{size} bytes at {offset:#x} of a file")
+        return os.pread(self._fd, size, offset)
 
 
 def unwind_index(memory: Memory, base: int) -> int | None:
@@ -188,7 +224,7 @@ def exported(memory: Memory, base: int, name: bytes) -> int | None:
         return None
     # glibc relocates these in place; other loaders leave them relative.
     strings, symbols, table = (
-        tags[tag] + (base if tags[tag] < base else 0)
+        tags[tag] + (load_shift(memory, base) if tags[tag] < base else 0)
         for tag in (_DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH)
     )
     wanted = 5381

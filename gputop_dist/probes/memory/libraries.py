@@ -4,14 +4,15 @@ import contextlib
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from gputop_dist.errors import if_readable
 from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.linux.job_files import open_regular
 from gputop_dist.probes.memory import elf
-from gputop_dist.probes.memory.reading import BadRead, ProcessMemory
+from gputop_dist.probes.memory.reading import BadRead, Memory, ProcessMemory
 
 T = TypeVar("T")
 # Code is mapped privately. Devices and shared data are not.
@@ -30,12 +31,14 @@ class Library(NamedTuple):
 
 def libraries_in(maps: bytes, part_of_path: bytes) -> Iterator[Library]:
     """From the text of /proc/PID/maps, which is too long to parse whole."""
-    at = maps.find(part_of_path)
+    at, last = maps.find(part_of_path), None
     while at >= 0:
         end = maps.find(b"\n", at)
         if found := _FIRST_MAPPING.fullmatch(maps[maps.rfind(b"\n", 0, at) + 1 : end]):
             start, stop, device, inode, path = map(os.fsdecode, found.groups())
-            yield Library(path, int(start, 16), f"{start}-{stop}", (device, int(inode)))
+            # With 64 KiB pages, a small library's data begins in its file's first page too.
+            if (identity := (device, int(inode))) != last:
+                yield Library(path, int(start, 16), f"{start}-{stop}", last := identity)
         at = maps.find(part_of_path, end) if end >= 0 else -1
 
 
@@ -55,6 +58,35 @@ def exported_by(
             if address := elf.exported(memory, image.base, name):
                 return address
     return None
+
+
+def exporters(
+    pid: int, libraries: Iterable[Library], names: Mapping[str, bytes]
+) -> dict[str, Library]:
+    """Return for each key the first library that exports its name.
+
+    Where the process's memory may not be read, the files tell the same.
+    """
+    memory, found = ProcessMemory(pid), dict[str, Library]()
+    is_denied = memory.is_denied()
+    for library in libraries:
+        wanted = {key: name for key, name in names.items() if key not in found}
+        if is_denied:
+            keys = read_file(pid, library, partial(_exported_in_file, wanted))
+        else:
+            keys = _exported_at(memory, library.base, wanted)
+        found |= dict.fromkeys(keys or (), library)
+    return found
+
+
+def _exported_in_file(names: Mapping[str, bytes], fd: int) -> list[str]:
+    return _exported_at(elf.AsIfLoaded(fd), elf.AsIfLoaded.BASE, names)
+
+
+def _exported_at(memory: Memory, base: int, names: Mapping[str, bytes]) -> list[str]:
+    with contextlib.suppress(BadRead):
+        return [key for key, name in names.items() if elf.exported(memory, base, name)]
+    return []
 
 
 _offsets: dict[object, dict[bytes, int]] = {}

@@ -3,6 +3,7 @@
 import bisect
 import contextlib
 import io
+import itertools
 import re
 import struct
 from collections.abc import Iterator
@@ -14,8 +15,12 @@ from gputop_dist.probes.memory.libraries import Library, libraries_in
 from gputop_dist.probes.memory.reading import BadRead, Memory, word, words
 
 _CODE_MAPPING = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) ..x. \S+ (\S+) (\d+) +/", re.MULTILINE)
-_FRAME_POINTER, _STACK_POINTER = ARCHITECTURE.frame_pointer, ARCHITECTURE.stack_pointer
-_RETURN_ADDRESS = ARCHITECTURE.return_address
+# DWARF's numbers for the registers of x86-64.
+_FRAME_POINTER, _STACK_POINTER, _RETURN_ADDRESS = 6, 7, 16
+# On aarch64 the upper bits of a saved return address may hold its signature.
+_ADDRESS_BITS = (1 << 48) - 1
+# `bl` and `blr`, each as a mask and what it leaves.
+_CALLS = (0xFC000000, 0x94000000), (0xFEFFF000, 0xD63F0000)
 # Version 1, with a table of pairs of 32-bit offsets from the index itself.
 _INDEX_HEAD = b"\x01\x1b\x03\x3b"
 _GNU_ARGS_SIZE = 0x2E
@@ -56,32 +61,54 @@ class Unwinder:
 
     def frames(self, stack: int, counter: int) -> Iterator[NativeFrame]:
         """The innermost first, for as far as they can be followed."""
-        frame_pointer = None
+        callers = self._by_records if ARCHITECTURE.keeps_frame_records else self._by_rules
         with contextlib.suppress(BadRead):
-            for _ in range(_DEEPEST):
+            for address in itertools.islice(callers(stack, counter), _DEEPEST):
                 # It is the address after the call, which may be in the next function.
-                library, rule = self._library(counter - 1), self._rule(counter - 1)
+                library, rule = self._library(address - 1), self._rule(address - 1)
                 if library is None or rule is None:
                     return
                 yield NativeFrame(library, rule.function)
-                if rule.register == _FRAME_POINTER:
-                    frame_pointer = frame_pointer or self._searched_frame_pointer(stack)
-                base = {_STACK_POINTER: stack, _FRAME_POINTER: frame_pointer}.get(rule.register)
-                if base is None or base + rule.offset <= stack:
-                    return
-                stack = base + rule.offset
-                if rule.saved_frame_pointer is not None:
-                    frame_pointer = word(self._memory, stack + rule.saved_frame_pointer)
-                counter = word(self._memory, stack - 8)
+
+    def _by_rules(self, stack: int, counter: int) -> Iterator[int]:
+        frame_pointer = None
+        while rule := self._rule(counter - 1):
+            yield counter
+            if rule.register == _FRAME_POINTER:
+                frame_pointer = frame_pointer or self._searched_frame_pointer(stack)
+            base = {_STACK_POINTER: stack, _FRAME_POINTER: frame_pointer}.get(rule.register)
+            if base is None or base + rule.offset <= stack:
+                return
+            stack = base + rule.offset
+            if rule.saved_frame_pointer is not None:
+                frame_pointer = word(self._memory, stack + rule.saved_frame_pointer)
+            counter = word(self._memory, stack - 8)
+
+    def _by_records(self, stack: int, counter: int) -> Iterator[int]:
+        """A function that calls no other keeps its caller in a register, so that is missed."""
+        yield counter
+        record = self._searched_frame_pointer(stack)
+        while record:
+            outer, returns_to = words(self._memory, record, 2)
+            yield returns_to & _ADDRESS_BITS
+            record = outer if outer > record else None
 
     def _searched_frame_pointer(self, stack: int) -> int | None:
         """The kernel does not show it. It points at the one before, and a return address."""
         found = words(self._memory, stack, _SEARCHED_WORDS + 1)
         for index in range(_SEARCHED_WORDS):
             at, (saved, caller) = stack + 8 * index, found[index : index + 2]
-            if at % 16 == 0 and at < saved < at + (1 << 23) and self._library(caller):
+            if at < saved < at + (1 << 23) and self._is_record(at, caller & _ADDRESS_BITS):
                 return at
         return None
+
+    def _is_record(self, at: int, caller: int) -> bool:
+        if self._library(caller) is None:
+            return False
+        if not ARCHITECTURE.keeps_frame_records:
+            return at % 16 == 0
+        before = word(self._memory, caller - 4) & 0xFFFFFFFF
+        return any(before & mask == call for mask, call in _CALLS)
 
     def _library(self, address: int) -> Library | None:
         at = bisect.bisect_right(self._code, address, key=lambda mapping: mapping[0]) - 1
@@ -112,10 +139,14 @@ def _read_rule(memory: Memory, base: int, address: int) -> _Rule | None:
         return None
     start, entry = row(number)
     own = _entry_at(memory, entry)
+    function = start - elf.load_shift(memory, base)
+    if ARCHITECTURE.keeps_frame_records:  # Then the table only says which function this is.
+        is_inside = address - start < int.from_bytes(own[12:16], "little")
+        return _Rule(function, _RETURN_ADDRESS, 0, None) if is_inside else None
     common = _entry_at(memory, entry + 4 - int.from_bytes(own[4:8], "little"))
     # The two alone, as a section of their own: a library's whole one takes minutes to parse.
     section = common + own[:4] + struct.pack("<I", len(common) + 4) + own[8:]
-    return _decoded(section, start - elf.load_shift(memory, base), address - start)
+    return _decoded(section, function, address - start)
 
 
 def _entry_at(memory: Memory, address: int) -> bytes:

@@ -10,6 +10,7 @@ from gputop_dist.probes.memory import elf
 from gputop_dist.probes.memory.containers import type_name, vector_bytes
 from gputop_dist.probes.memory.reading import BadRead, Memory, is_pointer, word, words
 from gputop_dist.probes.torch import layouts
+from gputop_dist.probes.torch.image import TorchImage
 
 # A StatArray is a Stat for all pools, the small and the large one. Each is the current figure, its
 # peak, and two totals (c10/core/Allocator.h).
@@ -36,9 +37,9 @@ _UNKNOWN = Unavailable(
 
 
 class AllocatorReader:
-    def __init__(self, memory: Memory, library: int) -> None:
-        """`library` is the address of libc10_cuda."""
-        self._memory, self._library = memory, library
+    def __init__(self, memory: Memory, image: TorchImage) -> None:
+        self._memory, self._library = memory, image.libraries["allocator"].base
+        self._offsets = layouts.BehindMutexes(image.architecture.mutex_size)
         self._pointer: int | None = None
         self._last: tuple[Allocator, ...] = ()
         self._failed_looks = 0
@@ -73,19 +74,21 @@ class AllocatorReader:
         return tuple(held for held, _ in busiest)
 
     def _devices(self, allocator: int) -> Sequence[int]:
-        for offset in layouts.ALLOCATOR_DEVICES:
+        for offset in self._offsets.allocator_devices:
             with contextlib.suppress(BadRead):
                 begin, end, capacity = words(self._memory, allocator + offset, 3)
                 pointers = vector_bytes(self._memory, begin, end, 8, _MOST_DEVICES)
                 devices = memoryview(pointers).cast("Q").tolist()
                 if devices and end <= capacity and all(map(is_pointer, devices)):
                     return devices
-        if all(any(words(self._memory, allocator + at, 3)) for at in layouts.ALLOCATOR_DEVICES):
+        if all(
+            any(words(self._memory, allocator + at, 3)) for at in self._offsets.allocator_devices
+        ):
             raise BadRead("no vector of devices")
         return ()  # torch has not begun to use CUDA.
 
     def _device(self, index: int, device: int) -> tuple[Allocator, int] | None:
-        for offset in layouts.DEVICE_STATS:
+        for offset in self._offsets.device_stats:
             with contextlib.suppress(BadRead):
                 return self._stats(index, device + offset)
         raise BadRead("no statistics")

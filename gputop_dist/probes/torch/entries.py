@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import Collective, Operation, Shape
 from gputop_dist.probes.collectives import Naming
+from gputop_dist.probes.cpython.layouts import Release
 from gputop_dist.probes.memory.containers import string_in, vector_bytes
 from gputop_dist.probes.memory.reading import BadRead, Memory
 from gputop_dist.probes.torch.layouts import DTYPES, LARGEST_COUNT, RingLayout
@@ -30,14 +31,14 @@ class EntryDecoder:
         self,
         memory: Memory,
         layout: RingLayout,
-        python_minor: int | None,
+        python: Release | None,
         members: Mapping[str, tuple[int, ...] | None],
         annotate: Annotate,
         naming: Naming,
     ) -> None:
         self._memory = memory
         self._layout = layout
-        self._tracebacks = Tracebacks(memory, python_minor, naming) if python_minor else None
+        self._tracebacks = Tracebacks(memory, python, naming) if python else None
         self._members = members
         self._annotate = annotate
         self._naming = naming

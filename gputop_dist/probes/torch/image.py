@@ -1,24 +1,21 @@
 """The torch build that is loaded in a process, and where its c10d variables are."""
 
-import os
 import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 from gputop_dist.errors import if_readable
+from gputop_dist.probes.architecture import ARCHITECTURE, Architecture
+from gputop_dist.probes.cpython.layouts import Release
 from gputop_dist.probes.gpu.interface import GpuMaker
 from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.memory import elf
-from gputop_dist.probes.memory.libraries import Library, libraries_in, local_symbols
+from gputop_dist.probes.memory.libraries import Library, exporters, libraries_in, local_symbols
 from gputop_dist.probes.torch import layouts
 
-_ROLES = {
-    "libtorch_cpu.so": "cpu",
-    "libtorch_cuda.so": "cuda",
-    "libtorch_hip.so": "cuda",
-    "libc10_cuda.so": "allocator",
-}
-_EXTENSION = re.compile(rb"/torch/_C\.cpython-3(\d+)(t?)-")
+# torch's libraries nearly always have one of these names, so those are looked into first.
+_LIKELY_NAMES = b"/libtorch", b"/libc10"
+_EXTENSION = re.compile(r"(?P<package>.*)/_C\.(?:cpython-3(?P<minor>\d+)(?P<free>t?)-)?")
 
 # A process maps these once it has opened a GPU's driver.
 _DEVICE_NODES: dict[bytes, GpuMaker] = {b" /dev/nvidia": "nvidia", b" /dev/kfd": "amd"}
@@ -34,25 +31,29 @@ Symbols = Callable[[str, bytes], int | None]
 class TorchImage(NamedTuple):
     libraries: dict[str, Library]
     """By role: `cpu`, and in a build for GPUs `cuda` and `allocator`."""
-    python_minor: int | None
-    """None where code objects cannot be read, as in a free-threaded build."""
+    python: Release | None
+    """The one that it was built for."""
     gpu_maker: GpuMaker | None
     """None while it has opened no GPU."""
+    package: str | None = None
+    """The folder of its Python files. Debian and conda keep the libraries elsewhere."""
+    architecture: Architecture = ARCHITECTURE
 
 
 def read_image(pid: int) -> TorchImage | None:
     """None while the process has not loaded torch."""
     with open(f"/proc/{pid}/maps", "rb") as file:
         maps = file.read()
-    libraries: dict[str, Library] = {}
-    for library in (*libraries_in(maps, b"/libtorch_"), *libraries_in(maps, b"/libc10_")):
-        if role := _ROLES.get(os.path.basename(library.path)):
-            libraries.setdefault(role, library)
+    extension = next(libraries_in(maps, b"/torch/_C."), None)
+    likely = [library for name in _LIKELY_NAMES for library in libraries_in(maps, name)]
+    libraries = exporters(pid, likely, layouts.HALLMARKS)
+    if "cpu" not in libraries and extension:
+        libraries = exporters(pid, libraries_in(maps, b" /"), layouts.HALLMARKS)
     if "cpu" not in libraries:
         return None
-    extension = _EXTENSION.search(maps)
-    minor = int(extension[1]) if extension and not extension[2] else None
-    return TorchImage(libraries, minor, _gpu_maker(pid, maps))
+    named = _EXTENSION.match(extension.path) if extension else None
+    python = Release(int(named["minor"]), bool(named["free"])) if named and named["minor"] else None
+    return TorchImage(libraries, python, _gpu_maker(pid, maps), named["package"] if named else None)
 
 
 def _gpu_maker(pid: int, maps: bytes) -> GpuMaker | None:
@@ -65,8 +66,9 @@ def _gpu_maker(pid: int, maps: bytes) -> GpuMaker | None:
 
 def torch_version(pid: int, image: TorchImage) -> str | None:
     """For people to read. Nothing is decided by it."""
-    package = os.path.dirname(os.path.dirname(image.libraries["cpu"].path))
-    with if_readable(), open(f"/proc/{pid}/root{package}/version.py", "rb") as file:
+    if image.package is None:
+        return None
+    with if_readable(), open(f"/proc/{pid}/root{image.package}/version.py", "rb") as file:
         if found := re.search(rb"__version__ = '([\w.+]+)'", file.read(4096)):
             return found[1].decode()
     return None

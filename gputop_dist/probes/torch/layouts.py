@@ -1,7 +1,9 @@
-"""Where torch keeps things on Linux x86-64. `scripts/derive_layout.py` derives a new entry.
+"""Where torch keeps things on 64-bit Linux. `scripts/derive_layout.py` derives a new entry.
 
 The release ranges are a record, never a test: a layout is accepted by its invariants.
 """
+
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -33,31 +35,67 @@ NCCL2_WORK_SEQ_GETTER = b"_ZNK4c10d5nccl28WorkNCCL17getSequencenumberEv"
 ALLOCATOR = b"_ZN3c104cuda20CUDACachingAllocator9allocatorE"
 
 # The number that the next backward pass gets (torch/csrc/autograd/engine.cpp).
-BACKWARD_PASSES = b"_ZN5torch8autograd12_GLOBAL__N_113graph_task_idE"
+# Newer compilers mark it as local with an L.
+BACKWARD_PASSES = (
+    b"_ZN5torch8autograd12_GLOBAL__N_113graph_task_idE",
+    b"_ZN5torch8autograd12_GLOBAL__N_1L13graph_task_idE",
+)
+
+# What each library is known by, as its file's name differs from one packager to the next.
+HALLMARKS = {
+    "cpu": b"_ZN5torch8autograd6Engine18get_default_engineEv",
+    "cuda": b"_ZN2at4cuda26getCurrentDevicePropertiesEv",
+    "allocator": ALLOCATOR,
+}
 
 # By library. Those of one kind are found in one search, and that for functions is slow.
 LOCAL_VARIABLES = {
-    "cpu": (REGISTRY, CPU_RECORDER, NAMED_RECORDERS, BACKWARD_PASSES),
+    "cpu": (REGISTRY, CPU_RECORDER, NAMED_RECORDERS, *BACKWARD_PASSES),
     "cuda": NCCL_RECORDERS,
 }
 LOCAL_FUNCTIONS = {"cpu": (), "cuda": (NCCL2_SEQ_GETTER, NCCL2_WORK_SEQ_GETTER)}
 
 # The same in every release.
-RECORDER_ENTRIES = 48
-RECORDER_EPOCH = 96
 BACKEND_RANK = 16
 BACKEND_NAME = 32
 OPTIONS_TIMEOUT = 16
 TRACEBACK_FRAMES = 8
 GLOO_QUEUE_AFTER_TAG = 4
-WORK_OP_TYPE = 124
 # In a WorkNCCL::State of nccl2.
-NCCL2_BLOCKING_WAIT, NCCL2_ISSUED_AT, NCCL2_STATUS_AFTER_SEQ = 16, 40, 120
+NCCL2_BLOCKING_WAIT, NCCL2_ISSUED_AT = 16, 40
 
-# In the native allocator: its vector of devices, from 2.5 and in 2.4.
-ALLOCATOR_DEVICES = 0x5838, 0x57F0
-# In each device's allocator: its DeviceStats, up to 2.15 and from 2.16.
-DEVICE_STATS = 40, 64
+
+class BehindMutexes(NamedTuple):
+    """The offsets that depend on the size of a mutex, and so on the CPU's architecture."""
+
+    mutex: int
+
+    @property
+    def recorder_entries(self) -> int:
+        return 8 + self.mutex
+
+    @property
+    def work_op_type(self) -> int:
+        return 84 + self.mutex
+
+    @property
+    def nccl2_status_after_seq(self) -> int:
+        return 40 + 2 * self.mutex
+
+    @property
+    def device_stats(self) -> tuple[int, ...]:
+        """In each device's allocator: its DeviceStats, up to 2.15 and from 2.16."""
+        return self.mutex, self.mutex + 24
+
+    @property
+    def allocator_devices(self) -> tuple[int, ...]:
+        """In the native allocator: its vector of devices. On x86-64, from 2.5 and in 2.4.
+
+        67 mutexes come first, each in a cache line, which GCC takes as 256 bytes on aarch64.
+        """
+        return (0x5838, 0x57F0) if self.mutex == 40 else (0x8B40,)
+
+
 # In DeviceStats (c10/core/CachingDeviceAllocator.h): a map after reserved_bytes, from 2.13.
 PRIVATE_POOLS_SIZES = 32, 0
 

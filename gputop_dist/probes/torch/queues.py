@@ -7,7 +7,7 @@ from gputop_dist.model.collectives import UNNAMED_OP, UNNAMED_TRANSFER, Unfinish
 from gputop_dist.probes.memory.containers import deque_front, hash_nodes, type_name
 from gputop_dist.probes.memory.reading import BadRead, Memory, is_pointer, word, words
 from gputop_dist.probes.torch import layouts
-from gputop_dist.probes.torch.layouts import LARGEST_COUNT, OP_TYPES
+from gputop_dist.probes.torch.layouts import LARGEST_COUNT, OP_TYPES, BehindMutexes
 
 # What is looked for lies before a backend's counter, or just behind it.
 _WORDS_BEHIND_COUNTER = 16
@@ -30,7 +30,10 @@ def _shared_pointer(memory: Memory, fields: tuple[int, ...], to: bytes) -> int |
 class WorkList:
     """ProcessGroupNCCL's workMetaList_ and pgStatus_ (ProcessGroupNCCL.hpp, logger.hpp)."""
 
-    def __init__(self, memory: Memory, backend: int, counter_at: int, seq_at: int) -> None:
+    def __init__(
+        self, memory: Memory, backend: int, counter_at: int, seq_at: int, offsets: BehindMutexes
+    ) -> None:
+        self._offsets = offsets
         self._memory, self._seq_at = memory, seq_at
         self._transfers = backend + counter_at + 8
         fields = words(memory, backend, counter_at // 8)
@@ -66,7 +69,7 @@ class WorkList:
         issued_at, seq, is_p2p, elements = _WORK.unpack_from(block, self._seq_at - 8)
         if seq >= LARGEST_COUNT or not 0 <= issued_at < 1 << 62:
             raise BadRead("not a work")
-        op, order = OP_TYPES.get(block[layouts.WORK_OP_TYPE], UNNAMED_OP), issued_at / 1e9
+        op, order = OP_TYPES.get(block[self._offsets.work_op_type], UNNAMED_OP), issued_at / 1e9
         if op in ("send", "recv") or (is_p2p and op == UNNAMED_OP):
             return Unfinished(None, UNNAMED_TRANSFER if op == UNNAMED_OP else op, order=order)
         # The status has the highest number that has started, of either kind, if timing is on.
@@ -86,7 +89,10 @@ class WorkList:
 class StreamQueues:
     """nccl2's workq_, which follows its event_pool_ (nccl2/ProcessGroupNCCL.hpp, WorkNCCL.hpp)."""
 
-    def __init__(self, memory: Memory, backend: int, counter_at: int, seq_at: int) -> None:
+    def __init__(
+        self, memory: Memory, backend: int, counter_at: int, seq_at: int, offsets: BehindMutexes
+    ) -> None:
+        self._to_status = offsets.nccl2_status_after_seq
         self._memory, self._backend, self._seq_at = memory, backend, seq_at
         behind = words(memory, backend + counter_at, _WORDS_BEHIND_COUNTER)
         pool = _shared_pointer(memory, behind, b"NCCLEventPool")
@@ -107,11 +113,9 @@ class StreamQueues:
 
     def _work(self, state: int) -> Unfinished | None:
         """None in blocking wait, which has no watchdog: finished work stays until more comes."""
-        block = self._memory.read(state, self._seq_at + layouts.NCCL2_STATUS_AFTER_SEQ + 4)
+        block = self._memory.read(state, self._seq_at + self._to_status + 4)
         owner, issued_at = struct.unpack_from(f"<Q{layouts.NCCL2_ISSUED_AT - 8}xq", block)
-        seq, status = struct.unpack_from(
-            f"<Q{layouts.NCCL2_STATUS_AFTER_SEQ - 8}xI", block, self._seq_at
-        )
+        seq, status = struct.unpack_from(f"<Q{self._to_status - 8}xI", block, self._seq_at)
         if owner != self._backend or seq >= LARGEST_COUNT or status > 4 or issued_at < 0:
             raise BadRead("not a work's state")
         if block[layouts.NCCL2_BLOCKING_WAIT]:

@@ -5,7 +5,6 @@ import time
 
 from gputop_dist.model.collectives import HISTORY_DEPTH
 from gputop_dist.model.history import recent
-from gputop_dist.probes.architecture import ARCHITECTURE
 from gputop_dist.probes.collectives import Collectives, Naming
 from gputop_dist.probes.memory import elf
 from gputop_dist.probes.memory.machine_code import constant_in
@@ -29,6 +28,7 @@ class C10dReader:
         self._memory = memory
         self._image = image
         self._symbols = symbols
+        self._offsets = layouts.BehindMutexes(image.architecture.mutex_size)
         self._annotate = annotate
         self._registry: Registry | None = None
         self._rings: dict[int, Ring] = {}
@@ -49,8 +49,8 @@ class C10dReader:
         members = {group.name: group.members for group in state.groups}
 
         def decoder_for(layout: RingLayout) -> EntryDecoder:
-            minor = self._image.python_minor
-            return EntryDecoder(self._memory, layout, minor, members, self._annotate, naming)
+            python = self._image.python
+            return EntryDecoder(self._memory, layout, python, members, self._annotate, naming)
 
         on_gpu = any(group.backend.startswith("nccl") for group in state.groups)
         self._find_rings(state, on_gpu)
@@ -90,7 +90,7 @@ class C10dReader:
     def _getter_offset(self, role: str, name: bytes) -> int | None:
         library = self._image.libraries.get(role)
         getter = elf.exported(self._memory, library.base, name) if library else None
-        return constant_in(self._memory, getter, ARCHITECTURE.member_offset)
+        return constant_in(self._memory, getter, self._image.architecture.member_offset)
 
     def _search_is_due(self) -> bool:
         """A search costs tens of milliseconds, so a fruitless one is repeated ever more rarely."""
@@ -113,6 +113,7 @@ class C10dReader:
             self._getter_offset("cpu", layouts.GLOO_SEQ_GETTER),
             self._gpu_counter_offset,
             self._work_seq_offset,
+            self._offsets,
         )
         self._registry = Registry(self._memory, address, offsets)
         return self._registry
@@ -120,13 +121,13 @@ class C10dReader:
     def _gpu_counter_offset(self, backend: str) -> int | None:
         if backend == "nccl2":
             getter = self._symbol("cuda", layouts.NCCL2_SEQ_GETTER)
-            return constant_in(self._memory, getter, ARCHITECTURE.member_offset)
+            return constant_in(self._memory, getter, self._image.architecture.member_offset)
         return self._getter_offset("cuda", layouts.NCCL_SEQ_GETTER) if backend == "nccl" else None
 
     def _work_seq_offset(self, backend: str) -> int | None:
         if backend == "nccl2":
             getter = self._symbol("cuda", layouts.NCCL2_WORK_SEQ_GETTER)
-            return constant_in(self._memory, getter, ARCHITECTURE.inner_offset)
+            return constant_in(self._memory, getter, self._image.architecture.inner_offset)
         return self._getter_offset("cuda", layouts.NCCL_WORK_SEQ_GETTER)
 
     def _find_rings(self, state: Collectives, on_gpu: bool) -> None:
@@ -144,10 +145,12 @@ class C10dReader:
         recorders += named_recorders(self._memory, table) if table else []
         if self._lacks_a_ring(state, recorders) and self._search_is_due():
             for role in roles:
-                recorders += Variables(self._memory, self._image.libraries[role].base).recorders()
+                recorders += Variables(self._memory, self._image.libraries[role].base).recorders(
+                    self._offsets
+                )
         for address in filter(None, recorders):
             if address not in self._rings:
-                self._rings[address] = Ring(self._memory, address, len(self._rings))
+                self._rings[address] = Ring(self._memory, address, len(self._rings), self._offsets)
 
     def _lacks_a_ring(self, state: Collectives, found_by_symbol: list[int]) -> bool:
         if found_by_symbol:

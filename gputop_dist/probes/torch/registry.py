@@ -47,6 +47,7 @@ class CounterOffsets(NamedTuple):
     gpu_seq: Callable[[str], int | None]
     """This and the next take a backend's name."""
     work_seq: Callable[[str], int | None]
+    behind_mutexes: layouts.BehindMutexes
 
 
 class _Backend(NamedTuple):
@@ -144,7 +145,9 @@ class Registry:
     ) -> WorkList | StreamQueues | None:
         with contextlib.suppress(BadRead):
             if counter_at and (seq_at := self._offsets.work_seq(kind)):
-                return READERS[kind](self._memory, address, counter_at, seq_at)
+                return READERS[kind](
+                    self._memory, address, counter_at, seq_at, self._offsets.behind_mutexes
+                )
         return None
 
     def _backend_addresses(self, process_group: int, name: str, cow: bool) -> list[int]:

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from gputop_dist.model.collectives import HISTORY_DEPTH, Collective
@@ -9,7 +10,7 @@ from gputop_dist.model.history import recent
 from gputop_dist.probes.memory.reading import BadRead, Memory, is_pointer, word, words
 from gputop_dist.probes.torch import layouts
 from gputop_dist.probes.torch.entries import EntryDecoder
-from gputop_dist.probes.torch.layouts import RingLayout
+from gputop_dist.probes.torch.layouts import BehindMutexes, RingLayout
 
 # While a rank moves, this many of its newest entries are enough. The rest wait until it stops.
 _NEW_ENTRIES_PER_LOOK = 64
@@ -38,10 +39,11 @@ class Header(NamedTuple):
         return self.next if layout.has_epoch else self.total % self.most
 
 
-def read_header(memory: Memory, address: int) -> Header:
-    fields = words(memory, address, layouts.RECORDER_EPOCH // 8 + 1)
+def read_header(memory: Memory, address: int, offsets: BehindMutexes) -> Header:
+    first = offsets.recorder_entries // 8
+    fields = words(memory, address, first + len(Header._fields) - 1)
     enabled = fields[0] & 0xFF
-    header = Header(bool(enabled), *fields[layouts.RECORDER_ENTRIES // 8 :])
+    header = Header(bool(enabled), *fields[first:])
     if not (
         enabled <= 1
         and header.enabled == (header.most > 0)
@@ -56,9 +58,9 @@ def read_header(memory: Memory, address: int) -> Header:
 
 
 class Ring:
-    def __init__(self, memory: Memory, address: int, number: int) -> None:
+    def __init__(self, memory: Memory, address: int, number: int, offsets: BehindMutexes) -> None:
         self._memory = memory
-        self._address = address
+        self._header = partial(read_header, memory, address, offsets)
         self._first_id = number << 40
         self._layout: RingLayout | None = None
         self._epoch = 0
@@ -72,7 +74,7 @@ class Ring:
 
     def refresh(self, decoder_for: Callable[[RingLayout], EntryDecoder]) -> None:
         """Bring `history` up to date. On BadRead it is left as it was."""
-        before = read_header(self._memory, self._address)
+        before = self._header()
         self.enabled = before.enabled
         if before.begin == before.end:
             return
@@ -94,7 +96,7 @@ class Ring:
             except BadRead:
                 continue
             found.append((record, _QWORD.unpack_from(slot, layout.group_id)[0], entry))
-        after = read_header(self._memory, self._address)
+        after = self._header()
         _check_not_moved(before, after, layout)
         # The writer fills a slot before it counts it, so the oldest slot is suspect too.
         self._keep([item for item in found if item[0] > after.total - after.most], after)
@@ -116,7 +118,7 @@ class Ring:
                     return layout
             except BadRead:
                 continue
-        if read_header(self._memory, self._address) != header or not header.total:
+        if self._header() != header or not header.total:
             raise BadRead("the ring moved while its layout was checked")
         raise UnknownLayout
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gputop_dist.probes.memory import elf
 from gputop_dist.probes.memory.containers import hash_nodes, map_nodes, string_at
 from gputop_dist.probes.memory.reading import BadRead, Memory, is_pointer, word
+from gputop_dist.probes.torch.layouts import BehindMutexes
 from gputop_dist.probes.torch.registry import uses_cow_strings
 from gputop_dist.probes.torch.ring import read_header
 
@@ -41,12 +42,12 @@ class Variables:
                     continue
         return None
 
-    def recorders(self) -> list[int]:
+    def recorders(self, offsets: BehindMutexes) -> list[int]:
         """Recorders that have entries. Each is a function's static, so it lies by a set guard."""
         found = []
         for candidate in self._candidates():
             try:
-                header = read_header(self._memory, candidate)
+                header = read_header(self._memory, candidate, offsets)
             except BadRead:
                 continue
             if header.enabled and header.total and header.end - header.begin >= 256:

@@ -57,8 +57,9 @@ def _nccl_version(memory: ProcessMemory, maps: bytes) -> str | None:
 
 def _python_version(memory: ProcessMemory, maps: bytes, image: TorchImage) -> str | None:
     # A package may have loaded the library of another release, which torch was not built for.
-    library = b"/libpython3.%d" % image.python_minor if image.python_minor else b"/libpython3"
+    library = f"/libpython{image.python or 3}".encode()
     with contextlib.suppress(BadRead):
         version = word(memory, exported_by(memory, maps, (library,), b"Py_Version") or 0)
-        return f"3.{version >> 16 & 0xFF}.{version >> 8 & 0xFF}"
-    return f"3.{image.python_minor}" if image.python_minor else None
+        suffix = "t" if image.python and image.python.is_free_threaded else ""
+        return f"3.{version >> 16 & 0xFF}.{version >> 8 & 0xFF}{suffix}"
+    return str(image.python) if image.python else None

@@ -42,8 +42,8 @@ class _Impl(NamedTuple):
 
 def _impl_of(memory: Memory, tensor: int) -> _Impl | None:
     """The sizes are accepted where their product is the number of elements."""
-    # Up to torch 2.9 a flag comes before the pointer.
-    impl = next((at for at in words(memory, tensor + 16, 2) if b"Impl" in type_name(memory, at)), 0)
+    # Up to torch 2.9 a flag comes before the pointer, and without the GIL two words more.
+    impl = next((at for at in words(memory, tensor + 16, 4) if b"Impl" in type_name(memory, at)), 0)
     if not impl:
         return None
     fields = words(memory, impl, _DIMENSIONS.stop + _TO_COUNT + 1)

@@ -7,6 +7,7 @@ from gputop_dist.model.code import Frame
 from gputop_dist.model.owners import Owner, owner
 from gputop_dist.probes.collectives import Naming
 from gputop_dist.probes.cpython.code import CodeObjects
+from gputop_dist.probes.cpython.layouts import Release, code_layout
 from gputop_dist.probes.memory.containers import vector_bytes
 from gputop_dist.probes.memory.reading import Memory
 from gputop_dist.probes.torch.layouts import TRACEBACK_FRAMES
@@ -22,10 +23,10 @@ _BOUNDS = struct.Struct("<QQ")
 class Tracebacks:
     """Resolves the tracebacks of one sample."""
 
-    def __init__(self, memory: Memory, python_minor: int, naming: Naming) -> None:
+    def __init__(self, memory: Memory, python: Release, naming: Naming) -> None:
         self._memory = memory
         self._needs_function = naming.needs_functions_of
-        self._code = CodeObjects(memory, python_minor)
+        self._code = CodeObjects(memory, code_layout(python))
         self._frames: dict[tuple[int, int], Frame] = {}
 
     def raw(self, traceback: int) -> bytes:

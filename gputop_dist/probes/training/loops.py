@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gputop_dist.probes.cpython.bytecode import ForLoop
 from gputop_dist.probes.cpython.frames import VARIABLES, Code, LiveFrame
 from gputop_dist.probes.cpython.runtime import Runtime
-from gputop_dist.probes.memory.reading import BadRead, word
+from gputop_dist.probes.memory.reading import BadRead
 from gputop_dist.probes.training.values import Values, as_count
 
 _DEEPEST_WRAPPING = 4
@@ -60,7 +60,7 @@ def _measured(loop: Loop, iterator: int, runtime: Runtime, values: Values) -> Lo
     for _ in range(_DEEPEST_WRAPPING):
         kind = objects.type_of(iterator)
         if kind.name == "enumerate":
-            iterator = word(objects.memory, iterator + 24)
+            iterator = objects.field(iterator, 24)
         elif kind.name == "range_iterator":
             index, start, step, length = objects.range_iterator(iterator)
             if step != 1 or start >> 62:

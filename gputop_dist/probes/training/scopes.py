@@ -7,7 +7,7 @@ from gputop_dist.probes.cpython.bytecode import ForLoop
 from gputop_dist.probes.cpython.frames import LiveFrame
 from gputop_dist.probes.cpython.objects import Objects
 from gputop_dist.probes.cpython.variables import variables_of
-from gputop_dist.probes.memory.reading import BadRead, word
+from gputop_dist.probes.memory.reading import BadRead
 from gputop_dist.probes.training.values import Values, as_count
 
 _MOST_LOOKED_AT = 512
@@ -32,9 +32,11 @@ def scope_of(site: Frame, frame: LiveFrame, objects: Objects) -> Scope:
 def _round(loop: ForLoop, frame: LiveFrame, values: Values) -> int | None:
     """Return a number that rises with each round. One rank alone may wrap its items in a bar."""
     objects, iterator = values.objects, frame.operands[loop.slot]
+    if (taken := frame.items_taken(loop)) is not None:
+        return taken - 1
     kind = objects.type_of(iterator)
     if kind.name in _INDEXED:
-        return word(objects.memory, iterator + 16) - 1
+        return objects.field(iterator, 16) - 1
     if "_BaseDataLoaderIter" in kind.lineage:
         given = values.count(iterator, "_num_yielded")
         return given and given - 1

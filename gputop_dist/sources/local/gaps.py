@@ -49,7 +49,7 @@ def gaps(probes: Sequence[RankProbe], job_pid: int) -> list[Unavailable]:
         reason = (
             f"the Python of {named(unread)} is one that only py-spy reads, too slowly to sample"
         )
-        remedy = "for time shares and progress, use CPython 3.10 to 3.14 with its GIL"
+        remedy = "for time shares and progress, use CPython 3.10 to 3.15"
         found.append(Unavailable("profile", reason, remedy))
     return found
 

@@ -63,7 +63,8 @@ class StackFollower:
     def ask_py_spy(self, native: bool) -> None:
         """After a look of our own, whose frames stand if py-spy fails."""
         own, now = self.stack, time.time()
-        if own is None or not self.is_cheap:
+        # Without the GIL, py-spy 0.4 gives wrong lines for all threads but the first.
+        if own is None or not self.is_cheap or self._reader.is_free_threaded:
             return
         try:
             self._publish(_with_frames_of(self._spied.look(now, native), own.threads), now, native)

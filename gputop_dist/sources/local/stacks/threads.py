@@ -40,6 +40,11 @@ class ThreadReader:
         return sorted((follower.thread for follower in followers), key=lambda t: not t.is_main)
 
     @property
+    def is_free_threaded(self) -> bool:
+        runtime = self._runtime
+        return runtime is not None and runtime.objects.layout.code.release.is_free_threaded
+
+    @property
     def polled(self) -> dict[int, Polled]:
         """By thread id, for the threads that were last looked at closely."""
         parties = (follower.party for follower in self._followers.values())
