@@ -190,6 +190,13 @@ def _parser() -> argparse.ArgumentParser:
     doctor.add_argument("pid", metavar="PID", type=_pid, nargs="?", help="also check this job")
     doctor.add_argument("--json", action="store_true", help="as JSON")
 
+    allow = command("allow", "let the monitor read an environment's later ranks, with no root")
+    allow.add_argument("--undo", action="store_true", help="take that back")
+    allow.add_argument(
+        "--python", metavar="PATH",
+        help="the job's Python or its environment (default: the first that has torch)",
+    )  # fmt: skip
+
     demo = command("demo", "start a small real job on the CPU that goes wrong, and watch it")
     demo.add_argument(
         "scenario", metavar="SCENARIO", nargs="?", choices=SCENARIOS, default="mismatch",

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from gputop_dist.diagnosis import policy
+from gputop_dist.diagnosis.exterior import FromOutside
 from gputop_dist.diagnosis.parties import stuck_ranks, working
 from gputop_dist.diagnosis.thresholds import Thresholds
 from gputop_dist.diagnosis.waits.waiting import Waiting
@@ -22,6 +23,7 @@ class JobAdvance:
         self._watched = job.now - first_look
         self.seen = [s for s in job.ranks.values() if not (s.death or s.is_blind)]
         """The living ranks that can be read."""
+        self.outside = None if self.seen else FromOutside.of(job)
         ages = (s.seen_at - s.advance.at for s in self.seen if s.advance.at is not None)
         self._age = min(ages, default=math.inf)
         self.is_recent = self._age < self._point
@@ -39,6 +41,9 @@ class JobAdvance:
 
     def verdict(self, suspicion: Verdict | None) -> Verdict:
         """Judge a job in which no fault is old enough to tell. `suspicion` has the young ones."""
+        if self.outside:
+            too_early = grounds.NotYetSeen(self._watched, suspicion)
+            return self.outside.verdict(self._point) or Verdict("unknown", too_early)
         if found := self._without_ranks() or self._lost_hosts() or self._starting():
             return found
         if self.is_too_early():
@@ -52,6 +57,11 @@ class JobAdvance:
         """Work cannot be proved endless, so work that leads nowhere is a warning."""
         if self._watched < policy.LEAST_WATCH_OF_A_STANDSTILL:
             return []
+        if self.outside:
+            seconds = self.outside.seconds_without_advance
+            is_due = verdict.status not in policy.FINAL_STATUSES and verdict.kind != "stalled"
+            is_due &= seconds >= self._thresholds.alarm(AlarmAfter.STALL)
+            return [NoAdvance(seconds, None, None, ranks=verdict.ranks)] if is_due else []
         if verdict.status == "healthy":
             return self._left_behind()
         if not self.is_overdue(verdict):

@@ -107,7 +107,8 @@ class Detector:
         verdict, faults = ending_of(job, self._last_wait), []
         if verdict is None:
             released = self._releases.recent(waiting)
-            faults = faults_in(waiting, calls, released)
+            outside = advance.outside
+            faults = outside.faults() if outside else faults_in(waiting, calls, released)
             verdict = verdict_on(faults, waiting, released, self._thresholds, advance)
             differences, ooms = differences_in(verdict, job), ooms_before(verdict, job)
             verdict = replace(verdict, differences=differences, ooms=ooms)
@@ -157,6 +158,8 @@ def _is_settled(
         return False
     if verdict.status in ("healthy", "unknown") or verdict.kind == "idle":
         return True
+    if advance.outside:
+        return verdict.kind != "stalled" or advance.outside.is_dated
     if all(state.advance.at is not None for state in advance.seen):
         return True
     is_any_working = any(state.work for state in advance.seen)

@@ -46,12 +46,13 @@ LONGEST_START_UP = 600.0
 # What a rank is blocked on
 
 HOLDS = frozenset((BlockedOn.SIGNAL, BlockedOn.TRACER, BlockedOn.DEBUGGER_PROMPT))
-_IO = frozenset(
+SLOW_WAITS = frozenset(
     (
         *(BlockedOn.DISK, BlockedOn.FILE, BlockedOn.FILE_LOCK),
         *(BlockedOn.PIPE, BlockedOn.SOCKET, BlockedOn.SOCKET_OR_PIPE, BlockedOn.STORE),
     )
 )
+"""A slow file server or peer rightly makes these last minutes."""
 STOPPED_FROM_OUTSIDE = frozenset((BlockedOn.SIGNAL, BlockedOn.TRACER))
 MAY_AWAIT_A_RANK = frozenset(
     (
@@ -71,13 +72,28 @@ AWAITS_OTHER_ACTORS = frozenset((BlockedOn.NEXT_CALL, BlockedOn.REMOTE_RESULT))
 """Trainers rest in these for minutes, while other actors make their next rollouts."""
 STUCK_BY_ITSELF = HOLDS | {BlockedOn.LOADER}
 """No rank that is out of sight can be the cause of these."""
+AWAITS_NO_RANK = frozenset(
+    (
+        *(BlockedOn.DISK, BlockedOn.FILE, BlockedOn.PIPE, BlockedOn.TERMINAL),
+        *(BlockedOn.CHILD, BlockedOn.SLEEP, BlockedOn.LOADER),
+    )
+)
+"""Seen from outside, these are no way to wait for a rank. A sleep that polls is POLLING there."""
+MAY_BE_FOR_A_RANK = frozenset(BlockedOn) - AWAITS_NO_RANK
+MAY_AWAIT_INPUT = frozenset(
+    (
+        *(BlockedOn.SOCKET, BlockedOn.SOCKET_OR_PIPE, BlockedOn.PIPE),
+        *(BlockedOn.TERMINAL, BlockedOn.UNKNOWN),
+    )
+)
+"""A server with no request waits in these."""
 
 
 def alarm_after(reason: Reason) -> AlarmAfter:
     on = reason.worker_on or reason.on
     if on in HOLDS:
         return AlarmAfter.HOLD
-    return AlarmAfter.SLOW_STALL if on in _IO else AlarmAfter.STALL
+    return AlarmAfter.SLOW_STALL if on in SLOW_WAITS else AlarmAfter.STALL
 
 
 # Who diverged

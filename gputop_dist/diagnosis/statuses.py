@@ -11,6 +11,7 @@ from gputop_dist.diagnosis.parties import waiters_of
 from gputop_dist.diagnosis.waits.pending_calls import PendingCall
 from gputop_dist.diagnosis.waits.waiting import Waiting
 from gputop_dist.model.assessment import Condition, RankStatus, WaitEdge
+from gputop_dist.model.exterior import Outline
 from gputop_dist.model.faults import FaultKind
 from gputop_dist.model.rank_call import call_of
 from gputop_dist.model.state import JobState, RankState
@@ -64,10 +65,16 @@ def _condition(
     if state.death:
         return "exited"
     if state.is_blind:
-        return "unknown"
+        return (blamed or _from_outside(state.outline)) if state.outline else "unknown"
     if state.hold:
         return "stopped"
     return blamed or ("waiting" if wait and _is_noticeable(wait, job) else None)
+
+
+def _from_outside(outline: Outline) -> Condition:
+    if outline.gpu_load == "waits":
+        return "waiting"
+    return "running" if outline.work or outline.advanced_at == outline.moved_at else "unknown"
 
 
 def last_step(verdict: Verdict, job: JobState) -> LastStep | None:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gputop_dist.interpret.advance import Advances
 from gputop_dist.interpret.call_log import LogReading
+from gputop_dist.interpret.exterior import Outliner
 from gputop_dist.interpret.look import Look
 from gputop_dist.interpret.side_threads import SideThreads
 from gputop_dist.interpret.tables import settings
@@ -21,6 +22,7 @@ from gputop_dist.interpret.work.gpu_load import UsualLoad
 from gputop_dist.model.advance import Advance
 from gputop_dist.model.blockage import Blockage
 from gputop_dist.model.coverage import Coverage
+from gputop_dist.model.exterior import Outline
 from gputop_dist.model.hardware import Gpu
 from gputop_dist.model.owners import site_of
 from gputop_dist.model.profile import Spot
@@ -43,6 +45,7 @@ class RankInterpreter:
         self._advances, self._oldest = Advances(), OldestPending()
         self._activity, self._usual_load = Activity(0.0, 0.0), UsualLoad()
         self._reading: LogReading | None = None
+        self._outliner: Outliner | None = None
         self._ooms: int | None = None
         self._oom_at: float | None = None
 
@@ -72,7 +75,21 @@ class RankInterpreter:
             training=training,
             resources=self._resources(look),
             settings=settings.comparable(sample.settings) if log.groups else (),
+            outline=self._outline(look, gpus),
         )  # fmt: skip
+
+    def _outline(self, look: Look, gpus: Sequence[Gpu]) -> Outline | None:
+        sample, exterior = look.sample, look.sample.exterior
+        if exterior is None:
+            self._outliner = None
+            return None
+        self._outliner = self._outliner or Outliner(sample.seen_at - exterior.seconds)
+        # Another process may be what fills a GPU that is shared.
+        is_anothers = look.gpu.is_shared and look.gpu.load == "waits"
+        outline = self._outliner.outline(sample, exterior, None if is_anothers else look.gpu.load)
+        if gpus and outline.advanced_at == sample.seen_at:
+            self._usual_load.note_moving(gpus[0])
+        return outline
 
     def _look(
         self, sample: RankSample, thread: Thread | None, gpus: Sequence[Gpu], beside_a_rank: bool

@@ -9,6 +9,7 @@ from gputop_dist.model.code import Frame
 from gputop_dist.model.collectives import Collective, Unfinished
 from gputop_dist.model.coverage import Coverage
 from gputop_dist.model.death import EndedBy
+from gputop_dist.model.exterior import Exterior
 from gputop_dist.model.hardware import Allocator, Cores, GpuUse, Host
 from gputop_dist.model.profile import Profile, Progress
 from gputop_dist.model.settings import Settings
@@ -151,6 +152,8 @@ class RankSample(Struct, frozen=True, gc=False):
     only while no backward passes show that the rank advances."""
     cores: Cores | None = None
     """Those of its loader workers. They are read only while the rank waits for data."""
+    exterior: Exterior | None = None
+    """Read only while its memory may not be."""
     state: RankState | None = None
     """What its node has made of it, if it is on another host. Recordings leave it out."""
 

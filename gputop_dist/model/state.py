@@ -10,6 +10,7 @@ from gputop_dist.model.call_log import CallLog
 from gputop_dist.model.code import Frame, Handled, Scope
 from gputop_dist.model.coverage import Coverage
 from gputop_dist.model.death import Death
+from gputop_dist.model.exterior import Outline
 from gputop_dist.model.hardware import Allocator, Cores, Gpu, GpuUse, Host, Load, gpus_used
 from gputop_dist.model.lazy import Lazy
 from gputop_dist.model.profile import Progress, Spot, TimeUse, TrainingPhase
@@ -107,6 +108,8 @@ class RankState(Struct, frozen=True, gc=False):
     resources: Resources
     settings: Settings
     death: Death | None = None
+    outline: Outline | None = None
+    """All that is known of a rank whose memory may not be read."""
 
     @property
     def calls(self) -> CallLog:

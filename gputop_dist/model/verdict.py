@@ -1,5 +1,6 @@
 """What diagnosis makes of a job. It holds facts, and `report/explain` puts them into words."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from gputop_dist.model.collectives import Collective
 from gputop_dist.model.death import Death
 from gputop_dist.model.faults import Fault, FaultKind, Ranks, Side, StuckRanks, Waiters, Workers
 from gputop_dist.model.hardware import Host, OomKill
+from gputop_dist.model.outside_faults import Bearing
 from gputop_dist.model.state import Place, StartUp
 from gputop_dist.model.unavailable import Unavailable
 
@@ -150,6 +152,15 @@ class NoRankYet(Grounds, frozen=True):
 
 class Unreadable(Grounds, frozen=True):
     gaps: tuple[Unavailable, ...]
+
+
+class SeenFromOutside(Grounds, frozen=True):
+    """The job's memory may not be read, and it does not stand still."""
+
+    advancing: Ranks
+    bearings: Sequence[Bearing]
+    unseen: Ranks
+    gap: Unavailable | None
 
 
 class NothingPendingInDumps(Grounds, frozen=True):

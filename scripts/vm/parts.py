@@ -36,6 +36,9 @@ def kernel() -> Path:
         make += ["CROSS_COMPILE=aarch64-linux-gnu-"]
         wanted = Path(__file__).with_name("kernel.config")
         subprocess.run([*make, f"KCONFIG_ALLCONFIG={wanted}", "allnoconfig"], check=True)
+        lines = {line for line in wanted.read_text().splitlines() if not line.startswith("#")}
+        if missing := lines.difference(Path(tree, ".config").read_text().splitlines()):
+            sys.exit(f"This kernel's source does not take {', '.join(sorted(missing))}.")
         subprocess.run([*make, "Image"], check=True)
         shutil.move(f"{tree}/arch/arm64/boot/Image", image)
     return image

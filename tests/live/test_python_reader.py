@@ -92,7 +92,9 @@ def test_it_agrees_with_python_and_sees_more(work, python):
     process = Process.open(work.start([python, "plain.py"]).pid)
     work.hear()
     follower = StackFollower(process)
-    while not (follower.stack and sum(t.kernel_wait == "lock" for t in follower.stack.threads) > 100):
+    while not (
+        follower.stack and sum(t.kernel_wait == "lock" for t in follower.stack.threads) > 100
+    ):
         follower.look(closely=True)
         assert follower.is_cheap, follower.problem
     work.tell()

@@ -13,7 +13,7 @@ from gputop_dist.model.owners import Owner, is_users, owner, site_of
 from gputop_dist.model.stacks import KernelWait, Thread
 from gputop_dist.model.work import Child, FileLock
 
-_BY_KERNEL_WAIT: dict[KernelWait, BlockedOn] = {
+BY_KERNEL_WAIT: dict[KernelWait, BlockedOn] = {
     "disk": BlockedOn.DISK, "file": BlockedOn.FILE, "file_lock": BlockedOn.FILE_LOCK,
     "socket": BlockedOn.SOCKET, "pipe": BlockedOn.PIPE, "tty": BlockedOn.TERMINAL,
     "poll": BlockedOn.SOCKET_OR_PIPE, "brief_poll": BlockedOn.SOCKET_OR_PIPE,
@@ -120,7 +120,7 @@ def _blocked_on(thread: Thread, wakeups: int = 0) -> BlockedOn:
         polled = thread.facts.polled_input if thread.facts else ""
         return known.POLLED_INPUTS.get(polled, BlockedOn.POLLING)
     if thread.kernel_wait != "lock":
-        return _BY_KERNEL_WAIT.get(thread.kernel_wait, BlockedOn.UNKNOWN)
+        return BY_KERNEL_WAIT.get(thread.kernel_wait, BlockedOn.UNKNOWN)
     if known.NATIVE_QUEUE.matches(thread.callee):
         return BlockedOn.QUEUE
     library = list(takewhile(lambda frame: owner(frame.file) is Owner.STDLIB, thread.frames))

@@ -10,7 +10,7 @@ from gputop_dist.model.stacks import Thread
 from gputop_dist.model.work import Change, Work, WorkKind
 
 # This is long enough to span the pauses of a rank that works in bursts.
-_WINDOW_SECONDS = 4.0
+WINDOW_SECONDS = 4.0
 # This is more than it takes to wake, log a line and retry.
 _REAL_WORK_CPU_SECONDS = 0.3
 _MOST_SITES, _MOST_CHANGES = 256, 2
@@ -72,7 +72,7 @@ class Activity(Struct, gc=False):
 
     def _note(self, kind: WorkKind, at: float, now: float) -> None:
         self.moved_at = max(self.moved_at, at)
-        if now - at < _WINDOW_SECONDS:
+        if now - at < WINDOW_SECONDS:
             self.work = self.work or kind
 
     def _follow_effort(self, look: Look) -> None:
@@ -82,7 +82,7 @@ class Activity(Struct, gc=False):
             return
         self.watched_since = self.watched_since or now - effort.seconds
         self.efforts = (*self.efforts, effort)
-        while sum(later.seconds for later in self.efforts[1:]) >= _WINDOW_SECONDS:
+        while sum(later.seconds for later in self.efforts[1:]) >= WINDOW_SECONDS:
             self.efforts = self.efforts[1:]
         self.work = work_in(self.efforts, look)
         # A rank that wakes for a moment, to log or to retry, has not stopped being stuck.

@@ -8,8 +8,8 @@ from gputop_dist.interpret.tables import frames as known
 from gputop_dist.model.work import Child, WorkKind
 
 # These are above what polling and logging take, and below what real work gets on a crowded host.
-_BUSY_CPU_SHARE = 0.08
-_BUSY_BYTES_A_SECOND = 32 << 10
+BUSY_CPU_SHARE = 0.08
+BUSY_BYTES_A_SECOND = 32 << 10
 _BUSY_WAKEUPS_A_SECOND = 20
 
 
@@ -54,11 +54,11 @@ def work_in(efforts: Sequence[OwnEffort], look: Look) -> WorkKind | None:
     seconds, trainer = sum(effort.seconds for effort in efforts), look.trainer
     if seconds <= 0:
         return None
-    if sum(effort.io_bytes for effort in efforts) >= _BUSY_BYTES_A_SECOND * seconds:
+    if sum(effort.io_bytes for effort in efforts) >= BUSY_BYTES_A_SECOND * seconds:
         return "io"
-    if sum(effort.cpu for effort in efforts) >= _BUSY_CPU_SHARE * seconds and not look.spins:
+    if sum(effort.cpu for effort in efforts) >= BUSY_CPU_SHARE * seconds and not look.spins:
         return "cpu"
-    if sum(effort.child_cpu for effort in efforts) >= _BUSY_CPU_SHARE * seconds:
+    if sum(effort.child_cpu for effort in efforts) >= BUSY_CPU_SHARE * seconds:
         return "child"
     if trainer is None or trainer.kernel_wait not in ("socket", "poll") or look.spins:
         return None

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.linux.helpers import ARCHIVE
+from gputop_dist.probes.linux.launchers import is_python_name
 from gputop_dist.probes.memory.reading import ProcessMemory
 
 _CAP_SYS_PTRACE = 19
@@ -68,6 +69,13 @@ def _way_to_privilege(own_uid: int, job_pid: int | str, proc: str) -> str:
     return "log in as root, with `--hosts root@HOST`" if ARCHIVE else f"run `sudo {command}`"
 
 
+def _allowing(pid: int, proc: str) -> str:
+    """Launchers start a rank by the whole path of its Python, which may be another than ours."""
+    python = os.fsdecode(procfs.read(f"{proc}/{pid}/cmdline").partition(b"\0")[0])
+    is_known = os.path.isabs(python) and is_python_name(python) and pid != os.getpid()
+    return shlex.join(["gputop-dist", "allow", *(["--python", python] if is_known else [])])
+
+
 def restriction(pid: int, job_pid: int | str, proc: str = "/proc") -> Unavailable:
     """Why the memory of process `pid` cannot be read."""
     theirs, ours = (procfs.read_table(f"{proc}/{name}/status") for name in (pid, "self"))
@@ -95,7 +103,7 @@ def restriction(pid: int, job_pid: int | str, proc: str = "/proc") -> Unavailabl
     elif scope == 1:
         reason = "Yama lets a process read only its own descendants (ptrace_scope 1)"
         remedy = (
-            f"{as_root}; without root, start the job with `gputop-dist run`, "
+            f"{as_root}; without root, run `{_allowing(pid, proc)}` and start the job again, "
             "or call gputop_dist.allow_attach() in its script"
         )
     else:

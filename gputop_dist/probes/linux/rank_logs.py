@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pickletools
+import stat
 from collections.abc import Callable, Collection
 from functools import cache
 from typing import BinaryIO
@@ -25,6 +26,7 @@ class RankLogs:
         self._error_file = process.environment.get("TORCHELASTIC_ERROR_FILE")
         stream = f"/proc/{process.pid}/fd/2"
         self._log = open_regular(stream) or _log_behind(procfs.link(stream), readers_of)
+        self._output = f"/proc/{process.pid}/fd/1"
         self._log_start = os.fstat(self._log.fileno()).st_size if self._log else 0
         ray_log = ray_logs.worker_log(process.pid) if process.is_ray_worker else None
         self._ray_log = open_regular(ray_log) if ray_log else None
@@ -35,6 +37,15 @@ class RankLogs:
     def log(self) -> str:
         """Return the end of what has been written to its standard error since we came."""
         return _tail(self._log, self._log_start)
+
+    def written_at(self) -> float | None:
+        """A script's own lines may go to another file, so the later of the two counts."""
+        times = []
+        for source in (self._log.fileno() if self._log else None, self._output):
+            with if_readable():
+                if source is not None and stat.S_ISREG((found := os.stat(source)).st_mode):
+                    times += [found.st_mtime] if found.st_size else []
+        return max(times, default=None)
 
     def ray_log(self) -> str:
         return _tail(self._ray_log, 0)

@@ -10,7 +10,7 @@ from gputop_dist.model.work import WorkKind
 from gputop_dist.report.explain.blocked import being_stuck, child_name, handling
 from gputop_dist.report.explain.phrases import ALL_NODES_STEP, LOST_HOST_STEP, at
 
-_DOING: dict[WorkKind, str] = {
+DOING: dict[WorkKind, str] = {
     "collectives": "working",
     "model": "running the model",
     "cpu": "computing",
@@ -28,7 +28,7 @@ _MOST_HOSTS = 3
 def doing(workers: Workers) -> str:
     ranks, work = workers.ranks, workers.work
     child = work.child if work.child and work.child.pid else None
-    what = f"running child process {child_name(child)}" if child else _DOING[work.kind]
+    what = f"running child process {child_name(child)}" if child else DOING[work.kind]
     what += at(workers.site)
     if workers.exception:
         what += f", {handling(workers.exception)},"

@@ -4,14 +4,14 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from gputop_dist.model import faults
+from gputop_dist.model import faults, outside_faults
 from gputop_dist.model import verdict as grounds
 from gputop_dist.model.faults import Fault
 from gputop_dist.model.unavailable import FIGURE_SOURCES
 from gputop_dist.model.verdict import Difference, GpuOom, Grounds, Verdict
 from gputop_dist.model.view import Explanation
 from gputop_dist.model.wording import clock, duration, named, sentence
-from gputop_dist.report.explain import advance, deaths, disagreements, stalls
+from gputop_dist.report.explain import advance, deaths, disagreements, exterior, stalls
 from gputop_dist.report.explain.phrases import how_often, waiting
 
 _MOST_OTHERS, _MOST_WITH_STEPS, _MOST_LINES, _MOST_DIFFERENCES = 4, 3, 12, 3
@@ -32,6 +32,10 @@ FOR_FAULTS: dict[type[Fault], Callable[[Any], Explanation]] = {
     faults.Held: stalls.held,
     faults.Standstill: stalls.standstill,
     faults.DoubtfulStandstill: stalls.standstill,
+    outside_faults.StillFromOutside: exterior.standstill,
+    outside_faults.OddFromOutside: exterior.standstill,
+    outside_faults.BusyFromOutside: exterior.standstill,
+    outside_faults.DoubtFromOutside: exterior.standstill,
     faults.Mismatch: disagreements.mismatch,
     faults.ExtraCall: disagreements.extra_call,
     faults.MismatchInStacks: disagreements.mismatch_in_stacks,
@@ -159,6 +163,7 @@ FOR_GROUNDS: dict[type[Grounds], Callable[[Any], Explanation]] = {
     grounds.StartingUp: lambda job: Explanation(f"The ranks are starting up ({job.phase})."),
     grounds.NoRankYet: _no_rank_yet,
     grounds.Unreadable: _unreadable,
+    grounds.SeenFromOutside: exterior.moving,
     grounds.NothingPendingInDumps: _nothing_pending,
     grounds.NoFailureInLogs: lambda _: Explanation("No failure is in the log."),
     grounds.EndIsLost: _end_is_lost,

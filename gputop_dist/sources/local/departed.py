@@ -64,9 +64,14 @@ class Departed:
         )
 
 
+def _has_joined(sample: RankSample) -> bool:
+    exterior = sample.exterior
+    return bool(sample.groups or (exterior and (exterior.gloo or exterior.has_nccl)))
+
+
 def _started_here(probes: Sequence[RankProbe], launcher: Process) -> range:
     """A launcher starts all at once, so they were there by the time that one has joined a group."""
-    claims = (probe.process.claim for probe in probes if probe.sample.groups)
+    claims = (probe.process.claim for probe in probes if _has_joined(probe.sample))
     rank, local_rank, size, local_size, _ = next(filter(None, claims), _NO_CLAIM)
     if rank is None or local_rank is None or rank < local_rank:
         return range(0)

@@ -19,6 +19,7 @@ from gputop_dist.probes.linux.cores import cores_of
 from gputop_dist.probes.linux.effort import EffortMeter
 from gputop_dist.probes.linux.rank_logs import RankLogs, ReadersOf
 from gputop_dist.probes.process import LOADER_WORKER, Process
+from gputop_dist.sources.local.exterior import ExteriorMeter
 from gputop_dist.sources.local.last_words import with_last_words
 from gputop_dist.sources.local.loader_cost import LoaderCost
 from gputop_dist.sources.local.rank_profile import RankProfile
@@ -46,6 +47,7 @@ class RankProbe:
         self.gpu_signs = Signs()
         self._free_at = self._ran_at = 0.0
         self._meter = EffortMeter(process.pid)
+        self._exterior = ExteriorMeter(process.pid)
         self._stillness = Stillness()
         now = time.time()
         self.sample = RankSample(member.rank, host, now, pid=process.pid, still_since=now, looks=0)
@@ -136,6 +138,9 @@ class RankProbe:
             settings=settings,
             traced_since=self._traced_since(stat.state == "t"),
             cores=self._cores(loaders),
+            exterior=self._exterior.measure(self.children, self._logs.written_at())
+            if process.memory_denied and not process.denied
+            else None,
         )
 
     def _cores(self, loaders: list[int]) -> Cores | None:

@@ -12,6 +12,7 @@ from gputop_dist.model.secrets.masking import masked
 from gputop_dist.probes.linux.launchers import script_of
 from gputop_dist.probes.process import Process, Processes
 from gputop_dist.sources.local.discovery import Target, network_of
+from gputop_dist.sources.local.exterior import has_joined_a_group
 from gputop_dist.sources.local.ray_roster import RayRoster
 from gputop_dist.sources.local.stacks.follower import StackFollower
 
@@ -148,6 +149,11 @@ class Roster:
             first = [p for p in loose if p.pid in parents and 0 not in taken and 1 in taken]
             return [RankProcess(0, process, certain=False) for process in first[:1]]
         wishes = {p: wish for p in loose if (wish := self._rank_in_stack(p)) is not None}
+        if not (wishes or members or launcher):
+            # With no leave to read a spawned process, only its threads show that it is a rank.
+            joined = (p for p in loose if p.memory_denied and has_joined_a_group(p))
+            wishes = {p: at for at, p in enumerate(joined)}
+            wishes = wishes if len(wishes) > 1 else {}
         if launcher:
             # Their titles were changed, or their environments cannot be read.
             children = [p for p in loose if table.parent(p.pid) == launcher.pid and not p.claim]

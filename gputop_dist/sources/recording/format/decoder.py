@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gputop_dist.model.collectives import Collective
+from gputop_dist.model.exterior import Exterior
 from gputop_dist.model.hardware import Allocator, Cores, GpuUse, Host
 from gputop_dist.model.history import recent
 from gputop_dist.model.profile import Progress
@@ -101,6 +102,7 @@ class Decoder:
             stacks=stacks,
             backward_passes=rank.backward_passes,
             ran_model_at=rank.ran_model_at,
+            exterior=mirror(rank.exterior, Exterior) if rank.exterior else None,
             allocators=before.allocators
             if rank.allocators is None
             else tuple(map(_allocator, rank.allocators)),

@@ -127,6 +127,7 @@ class Encoder:
             sample.file_memory,
             sample.workers_file_memory,
             sample.ran_model_at,
+            mirror(sample.exterior, schema.Exterior) if sample.exterior else None,
         )
         sent.allocators, sent.profile, sent.progress = (
             sample.allocators,

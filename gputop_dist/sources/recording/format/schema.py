@@ -295,6 +295,29 @@ class Effort(_Array, frozen=True):
     children: tuple[ChildEffort, ...] = ()
 
 
+class Motion(_Array, frozen=True):
+    cpu: Figure
+    io_bytes: int
+    sleeps: int
+
+
+class Exterior(_Array, frozen=True):
+    seconds: Figure
+    main: Motion
+    main_wait: str
+    main_leads: bool
+    others: Motion
+    children: Motion
+    autograd: Motion | None
+    autograd_wait: str
+    gloo: Motion | None
+    has_nccl: bool
+    has_loader: bool
+    socket_bytes: int
+    traffic_at: Time | None
+    output_at: Time | None
+
+
 class Group(_Array, frozen=True):
     name: str
     description: str
@@ -422,6 +445,7 @@ class Rank(_Array, frozen=True):
     file_memory: int | None = 0
     workers_file_memory: int | None = 0
     ran_model_at: Time | None = None
+    exterior: Exterior | None = None
 
 
 class Message(_Array, frozen=True):
