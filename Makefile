@@ -8,8 +8,8 @@ NCCL_VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gputop-dist/torch-$(CUDA_TOR
 CAPTURES ?= captures
 
 .PHONY: kube conda demo bytecode test-quick test test-launchers test-pace test-causes \
-	test-cluster test-logs test-warnings fuzz test-nccl test-nccl2 goldens test-gpu gpu-wheels \
-	rehearse-gpu lint bench bench-against matrix manual screenshots
+	test-cluster test-logs test-warnings fuzz test-nccl test-nccl2 test-yama goldens test-gpu \
+	gpu-wheels rehearse-gpu lint bench bench-against matrix manual screenshots
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
@@ -99,8 +99,13 @@ test-nccl: bytecode $(NCCL_VENV)/ready
 
 # From torch 2.15, a job that asks for NCCL gets nccl2. This shares that row's set-up with `matrix`.
 test-nccl2: .venv/tools-ready bytecode
-	python=$$($(BIN)/python -c 'from scripts import matrix; print(matrix.environment("2.15.0", "3.11"))') \
+	python=$$($(BIN)/python -c 'from scripts import builds; print(builds.from_pypi("2.15.0", "3.11"))') \
 		&& GPUTOP_DIST_TEST_PYTHON=$$python $(BIN)/pytest tests/gpu/test_verdicts.py
+
+# As an ordinary user, on an emulated machine whose kernel has Yama. CI holds the recordings.
+test-yama: .venv/tools-ready
+	$(BIN)/python -m scripts.vm --yama $(CAPTURES)/yama tests/live/test_outside.py \
+		tests/gpu/test_outside.py tests/live/test_allow.py -k 'from_outside or under_yama'
 
 # A test that fails stops this, so no recording of a wrong verdict becomes golden.
 goldens: export GPUTOP_DIST_TEST_CAPTURE := $(abspath $(CAPTURES))/goldens

@@ -57,7 +57,7 @@ class Outliner(Struct, gc=False):
         is_first, self._recent = not self._recent, (*self._recent, exterior)
         while sum(later.seconds for later in self._recent[1:]) >= WINDOW_SECONDS:
             self._recent = self._recent[1:]
-        self._has_trained |= exterior.has_loader or exterior.autograd is not None
+        self._has_trained |= bool(exterior.loader or exterior.autograd)
         if exterior.main.sleeps or exterior.main.cpu:
             self._woke_at = now
         has_run = exterior.main.sleeps or exterior.others.sleeps
@@ -80,7 +80,7 @@ class Outliner(Struct, gc=False):
         if wait == "sleep" and wakes:
             return BlockedOn.POLLING
         # A loader looks every 5 s whether its workers live. A wait for a store's key never wakes.
-        if wait == "poll" and wakes and exterior.has_loader:
+        if wait == "poll" and wakes and exterior.loader:
             return BlockedOn.LOADER
         return BlockedOn.LOCK if wait == "lock" else BY_KERNEL_WAIT.get(wait, BlockedOn.UNKNOWN)
 
@@ -98,7 +98,8 @@ def _trains_on_gloo(exterior: Exterior) -> bool:
     """Collectives run, and cannot be just a heartbeat beside a training thread that is stuck."""
     if not (exterior.gloo and exterior.gloo.sleeps and exterior.socket_bytes):
         return False
-    if not (exterior.others.sleeps or exterior.others.cpu):
+    is_fed = exterior.loader and exterior.loader.io_bytes
+    if is_fed or not (exterior.others.sleeps or exterior.others.cpu):
         return bool(exterior.main.sleeps)
     computes = exterior.main.cpu + exterior.others.cpu >= BUSY_CPU_SHARE * exterior.seconds
     return computes and exterior.socket_bytes >= BUSY_BYTES_A_SECOND * exterior.seconds

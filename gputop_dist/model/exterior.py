@@ -36,7 +36,8 @@ class Exterior(Struct, frozen=True, gc=False):
     gloo: Motion | None
     """The workers that run gloo's collectives. None if there are none."""
     has_nccl: bool
-    has_loader: bool
+    loader: Motion | None
+    """Those of the children that are a DataLoader's workers. None if there are none."""
     socket_bytes: int
     traffic_at: Time | None
     """When one of its TCP sockets last carried data."""

@@ -18,15 +18,20 @@ _CONSOLE = "-display none -monitor none -serial stdio"
 _ROOT = "root=root rootfstype=9p rootflags=trans=virtio,msize=512000,cache=loose ro"
 
 
-def run_tests(arguments: Sequence[str], exchange: Path, yama_scope: int = 0) -> int:
+def run_tests(
+    arguments: Sequence[str], exchange: Path, yama_scope: int = 0, torch: str = parts.TORCHES[0]
+) -> int:
     command = ["env", f"GPUTOP_DIST_TEST_CAPTURE={EXCHANGE}", "GPUTOP_DIST_TEST_PATIENCE=900"]
     command += ["python", "-m", "pytest", "-p", "no:cacheprovider", "--color=no", "--timeout=1800"]
-    return run([*command, f"--junitxml={EXCHANGE}/results.xml", *arguments], exchange, yama_scope)
+    return run(
+        [*command, f"--junitxml={EXCHANGE}/results.xml", *arguments], exchange, yama_scope, torch
+    )
 
 
-def run(command: Sequence[str], exchange: Path, yama_scope: int = 0) -> int:
+def run(command: Sequence[str], exchange: Path, yama_scope: int, torch: str) -> int:
     """Return the command's exit status. The guest has no network but its loopback."""
     kernel, root, cache = parts.kernel(), parts.root_folder(), parts.FOLDER / "cache"
+    for_init = f"yama={yama_scope} packages={parts.packages(torch)}"
     for folder in (exchange, cache):
         folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(0o777)
@@ -39,7 +44,7 @@ def run(command: Sequence[str], exchange: Path, yama_scope: int = 0) -> int:
     with tempfile.TemporaryDirectory() as source:
         _copy_checkout(Path(source))
         qemu = ["qemu-system-aarch64", *_MACHINE.split(), *_CONSOLE.split(), "-kernel", kernel]
-        qemu += ["-append", f"{_ROOT} init=/init panic=-1 loglevel=0 yama={yama_scope}"]
+        qemu += ["-append", f"{_ROOT} init=/init panic=-1 loglevel=0 {for_init}"]
         shared = {"root": root, "source": source, "cache": cache, "exchange": exchange.resolve()}
         for tag, folder in shared.items():
             qemu += ["-fsdev", f"local,id={tag},path={folder},security_model=none"]

@@ -12,7 +12,9 @@ from tests.support.environments import CACHE
 
 ROOT = Path(__file__).resolve().parents[2]
 FOLDER = CACHE / "aarch64"
-TORCH, PYTHON = "2.14.1", "3.13"
+PYTHON = "3.13"
+TORCHES = "2.14.1", "2.16.0"
+"""The last with ProcessGroupNCCL as its default, and one with nccl2."""
 # Debian 13 signs return addresses, as Ubuntu does on Grace. Debian 12 does not.
 _SUITE = "trixie"
 _PACKAGES = (
@@ -57,9 +59,7 @@ def root_folder() -> Path:
     subprocess.run(["mmdebstrap", *options, _SUITE, root], check=True)
     (root / "etc/hosts").write_text("127.0.0.1 localhost guest\n::1 localhost\n")
     (root / "etc/passwd").write_text("root:x:0:0::/root:/bin/sh\nuser:x:1000:1000::/tmp:/bin/sh\n")
-    _install_wheels(root / f"usr/local/lib/python{PYTHON}/dist-packages")
-    libraries = [root / f"usr/{place}/python{PYTHON}" for place in ("lib", "local/lib")]
-    compile_for_guest(root, "/", libraries)
+    compile_for_guest(root, "/", [root / f"usr/lib/python{PYTHON}"])
     (root / "ready").touch()
     return root
 
@@ -70,8 +70,16 @@ def compile_for_guest(here: Path, there: str, folders: list[Path]) -> None:
     subprocess.run([*command, "-qq", "-j0", "-s", here, "-p", there, *folders], check=False)
 
 
-def _install_wheels(target: Path) -> None:
+def packages(torch: str) -> str:
+    """Install that torch and our own needs, and return the folder that the guest has them in."""
+    root, there = root_folder(), f"/opt/torch-{torch}/lib/python{PYTHON}/site-packages"
+    target = root / there.lstrip("/")
+    if (target / "ready").exists():
+        return there
     command = [UV, "pip", "install", "--quiet", f"--python={PYTHON}", f"--target={target}"]
     command += ["--python-platform=aarch64-manylinux_2_28", "--only-binary=:all:"]
-    command += ["--no-binary=clustershell", "-r", str(ROOT / "pyproject.toml"), f"torch=={TORCH}"]
+    command += ["--no-binary=clustershell", "-r", str(ROOT / "pyproject.toml"), f"torch=={torch}"]
     subprocess.run([*command, "numpy", "psutil", "pytest", "pytest-timeout"], check=True)
+    compile_for_guest(root, "/", [target])
+    (target / "ready").touch()
+    return there

@@ -30,7 +30,8 @@ def test_the_rank_the_line_and_the_sequence_number(hung):
     with watching(hung[0]) as reports:
         report = first_alarm(reports)
     assert gist(report) == ("hung", "absent", [1]), report["verdict"]
-    assert cited(report)[:2] == [marked_line(SCRIPT, mark) for mark in ("stuck", "waiting")]
+    assert cited(report) == [marked_line(SCRIPT, "stuck")]
+    assert report["ranks"][0]["location"]["line"] == marked_line(SCRIPT, "waiting")
     assert [rank["collective"]["seq"] for rank in report["ranks"]] == [31, 30]
 
 

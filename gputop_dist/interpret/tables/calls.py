@@ -71,6 +71,8 @@ def _native_call(innermost: Frame, kernel_wait: KernelWait, callee: Callee | Non
         return Call("all_reduce", guessed=True)
     if kernel_wait == "lock" and known.MAY_WAIT_FOR_COLLECTIVES.matches(innermost):
         return Call(UNNAMED_OP, guessed=True)
+    if known.UNREAD_CALL.matches(callee):
+        return Call(UNNAMED_OP, guessed=True)
     if known.WORK_WAIT.matches(callee) or known.WORK_POLL.matches(callee):
         return Call(UNNAMED_TRANSFER, guessed=True)
     return None
@@ -83,7 +85,8 @@ def with_native_frames(call: Call | None, frames: Sequence[Frame]) -> Call | Non
     for op, native in ((SEND, known.NATIVE_SEND), (RECV, known.NATIVE_RECV)):
         if native.is_among(frames):
             return Call(op)
-    is_waiting = call is None and known.NATIVE_WORK_WAIT.is_among(frames)
+    waits = known.NATIVE_WORK_WAIT, known.NATIVE_UNREAD_CALL
+    is_waiting = call is None and any(wait.is_among(frames) for wait in waits)
     return Call(UNNAMED_OP, guessed=True) if is_waiting else call
 
 

@@ -151,6 +151,9 @@ GPU_COPY = KnownCall(names=("cpu", "cuda", "to", "tolist", "copy_"), receivers=(
 NATIVE_SEND = KnownNative(("c10d::ProcessGroupGloo::SendWork::wait",))
 NATIVE_RECV = KnownNative(("c10d::ProcessGroupGloo::RecvWork::wait",))
 NATIVE_WORK_WAIT = KnownNative(("c10d::Work::wait", "c10d::Reducer::finalize_backward"))
+# Collectives that leave nothing in torch: comms/torchcomms/TorchCommPy.cpp, and NCCL's own API.
+UNREAD_CALL = KnownCall(receivers=("TorchComm", "TorchWork"))
+NATIVE_UNREAD_CALL = KnownNative(("torch::comms::", "nccl", "pnccl"))
 NATIVE_STORE = KnownNative(("c10d::TCPStore::", "c10d::FileStore::", "c10d::HashStore::"))
 # With cudaDeviceScheduleBlockingSync a wait sleeps. These are of CUDA's runtime and driver, and
 # of ROCm's runtime.

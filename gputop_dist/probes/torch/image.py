@@ -23,6 +23,14 @@ _DEVICE_NODES: dict[bytes, GpuMaker] = {b" /dev/nvidia": "nvidia", b" /dev/kfd":
 # drivers/hv/dxgkrnl/dxgvmbus.c of its kernel), so only a descriptor shows that it is open.
 _WSL2_NODE = "/dev/dxg"
 _WSL2_LIBRARIES: dict[bytes, GpuMaker] = {b"/libcuda.so": "nvidia", b"/libhsa-runtime": "amd"}
+# Libraries that run collectives of their own, by a part of their path. NCCL itself is no sign, as
+# torch always loads it.
+_OTHER_CARRIERS = {
+    b"/torchcomms/_comms": "torchcomms",
+    b"/nccl/bindings/": "nccl4py",
+    b"/cupy_backends/cuda/libs/nccl.": "CuPy's NCCL",
+    b"/horovod/torch/": "Horovod",
+}
 
 Symbols = Callable[[str, bytes], int | None]
 """From a library's role and the name of a local symbol, to its address."""
@@ -37,6 +45,8 @@ class TorchImage(NamedTuple):
     """None while it has opened no GPU."""
     package: str | None = None
     """The folder of its Python files. Debian and conda keep the libraries elsewhere."""
+    other_carriers: tuple[str, ...] = ()
+    """The loaded libraries whose collectives leave nothing in torch."""
     architecture: Architecture = ARCHITECTURE
 
 
@@ -53,7 +63,9 @@ def read_image(pid: int) -> TorchImage | None:
         return None
     named = _EXTENSION.match(extension.path) if extension else None
     python = Release(int(named["minor"]), bool(named["free"])) if named and named["minor"] else None
-    return TorchImage(libraries, python, _gpu_maker(pid, maps), named["package"] if named else None)
+    carriers = tuple(name for part, name in _OTHER_CARRIERS.items() if part in maps)
+    package = named["package"] if named else None
+    return TorchImage(libraries, python, _gpu_maker(pid, maps), package, carriers)
 
 
 def _gpu_maker(pid: int, maps: bytes) -> GpuMaker | None:

@@ -20,7 +20,7 @@ from gputop_dist.report.explain.phrases import ALL_NODES_STEP, hardware_evidence
 
 # The kernel tells less than a stack does, so these say less than their usual words.
 _BLOCKED = {
-    BlockedOn.GPU: "waiting in a GPU kernel, as in a collective",
+    BlockedOn.GPU: "waiting in a GPU kernel",
     BlockedOn.LOCK: "asleep in a collective or on a lock",
     BlockedOn.SLEEP: "in one long sleep",
     BlockedOn.EXITED: "gone",
@@ -37,7 +37,9 @@ _MOST_BEARINGS = 4
 def _being(bearing: Bearing, who: str = "") -> str:
     on = bearing.blocked_on or BlockedOn.UNKNOWN
     what = DOING[bearing.work] if bearing.work else _BLOCKED.get(on) or WORDS[on][0]
-    idle = ", with an idle GPU" if len(bearing.ranks) == 1 else ", with idle GPUs"
+    if on is BlockedOn.LOCK and bearing.gpu_rests:
+        what = "asleep"
+    idle = " with an idle GPU" if len(bearing.ranks) == 1 else " with idle GPUs"
     return f"{who or named(bearing.ranks, 'is', 'are')} {what}{idle * bearing.gpu_rests}"
 
 

@@ -46,6 +46,7 @@ class ExteriorMeter:
             before, after = ({tid: t.motion for tid, t in d.items()} for d in (self._threads, own))
             moved = {role: _growth(before, after, tids) for role, tids in by_role.items()}
             autograd = max(by_role["autograd"], key=lambda tid: after[tid].cpu, default=None)
+            loaders = [c.pid for c in children if c.is_loader_worker and c.pid in theirs]
             exterior = Exterior(
                 seconds=round(now - since, 2),
                 main=_growth(before, after, [pid]),
@@ -57,7 +58,7 @@ class ExteriorMeter:
                 autograd_wait=wait_of(pid, autograd) if autograd else "",
                 gloo=moved.get("gloo"),
                 has_nccl="nccl" in moved,
-                has_loader=any(child.is_loader_worker for child in children),
+                loader=_growth(self._children, theirs, loaders) if loaders else None,
                 socket_bytes=self._bytes_since(traffic),
                 traffic_at=max((round(t.last_at, 1) for t in traffic.values()), default=None),
                 output_at=output_at,

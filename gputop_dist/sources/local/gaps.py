@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from gputop_dist.model.collectives import START_UP_CALLS
 from gputop_dist.model.unavailable import Unavailable
 from gputop_dist.model.wording import named
 from gputop_dist.probes.architecture import ARCHITECTURE
@@ -13,6 +14,8 @@ _RECORDER_REMEDY = (
     "start the job with `gputop-dist run`, or set TORCH_NCCL_TRACE_BUFFER_SIZE=2000 "
     "(gloo records from torch 2.8)"
 )
+_MOST_LONE_PASSES = 64
+"""A job may accumulate the gradients of this many passes before it first reduces them."""
 _UPGRADE_REMEDY = "use torch 2.4 or later, or a newer gputop-dist"
 
 
@@ -38,6 +41,10 @@ def gaps(probes: Sequence[RankProbe], job_pid: int) -> list[Unavailable]:
     elif any(_counts_without_ring(probe) for probe in readable):
         reason = "the flight recorder is off, so there are no shapes, times or past call sites"
         found.append(Unavailable("recorder", reason, _RECORDER_REMEDY))
+    if unread_calls := next(filter(None, map(_unread_collectives, readable)), None):
+        reason = f"{unread_calls}, so the job is judged from its threads"
+        remedy = "for sequence numbers and mismatches, make them through torch.distributed"
+        found.append(Unavailable("collectives", reason, remedy))
     if readable and not procfs.tells_system_calls():
         reason = "this kernel, like gVisor's, does not tell what a thread sleeps in"
         found.append(Unavailable("kernel", reason, "for that, run the job on Linux's own"))
@@ -52,6 +59,24 @@ def gaps(probes: Sequence[RankProbe], job_pid: int) -> list[Unavailable]:
         remedy = "for time shares and progress, use CPython 3.10 to 3.15"
         found.append(Unavailable("profile", reason, remedy))
     return found
+
+
+def _unread_collectives(probe: RankProbe) -> str | None:
+    sample, process = probe.sample, probe.process
+    if process.image and process.image.other_carriers:
+        return (
+            f"collectives that go through {' or '.join(process.image.other_carriers)} are not read"
+        )
+    claimed = process.claim.world_size if process.claim else None
+    size = max((group.size for group in sample.groups), default=claimed or 1)
+    calls = sum((group.issued or 0) + group.p2p_count for group in sample.groups)
+    is_counted = sample.sight in ("ring", "counters") and size > 1
+    if is_counted and calls <= START_UP_CALLS and (sample.backward_passes or 0) > _MOST_LONE_PASSES:
+        return (
+            "the ranks train with no collectives of torch's, and those of NCCL called directly, "
+            "or of another library, are not read"
+        )
+    return None
 
 
 def _counts_without_ring(probe: RankProbe) -> bool:

@@ -312,7 +312,7 @@ class Exterior(_Array, frozen=True):
     autograd_wait: str
     gloo: Motion | None
     has_nccl: bool
-    has_loader: bool
+    loader: Motion | None
     socket_bytes: int
     traffic_at: Time | None
     output_at: Time | None
