@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from gputop_dist.diagnosis import policy
-from gputop_dist.diagnosis.exterior import FromOutside
+from gputop_dist.diagnosis.exterior import from_outside
 from gputop_dist.diagnosis.parties import stuck_ranks, working
 from gputop_dist.diagnosis.thresholds import Thresholds
 from gputop_dist.diagnosis.waits.waiting import Waiting
@@ -23,7 +23,7 @@ class JobAdvance:
         self._watched = job.now - first_look
         self.seen = [s for s in job.ranks.values() if not (s.death or s.is_blind)]
         """The living ranks that can be read."""
-        self.outside = None if self.seen else FromOutside.of(job)
+        self.outside = None if self.seen else from_outside(job)
         ages = (s.seen_at - s.advance.at for s in self.seen if s.advance.at is not None)
         self._age = min(ages, default=math.inf)
         self.is_recent = self._age < self._point

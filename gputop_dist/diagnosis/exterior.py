@@ -5,7 +5,6 @@ rest, and in a way that no rank which waits for another would.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from gputop_dist.diagnosis import policy
 from gputop_dist.diagnosis.resources.gpus import hardware_of
@@ -22,6 +21,7 @@ from gputop_dist.model.outside_faults import (
     StillFromOutside,
 )
 from gputop_dist.model.state import JobState, RankState
+from gputop_dist.model.unavailable import refusal_among
 from gputop_dist.model.verdict import Verdict
 
 
@@ -30,21 +30,9 @@ class FromOutside:
         self._job, self._outlines = job, outlines
         self._states = [job.ranks[rank] for rank in outlines]
         self._now = min(state.seen_at for state in self._states)
-        self._gap = next((gap for gap in job.unavailable if gap.source == "memory"), None)
+        self._refusal = refusal_among(job.unavailable)
         self._advanced_at = max(own.advanced_at or 0.0 for own in outlines.values())
         self._watched_since = max(own.watched_since for own in outlines.values())
-
-    @classmethod
-    def of(cls, job: JobState) -> "FromOutside | None":
-        """Return None if some living rank can be read, or shows not even this much."""
-        outlines = {}
-        for state in job.ranks.values():
-            if not state.death:
-                if state.outline is None or not state.is_blind:
-                    return None
-                outlines[state.rank] = state.outline
-        is_any_lost = any(host.problem for host in job.hosts.values())
-        return cls(job, outlines) if outlines and not is_any_lost else None
 
     @property
     def is_dated(self) -> bool:
@@ -64,7 +52,7 @@ class FromOutside:
         is_healthy = len(advancing) == len(outlines) and in_step
         if len(advancing) < len(outlines) and self._now - self._watched_since < point:
             return None
-        found = grounds.SeenFromOutside(advancing, self._bearings(), job.unseen, self._gap)
+        found = grounds.SeenFromOutside(advancing, self._bearings(), job.unseen, self._refusal)
         return Verdict("healthy" if is_healthy else "unknown", found)
 
     def faults(self) -> list[Fault]:
@@ -74,28 +62,31 @@ class FromOutside:
         if workers and (odd is None or workers != [odd.rank]):
             return []
         since = max(own.moved_at for rank, own in outlines.items() if rank not in workers)
-        watched = self._now - self._watched_since
-        facts: dict[str, Any] = {
-            "since": since,
-            "seen_until": self._now,
-            "needs_watching": watched < policy.LEAST_WATCH_OF_A_STANDSTILL,
-            "bearings": self._bearings(odd),
-            "odd_pid": odd.pid if odd else None,
-            "is_dated": self.is_dated,
-            "output_at": max(own.output_at or 0.0 for own in outlines.values()) or None,
-            "gap": self._gap,
-            "hardware": hardware_of(self._job, self._states, with_traps=odd is None),
-        }
-        ranks = (odd.rank,) if odd and (odd.death or outlines[odd.rank].is_numbered) else ()
-        if workers:
-            return [BusyFromOutside(alarm_after=AlarmAfter.NEVER, ranks=ranks, **facts)]
-        if doubt := self._doubt(odd, since):
-            return [DoubtFromOutside(alarm_after=AlarmAfter.NEVER, doubt=doubt, **facts)]
-        waits = [self._blocked_on(state) for state in ([odd] if odd else self._states)]
-        is_slow = not policy.SLOW_WAITS.isdisjoint(waits)
-        after = AlarmAfter.SLOW_STALL if is_slow else AlarmAfter.STALL
-        kind = OddFromOutside if ranks else StillFromOutside
-        return [kind(alarm_after=after, ranks=ranks, **facts)]
+        doubt = None if workers else self._doubt(odd, since)
+        is_named = odd and not doubt and (odd.death or outlines[odd.rank].is_numbered)
+        kind: type[StillFromOutside] = OddFromOutside if is_named else StillFromOutside
+        kind = BusyFromOutside if workers else DoubtFromOutside if doubt else kind
+        fault = kind(
+            since=since,
+            seen_until=self._now,
+            alarm_after=AlarmAfter.NEVER if workers or doubt else self._alarm_after(odd),
+            ranks=(odd.rank,) if odd and is_named else (),
+            needs_watching=self._now - self._watched_since < policy.LEAST_WATCH_OF_A_STANDSTILL,
+            bearings=self._bearings(odd),
+            odd_pid=odd.pid if odd else None,
+            doubt=doubt,
+            is_dated=self.is_dated,
+            output_at=max(own.output_at or 0.0 for own in outlines.values()) or None,
+            refusal=self._refusal,
+            hardware=hardware_of(self._job, self._states, with_traps=odd is None),
+        )
+        return [fault]
+
+    def _alarm_after(self, odd: RankState | None) -> AlarmAfter:
+        """A loop that polls and one that gets on slowly look alike, so both are given longer."""
+        waits = {self._blocked_on(state) for state in ([odd] if odd else self._states)}
+        is_slow = BlockedOn.POLLING in waits or not waits.isdisjoint(policy.SLOW_WAITS)
+        return AlarmAfter.SLOW_STALL if is_slow else AlarmAfter.STALL
 
     def _blocked_on(self, state: RankState) -> BlockedOn:
         if state.death:
@@ -157,3 +148,15 @@ class FromOutside:
             rests = not state.death and self._outlines[state.rank].gpu_load == "rests"
             alike.setdefault(Bearing((), on, work, rests), []).append(state.rank)
         return tuple(bearing._replace(ranks=tuple(ranks)) for bearing, ranks in alike.items())
+
+
+def from_outside(job: JobState) -> FromOutside | None:
+    """Return None if some living rank can be read, or shows not even its exterior."""
+    outlines = {}
+    for state in job.ranks.values():
+        if not state.death:
+            if state.outline is None or not state.is_blind:
+                return None
+            outlines[state.rank] = state.outline
+    is_any_lost = any(host.problem for host in job.hosts.values())
+    return FromOutside(job, outlines) if outlines and not is_any_lost else None

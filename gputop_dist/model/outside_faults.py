@@ -25,9 +25,11 @@ class StillFromOutside(Fault, frozen=True, kw_only=True):
     bearings: Sequence[Bearing]
     odd_pid: int | None
     """The process that stands out, which is the first bearing's. Its rank may be unknown."""
+    doubt: OutsideDoubt | None
+    """What else than a hang would look the same."""
     is_dated: bool
     output_at: float | None
-    gap: Unavailable | None
+    refusal: Unavailable | None
     hardware: Hardware
 
 
@@ -39,6 +41,5 @@ class BusyFromOutside(StillFromOutside, frozen=True):
     kind = "busy"
 
 
-class DoubtFromOutside(StillFromOutside, frozen=True, kw_only=True):
+class DoubtFromOutside(StillFromOutside, frozen=True):
     kind = None
-    doubt: OutsideDoubt

@@ -1,5 +1,7 @@
 """What cannot be read or done, why, and what to do about it."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 FIGURE_SOURCES = "nvml", "rocm", "allocator"
@@ -10,3 +12,8 @@ class Unavailable(Struct, frozen=True, gc=False):
     source: str
     reason: str
     remedy: str
+
+
+def refusal_among(gaps: Iterable[Unavailable]) -> Unavailable | None:
+    """Return the one that says why the job's memory cannot be read."""
+    return next((gap for gap in gaps if gap.source == "memory"), None)

@@ -160,7 +160,7 @@ class SeenFromOutside(Grounds, frozen=True):
     advancing: Ranks
     bearings: Sequence[Bearing]
     unseen: Ranks
-    gap: Unavailable | None
+    refusal: Unavailable | None
 
 
 class NothingPendingInDumps(Grounds, frozen=True):

@@ -11,6 +11,7 @@ from gputop_dist.model.snapshot import Exit
 from gputop_dist.sources.remote.sending.script import SENT
 from tests.support.jobs import assert_all_end, marked_line, nccl_backend, torchrun
 from tests.support.logs import exception_in
+from tests.support.own_collectives import check_judged_from_threads
 from tests.support.rates import check_rate
 from tests.support.tool import (
     cited,
@@ -302,3 +303,9 @@ def test_an_abort_that_was_not_foreseen_is_read_as_a_timeout(machine):
     job.wait()
     chain = exception_in(log.read_text(), 0, None, -signal.SIGABRT)
     assert "timeout" in death_of(0, Exit(0.0, -signal.SIGABRT, chain=chain)).errors, log.read_text()
+
+
+@pytest.mark.stand_ins_only
+def test_a_job_that_calls_nccl_directly_is_judged_from_its_threads(machine):
+    with machine.watching(machine.torchrun(2, "own_collectives.py", "nccl")) as reports:
+        check_judged_from_threads(machine.work, reports, "NCCL called directly")

@@ -14,6 +14,7 @@ from gputop_dist.model import (
     faults,
     findings,
     hardware,
+    outside_faults,
     state,
     verdict,
     wait,
@@ -33,7 +34,7 @@ def values_of(annotation):
     return {value for part in get_args(annotation) for value in values_of(part)}
 
 
-MODULES = assessment, death, work, faults, findings, hardware, state, verdict, wait
+MODULES = assessment, death, work, faults, findings, hardware, outside_faults, state, verdict, wait
 VOCABULARY = {"inf"}.union(*(values_of(item) for m in MODULES for item in vars(m).values()))
 
 
@@ -74,17 +75,16 @@ def test_sources_leave_the_decoding_of_memory_to_probes():
 
 
 @pytest.mark.parametrize(
-    ("module", "base", "table", "abstract"),
+    ("modules", "base", "table", "abstract"),
     [
-        (faults, faults.Fault, FOR_FAULTS, {faults.Disagreement}),
-        (verdict, verdict.Grounds, FOR_GROUNDS, set()),
-        (findings, findings.Finding, FOR_FINDINGS, set()),
+        ([faults, outside_faults], faults.Fault, FOR_FAULTS, {faults.Disagreement}),
+        ([verdict], verdict.Grounds, FOR_GROUNDS, set()),
+        ([findings], findings.Finding, FOR_FINDINGS, set()),
     ],
 )
-def test_every_type_has_its_words(module, base, table, abstract):
-    types = {
-        kind for _, kind in inspect.getmembers(module, inspect.isclass) if issubclass(kind, base)
-    }
+def test_every_type_has_its_words(modules, base, table, abstract):
+    classes = (kind for m in modules for _, kind in inspect.getmembers(m, inspect.isclass))
+    types = {kind for kind in classes if issubclass(kind, base)}
     assert types - abstract - {base} == table.keys()
 
 

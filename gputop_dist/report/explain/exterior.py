@@ -6,7 +6,6 @@ from gputop_dist.model.blockage import BlockedOn
 from gputop_dist.model.outside_faults import (
     Bearing,
     BusyFromOutside,
-    DoubtFromOutside,
     OutsideDoubt,
     StillFromOutside,
 )
@@ -60,7 +59,7 @@ def standstill(fault: StillFromOutside) -> Explanation:
     since = f"since {clock(fault.since)}{'' if fault.is_dated else ' or earlier'}"
     summary, evidence = f"the job has stood still {since}", _each(fault.bearings)
     needs = "The rank and the line need"
-    if isinstance(fault, DoubtFromOutside):
+    if fault.doubt:
         summary += f", but {_DOUBTS[fault.doubt]}"
     elif fault.ranks or fault.odd_pid:
         odd = _being(fault.bearings[0], "" if fault.ranks else f"process {fault.odd_pid} is")
@@ -73,15 +72,15 @@ def standstill(fault: StillFromOutside) -> Explanation:
         summary += ", and nothing singles out a rank"
     if fault.output_at:
         evidence.append(f"Its log was last written at {clock(fault.output_at)}.")
-    missing, steps = _permission(fault.gap, needs)
-    if isinstance(fault, DoubtFromOutside) and fault.doubt == "unseen_ranks":
+    missing, steps = _permission(fault.refusal, needs)
+    if fault.doubt == "unseen_ranks":
         steps.append(ALL_NODES_STEP)
     evidence += [missing, *hardware_evidence(fault.hardware)]
     return Explanation(summary, tuple(evidence), (*steps, *hardware_steps(fault.hardware)))
 
 
 def moving(job: SeenFromOutside) -> Explanation:
-    missing, steps = _permission(job.gap, "Steps, collectives and lines need")
+    missing, steps = _permission(job.refusal, "Steps, collectives and lines need")
     evidence = [missing]
     if len(job.advancing) < sum(len(bearing.ranks) for bearing in job.bearings):
         summary = "whether the job advances cannot be seen from outside"

@@ -1,0 +1,63 @@
+"""torch's libraries are found by their symbols, however they are named and linked."""
+
+import contextlib
+import os
+import subprocess
+
+import pytest
+
+from gputop_dist.probes.memory import elf
+from gputop_dist.probes.memory.reading import ProcessMemory, word
+from gputop_dist.probes.torch import layouts
+from gputop_dist.probes.torch.image import local_symbol, read_image, torch_version
+
+_TORCH = f"""
+void {layouts.HALLMARKS["cpu"].decode()}(void) {{}}
+__attribute__((used)) static long {layouts.REGISTRY.decode()} = 1234;
+"""
+# The first is how torch's wheels for aarch64 are linked. With the second, as with 64 KiB pages, a
+# small library's code and data are both mapped from its file's first page.
+_LINKINGS = "-Wl,-Ttext-segment=0x400000", "-Wl,-z,noseparate-code,-z,norelro"
+
+
+def built(path, source, *options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    command = ["g++", "-x", "c", "-shared", "-fPIC", *options, "-o", path, "-"]
+    subprocess.run(command, input=source, text=True, check=True)
+    return path
+
+
+@contextlib.contextmanager
+def loaded(*libraries):
+    variables = os.environ | {"LD_PRELOAD": ":".join(map(str, libraries))}
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["cat"], env=variables, **streams) as cat:
+        os.write(cat.stdin.fileno(), b"loaded\n")
+        cat.stdout.readline()
+        yield cat.pid
+
+
+@pytest.mark.parametrize("name", ["libtorch_cpu.so.2.6.0", "libcaffe2-0a1b2c.so"])
+@pytest.mark.parametrize("linking", _LINKINGS)
+def test_the_library_its_variables_and_the_version(tmp_path, monkeypatch, name, linking):
+    library = built(tmp_path / "lib" / name, _TORCH, linking)
+    extension = built(tmp_path / "python/torch/_C.cpython-314t-x86_64-linux-gnu.so", "")
+    extension.with_name("version.py").write_text("__version__ = '2.6.0+debian'\n")
+    with loaded(library, extension) as pid:
+        image = read_image(pid)
+        assert {role: found.path for role, found in image.libraries.items()} == {
+            "cpu": str(library)
+        }
+        assert (torch_version(pid, image), str(image.python)) == ("2.6.0+debian", "3.14t")
+        memory, base = ProcessMemory(pid), image.libraries["cpu"].base
+        assert word(memory, local_symbol(pid, image, "cpu", layouts.REGISTRY)) == 1234
+        assert memory.read(elf.exported(memory, base, layouts.HALLMARKS["cpu"]), 1)
+        # Where the memory may not be read, the files tell the same.
+        monkeypatch.setattr(ProcessMemory, "is_denied", lambda _: True)
+        monkeypatch.delattr(ProcessMemory, "read")
+        assert read_image(pid) == image
+
+
+def test_a_library_with_only_the_name_is_no_torch(tmp_path):
+    with loaded(built(tmp_path / "libtorch_cpu.so", "void other(void) {}")) as pid:
+        assert read_image(pid) is None
