@@ -81,13 +81,13 @@ _EMULATED_TESTS = (
 )
 _PACE_TESTS = (
     "tests/live/test_python_reader.py::test_it_samples_frames_progress_and_the_collector[job]",
-    "tests/live/test_pace.py::test_the_true_rate_of_steps[accumulation-optimizer]",
+    "tests/live/test_pace.py::test_the_true_rate_of_steps[accumulation]",
     "tests/live/test_pace.py::test_progress_is_that_of_the_training_loop_and_never_the_evaluations",
 )
 _MARK = "<!-- make matrix -->\n"
 
 
-def _tests_of(release: str, python: str, build: str) -> list[str]:
+def tests_of(release: str, python: str, build: str) -> list[str]:
     version = tuple(map(int, release.split(".")[:2]))
     if build == "aarch64":
         return [*_THREAD_TESTS, _PACE_TESTS[0], *_EMULATED_TESTS]
@@ -113,7 +113,7 @@ def _cell(cases: list[ElementTree.Element], names: tuple[str, ...], passed: str)
 
 def run_row(release: str, python: str, build: str, capture: bool) -> list[str]:
     install, arguments = BUILDS[build][1], ["-q", "-rf", "--tb=short"]
-    arguments += _tests_of(release, python, build)
+    arguments += tests_of(release, python, build)
     with tempfile.TemporaryDirectory() as folder:
         if install is None:
             status = guest.run_tests(arguments, Path(folder), torch=release)
@@ -135,7 +135,7 @@ def run_row(release: str, python: str, build: str, capture: bool) -> list[str]:
     return [_cell(cases, names, how.get(passed, passed)) for names, passed in COLUMNS.values()]
 
 
-def _parsed(row: str) -> tuple[str, str, str]:
+def parsed(row: str) -> tuple[str, str, str]:
     release, python, build, *_ = *row.split(":"), "pypi", ""
     if build not in BUILDS:
         sys.exit(__doc__)
@@ -143,7 +143,7 @@ def _parsed(row: str) -> tuple[str, str, str]:
 
 
 def _head(row: str) -> tuple[str, ...]:
-    release, python, build = _parsed(row)
+    release, python, build = parsed(row)
     return release, python, BUILDS[build][0]
 
 
@@ -155,7 +155,7 @@ def main() -> int:
     page = ROOT / "docs/support.md"
     for row in given or ROWS:
         print("torch {} on Python {} ({})".format(*_head(row)), flush=True)
-        cells = run_row(*_parsed(row), "--capture" in sys.argv)
+        cells = run_row(*parsed(row), "--capture" in sys.argv)
         # The page is written after each row, as the whole takes hours.
         before, old, after = page.read_text().split(_MARK)
         known = (line.strip("| ").split(" | ") for line in old.splitlines()[2:])

@@ -28,7 +28,11 @@ struct CUstream_st {
 
 // How CUDA and NCCL wait on the host. A wait that yielded would hide the CPU that real ones burn.
 template <class Test> void spin_until(Test is_over) {
+#ifdef __aarch64__
+    while (!is_over()) asm volatile("" ::: "memory");
+#else
     while (!is_over()) __builtin_ia32_pause();
+#endif
 }
 
 // For state that the GPU's thread and torch's destructors still use after main has returned.

@@ -13,6 +13,7 @@ from gputop_dist.probes.memory.names import function_names
 _FILLERS = 3000
 _SOURCE = """
 static int zeroed, set = 1, not_zeroed, zeroed_too;
+__asm__(".text\\nmarker_with_no_type:");
 static int function(void) { return zeroed + set + not_zeroed + zeroed_too; }
 int exported(void) { return function(); }
 """

@@ -21,6 +21,7 @@ _SYMBOL = struct.Struct("<I2xHQ8x")
 _SECTION = struct.Struct("<II16xQQI20x")
 _SEGMENT = struct.Struct("<I4xQQ8xQQ8x")
 _SECTION_AT, _VALUE_AT = 6, 8
+_TO_TYPE, _FUNCTION = 4, 2
 _SYMTAB_SECTION, _DYNSYM_SECTION = 2, 11
 _LOAD_SEGMENT, _DYNAMIC_SEGMENT, _UNWIND_SEGMENT = 1, 2, 0x6474E550
 _DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH = 5, 6, 0x6FFFFEF5
@@ -84,7 +85,7 @@ def function_names(fd: int, starts: Collection[int]) -> dict[int, bytes]:
     (symbols, strings), found = tables, dict[int, bytes]()
     for chunk in _chunks(fd, symbols):
         for start in set(starts).difference(found):
-            symbol = _symbol_at(chunk, start)
+            symbol = _function_at(chunk, start)
             if symbol and symbol.name:
                 name = os.pread(fd, _LONGEST_FUNCTION, strings.offset + symbol.name)
                 found[start] = name.partition(b"\0")[0]
@@ -127,10 +128,13 @@ def _tables(fd: int, kind: int) -> tuple[_Section, _Section] | None:
     return (symbols, strings) if _is_in_file(fd, symbols) and _is_in_file(fd, strings) else None
 
 
-def _symbol_at(chunk: bytes, value: int) -> _Symbol | None:
+def _function_at(chunk: bytes, value: int) -> _Symbol | None:
+    """On aarch64, a symbol with no type and the name `$x` marks where code begins."""
     field = struct.pack("<Q", value)
     at = chunk.find(field)
-    while at >= 0 and at % _SYMBOL.size != _VALUE_AT:
+    while at >= 0 and not (
+        at % _SYMBOL.size == _VALUE_AT and chunk[at - _TO_TYPE] & 15 == _FUNCTION
+    ):
         at = chunk.find(field, at + 1)
     return _Symbol(*_SYMBOL.unpack_from(chunk, at - _VALUE_AT)) if at >= 0 else None
 
