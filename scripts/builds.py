@@ -10,8 +10,14 @@ from tests.support.environments import CACHE
 UV = str(Path(sys.executable).with_name("uv"))
 _FOLDER = CACHE / "matrix"
 _DEBIAN_SUITE = "trixie"
+# Debian builds torch without libuv. These two calls of torchrun's do not heed USE_LIBUV=0.
+_STORE_ARGUMENTS = {
+    "elastic/rendezvous/static_tcp_rendezvous.py": "multi_tenant=True,",
+    "rendezvous.py": "is_master=False,",
+}
 # The job sees Debian's /usr in place of this host's, as it would in a container.
 _IN_DEBIAN = """#!/bin/sh
+export USE_LIBUV=0
 exec unshare --mount sh -c '
     mount --bind {root}/etc/alternatives /etc/alternatives &&
     mount --bind {root}/etc/ld.so.cache /etc/ld.so.cache &&
@@ -52,6 +58,9 @@ def from_debian(release: str, python: str) -> Path:
         root.parent.mkdir(parents=True, exist_ok=True)
         options = ["--quiet", "--variant=essential", "--include=python3-torch"]
         subprocess.run(["mmdebstrap", *options, _DEBIAN_SUITE, root], check=True)
+        for name, argument in _STORE_ARGUMENTS.items():
+            file = root / "usr/lib/python3/dist-packages/torch/distributed" / name
+            file.write_text(file.read_text().replace(argument, f"{argument} use_libuv=False,"))
         (root / "python").write_text(_IN_DEBIAN.format(root=root))
         (root / "python").chmod(0o755)
     wanted = f"usr/lib/*/libtorch_cpu.so.{release}", f"usr/bin/python{python}"

@@ -11,6 +11,8 @@ from gputop_dist.model.hardware import Load
 from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.work import WorkKind
 
+_SPINNING = 0.95
+"""A thread that takes this share of a core does not rest between passes."""
 _SETTLING_SECONDS = 1.0
 """A thread that runs this soon after the last advance may still be on its way to its wait."""
 
@@ -63,11 +65,12 @@ class Outliner(Struct, gc=False):
         has_run = exterior.main.sleeps or exterior.others.sleeps
         if has_run and (exterior.socket_bytes or (exterior.gloo and exterior.gloo.sleeps)):
             self._talked_at = now
-        trains_on_gloo = _trains_on_gloo(exterior)
-        if trains_on_gloo or _ran_backward(exterior):
+        trains_on_gloo, backward = _trains_on_gloo(exterior), _may_have_run_backward(self._recent)
+        # The thread that starts a pass sleeps through it. If that is no main thread, the GPU tells.
+        if trains_on_gloo or (backward and (exterior.main.sleeps or load == "works")):
             self.advanced_at, self._by_collectives = now, trains_on_gloo
         works = _work_in(self._recent, load) and _work_in((exterior,), load)
-        if works or self.advanced_at == now or (load != self._load and not is_first):
+        if works or backward or trains_on_gloo or (load != self._load and not is_first):
             self._moved_at = now
         self._load = load
 
@@ -85,13 +88,14 @@ class Outliner(Struct, gc=False):
         return BlockedOn.LOCK if wait == "lock" else BY_KERNEL_WAIT.get(wait, BlockedOn.UNKNOWN)
 
 
-def _ran_backward(exterior: Exterior) -> bool:
-    """Autograd's thread sleeps between passes, and the thread that started one sleeps through it.
+def _may_have_run_backward(looks: tuple[Exterior, ...]) -> bool:
+    """Autograd's thread sleeps on its queue between passes.
 
-    A hook that polls wakes autograd's thread too, but is then found in a sleep of its own.
+    One that is stuck inside a pass spins without a rest, or polls and is found in other sleeps.
     """
-    autograd, callers = exterior.autograd, exterior.main.sleeps + exterior.others.sleeps
-    return bool(autograd and autograd.sleeps and callers and exterior.autograd_wait in ("", "lock"))
+    last = looks[-1]
+    rests = last.autograd and last.autograd.sleeps and last.autograd.cpu < _SPINNING * last.seconds
+    return bool(rests) and all(look.autograd_wait in ("", "lock") for look in looks)
 
 
 def _trains_on_gloo(exterior: Exterior) -> bool:

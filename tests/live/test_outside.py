@@ -1,7 +1,9 @@
 """Verdicts with no permission to read a job's memory. `make test-yama` runs them under Yama."""
 
+import itertools
 import time
 
+import psutil
 import pytest
 
 from tests.support.jobs import PYTHON, torchrun
@@ -49,6 +51,10 @@ def test_spawned_ranks_are_found_from_outside_and_their_numbers_are_guesses(work
     work.hear()
     with watching_from_outside(work, job.pid) as reports:
         report = first_alarm(reports)
+        job.suspend()  # It would end the other rank at once.
+        psutil.Process(report["ranks"][0]["pid"]).kill()
+        *_, later = within(itertools.dropwhile(lambda r: gist(r)[0] != "failed", reports), 2)
+    assert [rank["pid"] for rank in later["ranks"]] == [rank["pid"] for rank in report["ranks"]]
     assert gist(report) == ("hung", "no_progress", [])
     assert report["job"]["launcher"] == "spawn"
     assert [rank["rank_inferred"] for rank in report["ranks"]] == [True, True]

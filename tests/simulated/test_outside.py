@@ -40,6 +40,8 @@ LISTENS = on_gpu(IDLE_GPU, main_wait="poll", autograd=None)
 SERVES = on_gpu(WAITING_GPU, main_wait="", main=SPINS, autograd=None)
 STEPS = on_gpu(WORKING_GPU, main=COMPUTES, autograd=TICKS)
 HOOK_POLLS = on_gpu(IDLE_GPU, others=TICKS, autograd=TICKS, autograd_wait="sleep")
+BACKWARD_SPINS = on_gpu(WAITING_GPU, main=TICKS, autograd=Motion(1.0, 0, 10), autograd_wait="")
+HOOK_TIMES_OUT = on_gpu(IDLE_GPU, others=TICKS, autograd=TICKS)
 EVALUATES = on_gpu(WORKING_GPU, main_wait="", main=SPINS)
 
 
@@ -73,6 +75,8 @@ CASES = {
     "one rank evaluates": ([EVALUATES, IN_NCCL], ("waiting", "busy", (0,))),
     "all ranks evaluate": ([EVALUATES, EVALUATES], UNKNOWN),
     "hooks poll inside backward": ([HOOK_POLLS, HOOK_POLLS], NOBODY),
+    "backward spins beside a lively main thread": ([BACKWARD_SPINS, BACKWARD_SPINS], NOBODY),
+    "hooks wait with a timeout": ([HOOK_TIMES_OUT, HOOK_TIMES_OUT], UNKNOWN),
     "a server has no request": ([LISTENS, SERVES], UNKNOWN),
     "a notebook rests": ([IDLES], UNKNOWN),
     "one rank sleeps": ([LOCKED, SLEEPS], ("hung", "absent", (1,))),

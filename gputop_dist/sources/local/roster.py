@@ -36,6 +36,7 @@ class Roster:
         self._target = target
         self._network = network_of(target.root)
         self._followers: dict[Process, tuple[StackFollower, int]] = {}
+        self._guessed: dict[Process, int] = {}
         self._ray = RayRoster(processes, target.team)
         self.launcher = target.root
         self.style = self._plain_style = "python" if target.root.is_python else target.root.name
@@ -150,10 +151,7 @@ class Roster:
             return [RankProcess(0, process, certain=False) for process in first[:1]]
         wishes = {p: wish for p in loose if (wish := self._rank_in_stack(p)) is not None}
         if not (wishes or members or launcher):
-            # With no leave to read a spawned process, only its threads show that it is a rank.
-            joined = (p for p in loose if p.memory_denied and has_joined_a_group(p))
-            wishes = {p: at for at, p in enumerate(joined)}
-            wishes = wishes if len(wishes) > 1 else {}
+            wishes = self._guessed_among(loose)
         if launcher:
             # Their titles were changed, or their environments cannot be read.
             children = [p for p in loose if table.parent(p.pid) == launcher.pid and not p.claim]
@@ -171,6 +169,19 @@ class Roster:
                 taken.add(rank)
                 extra.append(RankProcess(rank, process, certain=False, inferred=True))
         return extra
+
+    def _guessed_among(self, loose: list[Process]) -> dict[Process, int]:
+        """Number the spawned processes that may not be read. Their threads show them to be ranks.
+
+        A number stays with its process, so that none moves up when another dies.
+        """
+        if self._guessed.keys().isdisjoint(loose):
+            self._guessed = {}
+        joined = [p for p in loose if p.memory_denied and p not in self._guessed]
+        joined = list(filter(has_joined_a_group, joined))
+        if self._guessed or len(joined) > 1:
+            self._guessed |= {p: at for at, p in enumerate(joined, len(self._guessed))}
+        return {process: rank for process, rank in self._guessed.items() if process in loose}
 
     def _rank_in_stack(self, process: Process) -> int | None:
         """A spawned process is told its rank by an argument."""
