@@ -209,6 +209,30 @@ def test_a_range_has_as_many_steps_whether_it_counts_from_one_or_resumes(work, p
     assert seen == [(5, 2000), (505, 2000), (505, 2000)]
 
 
+@pytest.mark.no_torch
+def test_progress_keeps_up_where_backward_passes_cannot_be_counted(work):
+    (work.folder / "epochs.py").write_text("""if True:
+        import signals
+        def train(model):
+            for epoch in range(9):
+                for step in range(2):
+                    model and model.backward()
+                    signals.say()
+                    signals.listen()
+        train(None)
+    """)
+    pid, seen = work.start([PYTHON, "epochs.py"]).pid, []
+    work.hear()
+    reader = TrainingReader(pid, find_runtime(ProcessMemory(pid)), lambda: None)
+    spots = map(partial(reader.look, tid=pid, uses_gpu=False), itertools.count(10.0, 10.0))
+    for _ in range(3):
+        next(spot for spot in spots if spot and spot.frames[0].function == "listen")
+        seen.append((reader.progress.epoch, reader.progress.step))
+        work.tell()
+        work.hear()
+    assert seen == [(0, 0), (0, 1), (1, 0)]
+
+
 def test_it_tells_a_loop_that_fetches_its_batch_from_other_iterating(work, python):
     pid, seen = work.start([python, "feeding.py"]).pid, []
     stop = work.hear()

@@ -142,7 +142,11 @@ class TrainingReader:
     ) -> tuple[Progress | None, bool]:
         """Return the figures of the user's own loop, and whether its step was read just now."""
         last = self._of_loop
-        has_stepped = not (last and self.progress and self.progress.passes == self.passes)
+        # A stripped build of torch has no count, so its loop may have moved on at any time.
+        is_counted = self.passes is not None
+        has_stepped = not (
+            last and self.progress and is_counted and self.progress.passes == self.passes
+        )
         found = self._loop.progress(frames, values, trains) if frames and has_stepped else None
         if found is None and last:
             self._of_loop, is_read = self._loop.read_again(last, frames, values)
