@@ -10,8 +10,8 @@ from gputop_dist.diagnosis import policy
 from gputop_dist.diagnosis.resources.gpus import hardware_of
 from gputop_dist.model import verdict as grounds
 from gputop_dist.model.blockage import BlockedOn
-from gputop_dist.model.exterior import Outline
 from gputop_dist.model.faults import AlarmAfter, Fault
+from gputop_dist.model.outline import Outline
 from gputop_dist.model.outside_faults import (
     Bearing,
     BusyFromOutside,

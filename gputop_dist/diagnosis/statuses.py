@@ -11,8 +11,8 @@ from gputop_dist.diagnosis.parties import waiters_of
 from gputop_dist.diagnosis.waits.pending_calls import PendingCall
 from gputop_dist.diagnosis.waits.waiting import Waiting
 from gputop_dist.model.assessment import Condition, RankStatus, WaitEdge
-from gputop_dist.model.exterior import Outline
 from gputop_dist.model.faults import FaultKind
+from gputop_dist.model.outline import Outline
 from gputop_dist.model.rank_call import call_of
 from gputop_dist.model.state import JobState, RankState
 from gputop_dist.model.verdict import AwaitingSignal, LastStep, Verdict

@@ -6,8 +6,9 @@ from gputop_dist.interpret.waits.blockage import BY_KERNEL_WAIT
 from gputop_dist.interpret.work.activity import WINDOW_SECONDS
 from gputop_dist.interpret.work.effort import BUSY_BYTES_A_SECOND, BUSY_CPU_SHARE
 from gputop_dist.model.blockage import BlockedOn
-from gputop_dist.model.exterior import Exterior, Outline
+from gputop_dist.model.exterior import Exterior
 from gputop_dist.model.hardware import Load
+from gputop_dist.model.outline import Outline
 from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.work import WorkKind
 

@@ -22,8 +22,8 @@ from gputop_dist.interpret.work.gpu_load import UsualLoad
 from gputop_dist.model.advance import Advance
 from gputop_dist.model.blockage import Blockage
 from gputop_dist.model.coverage import Coverage
-from gputop_dist.model.exterior import Outline
 from gputop_dist.model.hardware import Gpu
+from gputop_dist.model.outline import Outline
 from gputop_dist.model.owners import site_of
 from gputop_dist.model.profile import Spot
 from gputop_dist.model.rank_call import call_of

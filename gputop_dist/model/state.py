@@ -10,9 +10,9 @@ from gputop_dist.model.call_log import CallLog
 from gputop_dist.model.code import Frame, Handled, Scope
 from gputop_dist.model.coverage import Coverage
 from gputop_dist.model.death import Death
-from gputop_dist.model.exterior import Outline
 from gputop_dist.model.hardware import Allocator, Cores, Gpu, GpuUse, Host, Load, gpus_used
 from gputop_dist.model.lazy import Lazy
+from gputop_dist.model.outline import Outline
 from gputop_dist.model.profile import Progress, Spot, TimeUse, TrainingPhase
 from gputop_dist.model.rank_call import RankCall
 from gputop_dist.model.settings import Settings

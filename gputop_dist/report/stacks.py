@@ -9,10 +9,12 @@ from typing import NamedTuple
 from gputop_dist.model.code import Frame
 from gputop_dist.model.owners import is_users, site_of
 from gputop_dist.model.stacks import Stack, Thread
+from gputop_dist.model.unavailable import refusal_among
 from gputop_dist.model.view import View
 from gputop_dist.model.wording import duration, named, rank_list
+from gputop_dist.report.explain.phrases import gap_text
 from gputop_dist.report.memo import once_a_view
-from gputop_dist.report.spans import Line, fit_line, line_width
+from gputop_dist.report.spans import Line, fit_line, line_width, wrap
 
 _MOST_STACKS, _MOST_NATIVE = 100, 2
 _AGE_BOUNDS = 2, 10, 30
@@ -69,6 +71,8 @@ def stack_tree(
         lines += _aligned(list(_branches(_tree(section, suspects, unfold), "", suspects)), width)
     if without := [rank for rank in _threads(view)[1] if only is None or rank in only]:
         lines.append([(f"No stack of {named(without)}.", "dim")])
+        if refusal := refusal_among(view.snapshot.unavailable):
+            lines += wrap(gap_text(refusal), width, "dim")
     return lines
 
 

@@ -4,6 +4,7 @@ import struct
 
 from gputop_dist.model.code import Frame
 from gputop_dist.model.owners import both_ends, confirms, site_of
+from gputop_dist.probes.cpython.layouts import Release
 from gputop_dist.probes.torch.layouts import TRACEBACK_FRAMES
 from gputop_dist.probes.torch.tracebacks import PY_FRAME, Tracebacks
 from gputop_dist.sources.local.rank import NAMING
@@ -30,7 +31,7 @@ def test_the_recorders_traceback_is_read_at_both_ends():
             first = (address - (1 << 20)) // 16
             return b"".join(struct.pack("<Qi4x", first + at, 0) for at in range(size // 16))
 
-    raw = list(PY_FRAME.iter_unpack(Tracebacks(Memory(), 11, NAMING).raw(4096)))
+    raw = list(PY_FRAME.iter_unpack(Tracebacks(Memory(), Release(11), NAMING).raw(4096)))
     assert (len(raw), raw[0][0], raw[-1][0]) == (4096, 0, 8999)
 
 

@@ -47,9 +47,10 @@ def test_damage_to_an_allocator_or_a_queue_raises_nothing_else_and_is_told():
 
 
 def test_no_image_tells_where_it_was_captured():
+    """/home/conda is where conda-forge built its torch."""
     for path in PATHS:
         pieces = b" ".join(data for _, data in images.load(path).pieces)
-        assert not re.findall(rb"(?:root|home|tmp)/[\w.]+|\.cache", pieces), path
+        assert not re.findall(rb"(?:root|home|tmp)/(?!conda/)[\w.]+|\.cache", pieces), path
 
 
 def test_every_layout_has_an_image():
