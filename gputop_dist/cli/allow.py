@@ -17,11 +17,12 @@ from gputop_dist.probes.linux import permissions
 from gputop_dist.report.spans import wrap
 
 _ASK = """
-import importlib.util, json, site, sys
+import importlib.util, json, os, site, sys
 own = [folder for folder in site.getsitepackages() if folder in sys.path]
 users = site.getusersitepackages() if site.ENABLE_USER_SITE else None
 print()
-print(json.dumps([sys.prefix, own, users, importlib.util.find_spec("torch") is not None]))
+has_torch = importlib.util.find_spec("torch") is not None
+print(json.dumps([os.path.realpath(sys.prefix), own, users, has_torch]))
 """
 _PATIENCE_SECONDS = 60
 _SOURCES = {"__init__.py": "_allow_ranks.py", "_permit.py": "_permit.py"}
@@ -105,7 +106,8 @@ def _allow(environment: _Environment) -> list[str]:
 
 def _write(environment: _Environment) -> Path:
     name, uid = environment.name, os.getuid()
-    condition = f"sys.prefix == {environment.prefix!a}" + (f" and os.getuid() == {uid}" * bool(uid))
+    condition = f"os.path.realpath(sys.prefix) == {environment.prefix!a}"
+    condition += f" and os.getuid() == {uid}" if uid else ""
     for folder in environment.folders:
         try:
             (folder / name).mkdir(parents=True, exist_ok=True)

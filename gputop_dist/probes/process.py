@@ -217,11 +217,15 @@ class Process:
 
     def _open_reader(self) -> CollectiveReader | None:
         """Choose where its collectives are read from."""
-        image = self.image if self.has_torch() else None
-        if image is None:
+        if not self.has_torch():
             return None
         self.memory_denied = self.memory.is_denied()
         if self.memory_denied or not ARCHITECTURE.fits_torch_layouts:
+            return None
+        if self.image and not self.image.libraries:  # It has let us in since the last look.
+            self._look_for_torch_at = 0.0
+            self.refresh_image()
+        if (image := self.image) is None or not image.libraries:
             return None
         self.live_variables()  # Its secrets have to be known before any of its text is read.
         self._symbols = cache(partial(local_symbol, self.pid, image))

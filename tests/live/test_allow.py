@@ -47,7 +47,9 @@ def test_only_a_rank_is_opened_and_undo_leaves_nothing(work, python):
     tool("allow", "--python", python)
     with_helper = "import os, subprocess, sys; print(os.getpid()); "
     with_helper += "subprocess.run(f'\"{sys.executable}\" -c pass; true', shell=True)"
-    behind_a_shell = ["sh", "-c", '"$0" -c "$1"; true', python, with_helper]
+    # Clusters often reach one folder by several paths.
+    (work.folder / "link").symlink_to(python.parents[1])
+    behind_a_shell = ["sh", "-c", '"$0" -c "$1"; true', "link/bin/python", with_helper]
     printed, pids = opened(work, behind_a_shell, RANK)
     assert pids == set(printed) and len(pids) == 1
     # Every process of a Kubeflow pod, or of a Slurm job, has these.

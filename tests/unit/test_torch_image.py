@@ -1,13 +1,16 @@
 """torch's libraries are found by their symbols, however they are named and linked."""
 
 import contextlib
+import ctypes
+import errno
 import os
 import subprocess
 
 import pytest
 
-from gputop_dist.probes.memory import elf
+from gputop_dist.probes.memory import elf, reading
 from gputop_dist.probes.memory.reading import ProcessMemory, word
+from gputop_dist.probes.process import Process
 from gputop_dist.probes.torch import layouts
 from gputop_dist.probes.torch.image import local_symbol, read_image, torch_version
 
@@ -27,6 +30,11 @@ def built(path, source, *options):
     return path
 
 
+def refuse(*_):
+    ctypes.set_errno(errno.EPERM)
+    return -1
+
+
 @contextlib.contextmanager
 def loaded(*libraries):
     variables = os.environ | {"LD_PRELOAD": ":".join(map(str, libraries))}
@@ -39,7 +47,7 @@ def loaded(*libraries):
 
 @pytest.mark.parametrize("name", ["libtorch_cpu.so.2.6.0", "libcaffe2-0a1b2c.so"])
 @pytest.mark.parametrize("linking", _LINKINGS)
-def test_the_library_its_variables_and_the_version(tmp_path, monkeypatch, name, linking):
+def test_the_library_its_variables_and_the_version(tmp_path, name, linking):
     library = built(tmp_path / "lib" / name, _TORCH, linking)
     extension = built(tmp_path / "python/torch/_C.cpython-314t-x86_64-linux-gnu.so", "")
     extension.with_name("version.py").write_text("__version__ = '2.6.0+debian'\n")
@@ -52,10 +60,18 @@ def test_the_library_its_variables_and_the_version(tmp_path, monkeypatch, name, 
         memory, base = ProcessMemory(pid), image.libraries["cpu"].base
         assert word(memory, local_symbol(pid, image, "cpu", layouts.REGISTRY)) == 1234
         assert memory.read(elf.exported(memory, base, layouts.HALLMARKS["cpu"]), 1)
-        # Where the memory may not be read, the files tell the same.
-        monkeypatch.setattr(ProcessMemory, "is_denied", lambda _: True)
-        monkeypatch.delattr(ProcessMemory, "read")
-        assert read_image(pid) == image
+
+
+def test_a_process_that_lets_us_in_later_is_read_from_then_on(tmp_path, monkeypatch):
+    library = built(tmp_path / "libtorch_cpu.so", _TORCH)
+    with loaded(library, built(tmp_path / "torch/_C.abi3.so", "")) as pid:
+        process = Process.open(pid)
+        process.is_python = True
+        with monkeypatch.context() as refusing:
+            refusing.setattr(reading, "_process_vm_readv", refuse)
+            assert process.has_torch() and process.collectives() is None and process.memory_denied
+        process.collectives()
+        assert not process.memory_denied and process.image.libraries["cpu"].path == str(library)
 
 
 def test_a_library_with_only_the_name_is_no_torch(tmp_path):

@@ -7,6 +7,7 @@ import contextlib
 import os
 import struct
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -73,7 +74,7 @@ def local_symbols(
                 symbol = _Symbol(*_SYMBOL.unpack_from(chunk, index * _SYMBOL.size))
                 if symbol.section in numbers:
                     found.setdefault(text[name_at - start :].partition(b"\0")[0], symbol.value)
-    start = AsIfLoaded(fd).first_address
+    start = _first_address_in(fd)
     return {name: value - start for name, value in found.items()}
 
 
@@ -180,27 +181,18 @@ def load_shift(memory: Memory, base: int) -> int:
     return base - _first_address(_segments_as_linked(memory, base))
 
 
-class AsIfLoaded:
-    """A library's file, read by the addresses that it would have if it were loaded at BASE."""
+def _first_address_in(fd: int) -> int:
+    """The table of segments lies at the start of the file, as it does in memory."""
+    with contextlib.suppress(BadRead, struct.error):
+        return _first_address(_segments_as_linked(_FileStart(os.pread(fd, _CHUNK, 0)), 0))
+    return 0
 
-    BASE = 1 << 40
 
-    def __init__(self, fd: int) -> None:
-        self._fd, self._loaded = fd, list[_Segment]()
-        with contextlib.suppress(BadRead):
-            segments = _segments_as_linked(self, self.BASE)
-            self._loaded = [segment for segment in segments if segment.kind == _LOAD_SEGMENT]
-        self.first_address = _first_address(self._loaded)
+class _FileStart(NamedTuple):
+    data: bytes
 
     def read(self, address: int, size: int) -> bytes:
-        offset = address - self.BASE
-        for segment in self._loaded:
-            if 0 <= (within := offset + self.first_address - segment.address) < segment.file_size:
-                offset = segment.offset + within
-                break
-        if not 0 <= offset <= os.fstat(self._fd).st_size - size:
-            raise BadRead(f"{size} bytes at {offset:#x} of a file")
-        return os.pread(self._fd, size, offset)
+        return self.data[address : address + size]
 
 
 def unwind_index(memory: Memory, base: int) -> int | None:

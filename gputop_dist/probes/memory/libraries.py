@@ -5,7 +5,6 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
 from typing import NamedTuple, TypeVar
 
 from gputop_dist.errors import if_readable
@@ -61,32 +60,16 @@ def exported_by(
 
 
 def exporters(
-    pid: int, libraries: Iterable[Library], names: Mapping[str, bytes]
+    memory: Memory, libraries: Iterable[Library], names: Mapping[str, bytes]
 ) -> dict[str, Library]:
-    """Return for each key the first library that exports its name.
-
-    Where the process's memory may not be read, the files tell the same.
-    """
-    memory, found = ProcessMemory(pid), dict[str, Library]()
-    is_denied = memory.is_denied()
+    """Return for each key the first library that exports its name."""
+    found: dict[str, Library] = {}
     for library in libraries:
-        wanted = {key: name for key, name in names.items() if key not in found}
-        if is_denied:
-            keys = read_file(pid, library, partial(_exported_in_file, wanted))
-        else:
-            keys = _exported_at(memory, library.base, wanted)
-        found |= dict.fromkeys(keys or (), library)
+        with contextlib.suppress(BadRead):
+            for key in names.keys() - found.keys():
+                if elf.exported(memory, library.base, names[key]):
+                    found[key] = library
     return found
-
-
-def _exported_in_file(names: Mapping[str, bytes], fd: int) -> list[str]:
-    return _exported_at(elf.AsIfLoaded(fd), elf.AsIfLoaded.BASE, names)
-
-
-def _exported_at(memory: Memory, base: int, names: Mapping[str, bytes]) -> list[str]:
-    with contextlib.suppress(BadRead):
-        return [key for key, name in names.items() if elf.exported(memory, base, name)]
-    return []
 
 
 _offsets: dict[object, dict[bytes, int]] = {}

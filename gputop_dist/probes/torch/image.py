@@ -11,6 +11,7 @@ from gputop_dist.probes.gpu.interface import GpuMaker
 from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.memory import elf
 from gputop_dist.probes.memory.libraries import Library, exporters, libraries_in, local_symbols
+from gputop_dist.probes.memory.reading import ProcessMemory
 from gputop_dist.probes.torch import layouts
 
 # torch's libraries nearly always have one of these names, so those are looked into first.
@@ -38,7 +39,8 @@ Symbols = Callable[[str, bytes], int | None]
 
 class TorchImage(NamedTuple):
     libraries: dict[str, Library]
-    """By role: `cpu`, and in a build for GPUs `cuda` and `allocator`."""
+    """By role: `cpu`, and in a build for GPUs `cuda` and `allocator`. There are none while the
+    process's memory may not be read."""
     python: Release | None
     """The one that it was built for."""
     gpu_maker: GpuMaker | None
@@ -56,11 +58,15 @@ def read_image(pid: int) -> TorchImage | None:
         maps = file.read()
     extension = next(libraries_in(maps, b"/torch/_C."), None)
     likely = [library for name in _LIKELY_NAMES for library in libraries_in(maps, name)]
-    libraries = exporters(pid, likely, layouts.HALLMARKS)
-    if "cpu" not in libraries and extension:
-        libraries = exporters(pid, libraries_in(maps, b" /"), layouts.HALLMARKS)
-    if "cpu" not in libraries:
+    if not (likely or extension):
         return None
+    memory = ProcessMemory(pid)
+    libraries = exporters(memory, likely, layouts.HALLMARKS)
+    if "cpu" not in libraries and not (extension and memory.is_denied()):
+        everything = libraries_in(maps, b" /") if extension else ()
+        libraries = exporters(memory, everything, layouts.HALLMARKS)
+        if "cpu" not in libraries:
+            return None
     named = _EXTENSION.match(extension.path) if extension else None
     python = Release(int(named["minor"]), bool(named["free"])) if named and named["minor"] else None
     carriers = tuple(name for part, name in _OTHER_CARRIERS.items() if part in maps)
