@@ -32,6 +32,7 @@ class FromOutside:
         self._now = min(state.seen_at for state in self._states)
         self._refusal = refusal_among(job.unavailable)
         self._advanced_at = max(own.advanced_at or 0.0 for own in outlines.values())
+        self._has_trained = any(own.has_trained for own in outlines.values())
         self._watched_since = max(own.watched_since for own in outlines.values())
 
     @property
@@ -86,6 +87,8 @@ class FromOutside:
         """A loop that polls and one that gets on slowly look alike, so both are given longer."""
         waits = {self._blocked_on(state) for state in ([odd] if odd else self._states)}
         is_slow = BlockedOn.POLLING in waits or not waits.isdisjoint(policy.SLOW_WAITS)
+        # Before a backward pass, all GPUs may rightly wait for minutes, as weights are sent round.
+        is_slow |= waits == {BlockedOn.GPU} and not self._has_trained
         return AlarmAfter.SLOW_STALL if is_slow else AlarmAfter.STALL
 
     def _blocked_on(self, state: RankState) -> BlockedOn:
@@ -134,8 +137,7 @@ class FromOutside:
             if all(own.wakes for own in outlines) and waits != {BlockedOn.LOADER}:
                 return "polling"
         is_alone = self._job.world_size <= 1 and bool(on_hosts)
-        has_trained = any(own.has_trained for own in outlines)
-        if is_alone or not (has_trained or waits.isdisjoint(policy.MAY_AWAIT_INPUT)):
+        if is_alone or not (self._has_trained or waits.isdisjoint(policy.MAY_AWAIT_INPUT)):
             return "input"
         return None
 

@@ -5,6 +5,7 @@ from msgspec import Struct
 from gputop_dist.interpret.waits.blockage import BY_KERNEL_WAIT
 from gputop_dist.interpret.work.activity import WINDOW_SECONDS
 from gputop_dist.interpret.work.effort import BUSY_BYTES_A_SECOND, BUSY_CPU_SHARE
+from gputop_dist.interpret.work.gpu_load import GpuFigures
 from gputop_dist.model.blockage import BlockedOn
 from gputop_dist.model.exterior import Exterior
 from gputop_dist.model.hardware import Load
@@ -30,7 +31,8 @@ class Outliner(Struct, gc=False):
     _load: Load | None = None
     _recent: tuple[Exterior, ...] = ()
 
-    def outline(self, sample: RankSample, exterior: Exterior, load: Load | None) -> Outline:
+    def outline(self, sample: RankSample, exterior: Exterior, gpu: GpuFigures) -> Outline:
+        load = _own_load(gpu)
         if sample.seen_at != self._seen_at:
             self._seen_at = sample.seen_at
             self._follow(exterior, load, sample.seen_at)
@@ -89,6 +91,15 @@ class Outliner(Struct, gc=False):
         return BlockedOn.LOCK if wait == "lock" else BY_KERNEL_WAIT.get(wait, BlockedOn.UNKNOWN)
 
 
+def _own_load(gpu: GpuFigures) -> Load | None:
+    """A kernel that waits fills its GPU. Light ones that come and go touch as little memory."""
+    if gpu.load != "waits":
+        return gpu.load
+    if not gpu.is_full:
+        return "unclear"
+    return None if gpu.is_shared else "waits"
+
+
 def _may_have_run_backward(looks: tuple[Exterior, ...]) -> bool:
     """Autograd's thread sleeps on its queue between passes.
 
@@ -96,7 +107,7 @@ def _may_have_run_backward(looks: tuple[Exterior, ...]) -> bool:
     """
     last = looks[-1]
     rests = last.autograd and last.autograd.sleeps and last.autograd.cpu < _SPINNING * last.seconds
-    return bool(rests) and all(look.autograd_wait in ("", "lock") for look in looks)
+    return bool(rests) and not any(look.autograd_wait in ("sleep", "poll") for look in looks)
 
 
 def _trains_on_gloo(exterior: Exterior) -> bool:
@@ -111,10 +122,13 @@ def _trains_on_gloo(exterior: Exterior) -> bool:
 
 
 def _work_in(looks: tuple[Exterior, ...], load: Load | None) -> WorkKind | None:
-    """While a kernel waits for its peers, CUDA and NCCL spin, so the host's figures say nothing."""
-    if load in ("works", "unclear", "waits"):
-        return None if load == "waits" else "gpu"
+    if load in ("works", "unclear"):
+        return "gpu"
     seconds = sum(look.seconds for look in looks)
+    if load == "waits":
+        # CUDA and NCCL spin meanwhile, so only data on the network shows that the call gets on.
+        sent = sum(look.socket_bytes for look in looks)
+        return "io" if sent > BUSY_BYTES_A_SECOND * seconds else None
     own = [m for look in looks for m in (look.main, look.others, look.autograd) if m]
     moved = sum(m.io_bytes for m in own) + sum(e.children.io_bytes + e.socket_bytes for e in looks)
     if moved > BUSY_BYTES_A_SECOND * seconds:

@@ -84,9 +84,7 @@ class RankInterpreter:
             self._outliner = None
             return None
         self._outliner = self._outliner or Outliner(sample.seen_at - exterior.seconds)
-        # Another process may be what fills a GPU that is shared.
-        is_anothers = look.gpu.is_shared and look.gpu.load == "waits"
-        outline = self._outliner.outline(sample, exterior, None if is_anothers else look.gpu.load)
+        outline = self._outliner.outline(sample, exterior, look.gpu)
         if gpus and outline.advanced_at == sample.seen_at:
             self._usual_load.note_moving(gpus[0])
         return outline

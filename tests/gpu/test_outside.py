@@ -1,4 +1,4 @@
-"""NCCL jobs whose memory may not be read. `make test-yama` runs the first under Yama."""
+"""NCCL jobs whose memory may not be read. `make test-yama` runs them under Yama."""
 
 import pytest
 

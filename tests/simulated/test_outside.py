@@ -42,6 +42,8 @@ STEPS = on_gpu(WORKING_GPU, main=COMPUTES, autograd=TICKS)
 HOOK_POLLS = on_gpu(IDLE_GPU, others=TICKS, autograd=TICKS, autograd_wait="sleep")
 BACKWARD_SPINS = on_gpu(WAITING_GPU, main=TICKS, autograd=Motion(1.0, 0, 10), autograd_wait="")
 HOOK_TIMES_OUT = on_gpu(IDLE_GPU, others=TICKS, autograd=TICKS)
+LIGHT = on_gpu((40, 0, 60), main_wait="", main=SPINS, autograd=None)
+SENDS = on_gpu(WAITING_GPU, main_wait="", main=SPINS, socket_bytes=1 << 27)
 EVALUATES = on_gpu(WORKING_GPU, main_wait="", main=SPINS)
 
 
@@ -77,6 +79,9 @@ CASES = {
     "hooks poll inside backward": ([HOOK_POLLS, HOOK_POLLS], NOBODY),
     "backward spins beside a lively main thread": ([BACKWARD_SPINS, BACKWARD_SPINS], NOBODY),
     "hooks wait with a timeout": ([HOOK_TIMES_OUT, HOOK_TIMES_OUT], UNKNOWN),
+    "a small model serves": ([LIGHT, LIGHT], UNKNOWN),
+    "a slow network is kept busy": ([SENDS, SENDS], UNKNOWN),
+    "all GPUs spin in start-up": ([SERVES, SERVES], NOBODY),
     "a server has no request": ([LISTENS, SERVES], UNKNOWN),
     "a notebook rests": ([IDLES], UNKNOWN),
     "one rank sleeps": ([LOCKED, SLEEPS], ("hung", "absent", (1,))),
@@ -127,4 +132,7 @@ def test_a_gpu_that_ranks_share_sets_none_apart():
 
 def test_a_rank_whose_number_is_a_guess_is_told_by_its_pid():
     *_, last = verdicts([IN_NCCL, IDLES], rank_inferred=True)
-    assert last.verdict.identity == NOBODY and "process 101 is" in last.explanation.summary
+    assert (
+        last.verdict.identity == NOBODY
+        and "process 101 has an idle GPU" in last.explanation.summary
+    )

@@ -34,12 +34,14 @@ _MOST_BEARINGS = 4
 
 
 def _being(bearing: Bearing, who: str = "") -> str:
+    """`who` takes the place of the ranks' numbers, where those are only guesses."""
+    who, is_one = who or named(bearing.ranks), len(bearing.ranks) == 1
     on = bearing.blocked_on or BlockedOn.UNKNOWN
     what = DOING[bearing.work] if bearing.work else _BLOCKED.get(on) or WORDS[on][0]
-    if on is BlockedOn.LOCK and bearing.gpu_rests:
-        what = "asleep"
-    idle = " with an idle GPU" if len(bearing.ranks) == 1 else " with idle GPUs"
-    return f"{who or named(bearing.ranks, 'is', 'are')} {what}{idle * bearing.gpu_rests}"
+    if bearing.work or not bearing.gpu_rests:
+        return f"{who} {'is' if is_one else 'are'} {what}"
+    what = "asleep" if on is BlockedOn.LOCK else what
+    return f"{who} {'has' if is_one else 'each have'} an idle GPU and a main thread that is {what}"
 
 
 def _each(bearings: Sequence[Bearing]) -> list[str]:
@@ -62,8 +64,9 @@ def standstill(fault: StillFromOutside) -> Explanation:
     if fault.doubt:
         summary += f", but {_DOUBTS[fault.doubt]}"
     elif fault.ranks or fault.odd_pid:
-        odd = _being(fault.bearings[0], "" if fault.ranks else f"process {fault.odd_pid} is")
-        rest = _being(fault.bearings[1], "" if fault.ranks else "the others are")
+        odd = _being(fault.bearings[0], "" if fault.ranks else f"process {fault.odd_pid}")
+        others = "the other" if len(fault.bearings[1].ranks) == 1 else "the others"
+        rest = _being(fault.bearings[1], "" if fault.ranks else others)
         summary = f"{summary}: {odd}, while {rest}"
         if isinstance(fault, BusyFromOutside):
             summary = f"{odd}, while {rest}"
