@@ -101,8 +101,15 @@ class FromOutside:
         others = [s for s in self._job.ranks.values() if self._blocked_on(s) is not BlockedOn.GPU]
         if len(others) != 1 or len(self._job.ranks) < 2:
             return None
-        is_known = others[0].death or self._outlines[others[0].rank].gpu_load in ("rests", "works")
-        return others[0] if is_known else None
+        if others[0].death:
+            return others[0]
+        own = self._outlines[others[0].rank]
+        # Of two ranks, the idle one may be waiting on the host for the other, whose GPU is stuck.
+        in_gloo = own.has_gloo and own.blocked_on is BlockedOn.LOCK
+        may_await_peer = not own.work and (in_gloo or own.blocked_on in policy.MAY_BE_A_STORE)
+        if may_await_peer and self._job.world_size == 2:
+            return None
+        return others[0] if own.gpu_load in ("rests", "works") else None
 
     def _odd_by_host(self) -> RankState | None:
         """All ranks but one sleep without waking, as they do in a collective on the CPU.

@@ -80,12 +80,8 @@ AWAITS_NO_RANK = frozenset(
 )
 """Seen from outside, these are no way to wait for a rank. A sleep that polls is POLLING there."""
 MAY_BE_FOR_A_RANK = frozenset(BlockedOn) - AWAITS_NO_RANK
-MAY_AWAIT_INPUT = frozenset(
-    (
-        *(BlockedOn.SOCKET, BlockedOn.SOCKET_OR_PIPE, BlockedOn.PIPE),
-        *(BlockedOn.TERMINAL, BlockedOn.UNKNOWN),
-    )
-)
+MAY_BE_A_STORE = frozenset((BlockedOn.SOCKET, BlockedOn.SOCKET_OR_PIPE, BlockedOn.UNKNOWN))
+MAY_AWAIT_INPUT = MAY_BE_A_STORE | {BlockedOn.PIPE, BlockedOn.TERMINAL}
 """A server with no request waits in these."""
 
 

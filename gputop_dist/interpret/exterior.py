@@ -54,6 +54,7 @@ class Outliner(Struct, gc=False):
             main_works=exterior.main.cpu > BUSY_CPU_SHARE * exterior.seconds,
             talked_at=self._talked_at,
             has_trained=self._has_trained,
+            has_gloo=exterior.gloo is not None,
             is_numbered=not sample.rank_inferred,
             output_at=exterior.output_at,
         )

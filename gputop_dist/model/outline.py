@@ -30,6 +30,7 @@ class Outline(Struct, frozen=True, gc=False):
     talked_at: Time | None
     """When it was last seen to exchange data while one of the job's own threads ran."""
     has_trained: bool
+    has_gloo: bool
     is_numbered: bool
     """False if its rank is only a guess from the order in which the processes started."""
     output_at: Time | None

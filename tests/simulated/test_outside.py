@@ -73,6 +73,8 @@ CASES = {
     "nccl trains": ([STEPS, STEPS], ("healthy", None, ())),
     "one GPU idles": ([IN_NCCL, IDLES, IN_NCCL], ("hung", "absent", (1,))),
     "two GPUs idle": ([IN_NCCL, IDLES, IDLES], NOBODY),
+    "one of two may wait in gloo": ([IN_NCCL, on_gpu(IDLE_GPU, gloo=STILL)], NOBODY),
+    "one of two may wait in the store": ([IN_NCCL, on_gpu(IDLE_GPU, main_wait="poll")], NOBODY),
     "all GPUs spin": ([IN_NCCL, IN_NCCL], NOBODY),
     "one rank evaluates": ([EVALUATES, IN_NCCL], ("waiting", "busy", (0,))),
     "all ranks evaluate": ([EVALUATES, EVALUATES], UNKNOWN),
