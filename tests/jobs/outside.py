@@ -34,6 +34,9 @@ def main(backend, way):
             while way == "computes":
                 sum(range(1000))
             threading.Event().wait()
+        if backend == "nccl":
+            # A model that never touches its GPU's memory looks like a kernel that waits.
+            torch.cuda._sleep(200_000_000)
         loss = model(torch.ones(4, 64, device=device)).sum()
         loss.backward()
         loss.item()
