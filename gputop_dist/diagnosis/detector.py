@@ -11,6 +11,7 @@ from gputop_dist.diagnosis.advance import JobAdvance
 from gputop_dist.diagnosis.differences import differences_in
 from gputop_dist.diagnosis.exits.ending import ending_of
 from gputop_dist.diagnosis.exits.last_wait import LastWait
+from gputop_dist.diagnosis.exterior import without_guessed_ranks
 from gputop_dist.diagnosis.pace.pacing import Pacing
 from gputop_dist.diagnosis.resources.gpus import gpu_findings
 from gputop_dist.diagnosis.resources.hosts import lost_hosts, oom_kills
@@ -114,6 +115,7 @@ class Detector:
             verdict = replace(verdict, differences=differences, ooms=ooms)
             self._last_wait.note(verdict, faults, waiting)
             verdict = self._last_wait.just_timed_out(job.now, self._thresholds.point) or verdict
+        verdict = without_guessed_ranks(verdict, job)
         return replace(verdict, last_step=last_step(verdict, job)), faults
 
     def _findings(self, verdict: Verdict, waiting: Waiting, advance: JobAdvance) -> list[Finding]:

@@ -6,6 +6,8 @@ rest, and in a way that no rank which waits for another would.
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from gputop_dist.diagnosis import policy
 from gputop_dist.diagnosis.resources.gpus import hardware_of
 from gputop_dist.model import verdict as grounds
@@ -169,3 +171,10 @@ def from_outside(job: JobState) -> FromOutside | None:
             outlines[state.rank] = state.outline
     is_any_lost = any(host.problem for host in job.hosts.values())
     return FromOutside(job, outlines) if outlines and not is_any_lost else None
+
+
+def without_guessed_ranks(verdict: Verdict, job: JobState) -> Verdict:
+    """A rank that has died or is stopped is sure to be at fault, but its number may be wrong."""
+    named = [job.ranks[rank] for rank in verdict.ranks if rank in job.ranks]
+    guessed = tuple((s.rank, s.pid) for s in named if s.outline and not s.outline.is_numbered)
+    return replace(verdict, ranks=(), guessed=guessed) if guessed else verdict

@@ -30,7 +30,7 @@ def exited(state: RankState, exit: Exit, coverage: Coverage) -> RankState:
     if progress and progress.is_final:
         is_current = progress.passes == training.backward_passes
     return replace(
-        _waiting_for_nothing(state), work=None, hold=None, outline=None,
+        _waiting_for_nothing(state), work=None, hold=None,
         blockage=Blockage(Reason(on, exit_code=exit.code), may_await_gpu=may_await_gpu),
         training=replace(training, step_is_current=is_current),
         visibility="collectives" if state.is_blind else state.visibility,

@@ -60,6 +60,8 @@ class Verdict(Struct, frozen=True):
     ooms: tuple[GpuOom, ...] = ()
     last_step: LastStep | None = None
     cause: Cause | None = None
+    guessed: tuple[tuple[int, int | None], ...] = ()
+    """The ranks that it would name if their numbers were no guesses, each with its pid."""
 
     @property
     def identity(self) -> tuple[Status, Kind | None, Ranks]:

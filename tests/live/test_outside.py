@@ -54,6 +54,8 @@ def test_spawned_ranks_are_found_from_outside_and_their_numbers_are_guesses(work
         job.suspend()  # It would end the other rank at once.
         psutil.Process(report["ranks"][0]["pid"]).kill()
         *_, later = within(itertools.dropwhile(lambda r: gist(r)[0] != "failed", reports), 2)
+    assert gist(later) == ("failed", "died", [])
+    assert f"stands for process {report['ranks'][0]['pid']}" in later["verdict"]["summary"]
     assert [rank["pid"] for rank in later["ranks"]] == [rank["pid"] for rank in report["ranks"]]
     assert gist(report) == ("hung", "no_progress", [])
     assert report["job"]["launcher"] == "spawn"

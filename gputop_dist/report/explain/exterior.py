@@ -93,3 +93,11 @@ def moving(job: SeenFromOutside) -> Explanation:
         summary += f"; {named(job.unseen, 'is', 'are')} out of sight" if job.unseen else ""
     steps += [ALL_NODES_STEP] if job.unseen else []
     return Explanation(sentence(summary), tuple(evidence), tuple(steps))
+
+
+def about_guesses(guessed: Sequence[tuple[int, int | None]]) -> str:
+    """Return the sentence to follow a summary that has a rank's guessed number in it."""
+    if not guessed:
+        return ""
+    rank, pid = guessed[0]
+    return f" Ranks are numbered by their start here, and rank {rank} stands for process {pid}."

@@ -56,7 +56,8 @@ def explain(verdict: Verdict) -> Explanation:
         when = f", at {clock(last.read_at)}" if last.read_at else ""
         evidence += (f"The last step that rank {last.rank} was seen at is {last.step}{when}.",)
     is_explained = verdict.cause and len(verdict.faults) <= 1
-    return Explanation(words.summary, evidence, () if is_explained else words.next_steps)
+    summary = words.summary + exterior.about_guesses(verdict.guessed)
+    return Explanation(summary, evidence, () if is_explained else words.next_steps)
 
 
 def _oom_text(oom: GpuOom) -> str:
