@@ -70,7 +70,7 @@ def test_a_number_that_is_replaced_in_mid_read_is_not_taken_from_its_old_place(
     read, pending = memory.read, {loss + 16}
 
     def read_after_a_step(address, size):
-        if address in pending:
+        if any(address <= at < address + size for at in pending):
             pending.clear()
             work.tell()
             work.hear()
