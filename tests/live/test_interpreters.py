@@ -57,9 +57,9 @@ def test_on_condas_python_the_device_is_never_read(work):
 
     # Where a sandbox refuses that call, nothing turns to the file that can reach a driver.
     refused = traced(work.folder, "-e", "inject=process_vm_readv:error=EPERM")
-    status, report = once("attach", pid, prefix=refused)
-    assert (status, report["unavailable"][0]["source"]) == (5, "memory")
-    assert "forbids process_vm_readv" in report["verdict"]["summary"]
+    status, report = once("attach", pid, "--hang-after=1", prefix=refused)
+    assert (status, report["unavailable"][0]["source"]) == (3, "memory")
+    assert "forbids process_vm_readv" in " ".join(report["verdict"]["evidence"])
     assert '/mem"' not in (work.folder / "trace").read_text()
 
 
