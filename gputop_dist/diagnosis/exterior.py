@@ -79,6 +79,7 @@ class FromOutside:
             odd_pid=odd.pid if odd else None,
             doubt=doubt,
             is_dated=self.is_dated,
+            has_trained=self._has_trained,
             output_at=max(own.output_at or 0.0 for own in outlines.values()) or None,
             refusal=self._refusal,
             hardware=hardware_of(self._job, self._states, with_traps=odd is None),
@@ -146,9 +147,9 @@ class FromOutside:
             if all(own.wakes for own in outlines) and waits != {BlockedOn.LOADER}:
                 return "polling"
         is_alone = self._job.world_size <= 1 and bool(on_hosts)
-        if is_alone or not (self._has_trained or waits.isdisjoint(policy.MAY_AWAIT_INPUT)):
-            return "input"
-        return None
+        all_rest = all(own.gpu_load == "rests" for own in outlines)
+        may_serve = all_rest or not waits.isdisjoint(policy.MAY_AWAIT_INPUT)
+        return "input" if is_alone or (may_serve and not self._has_trained) else None
 
     def _bearings(self, odd: RankState | None = None) -> Sequence[Bearing]:
         """Group the ranks by what they are seen to do, with the odd one first."""

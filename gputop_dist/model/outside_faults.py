@@ -28,6 +28,7 @@ class StillFromOutside(Fault, frozen=True, kw_only=True):
     doubt: OutsideDoubt | None
     """What else than a hang would look the same."""
     is_dated: bool
+    has_trained: bool
     output_at: float | None
     refusal: Unavailable | None
     hardware: Hardware

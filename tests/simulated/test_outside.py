@@ -85,6 +85,7 @@ CASES = {
     "a slow network is kept busy": ([SENDS, SENDS], UNKNOWN),
     "all GPUs spin in start-up": ([SERVES, SERVES], NOBODY),
     "a server has no request": ([LISTENS, SERVES], UNKNOWN),
+    "servers wait on their queues": ([on_gpu(IDLE_GPU, autograd=None)] * 2, UNKNOWN),
     "a notebook rests": ([IDLES], UNKNOWN),
     "one rank sleeps": ([LOCKED, SLEEPS], ("hung", "absent", (1,))),
     "all sleep alike": ([LOCKED, LOCKED, LOCKED], NOBODY),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gputop_dist.model.blockage import BlockedOn
+from gputop_dist.model.faults import AlarmAfter
 from gputop_dist.model.outside_faults import (
     Bearing,
     BusyFromOutside,
@@ -73,6 +74,10 @@ def standstill(fault: StillFromOutside) -> Explanation:
         evidence, needs = [], "The line needs" if fault.ranks else needs
     else:
         summary += ", and nothing singles out a rank"
+    if fault.alarm_after is not AlarmAfter.NEVER and not fault.has_trained:
+        evidence.append(
+            "Nothing shows that it trains. A server with an empty queue looks the same."
+        )
     if fault.output_at:
         evidence.append(f"Its log was last written at {clock(fault.output_at)}.")
     missing, steps = _permission(fault.refusal, needs)
