@@ -86,11 +86,14 @@ def _nth_load(index: int) -> Decoder:
     """Decodes `ldr w/x, [base, #offset]`, whose offset counts in units of what it loads."""
 
     def decode(code: bytes) -> int | None:
-        offsets = [
-            (instruction >> 10 & 0xFFF) << (instruction >> 30)
-            for instruction in _instructions(code)
-            if instruction & 0xBFC00000 == 0xB9400000 and instruction >> 5 & 31 != _STACK_REGISTER
-        ]
+        offsets, not_objects = [], {_STACK_REGISTER}
+        for instruction in _instructions(code):
+            if instruction & 0x9F000000 == 0x90000000:  # `adrp` begins the load of a global.
+                not_objects.add(instruction & 31)
+            elif (
+                instruction & 0xBFC00000 == 0xB9400000 and instruction >> 5 & 31 not in not_objects
+            ):
+                offsets.append((instruction >> 10 & 0xFFF) << (instruction >> 30))
         return offsets[index] if index < len(offsets) else None
 
     return decode

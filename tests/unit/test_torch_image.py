@@ -4,10 +4,12 @@ import contextlib
 import ctypes
 import errno
 import os
+import struct
 import subprocess
 
 import pytest
 
+from gputop_dist.probes.architecture import BY_MACHINE
 from gputop_dist.probes.memory import elf, reading
 from gputop_dist.probes.memory.reading import ProcessMemory, word
 from gputop_dist.probes.process import Process
@@ -77,3 +79,25 @@ def test_a_process_that_lets_us_in_later_is_read_from_then_on(tmp_path, monkeypa
 def test_a_library_with_only_the_name_is_no_torch(tmp_path):
     with loaded(built(tmp_path / "libtorch_cpu.so", "void other(void) {}")) as pid:
         assert read_image(pid) is None
+
+
+def test_a_table_of_segments_at_the_end_of_the_file_is_found(tmp_path):
+    """BOLT leaves torch 2.16's wheel for aarch64 so."""
+    library = built(tmp_path / "libtorch_cpu.so", _TORCH, _LINKINGS[0])
+
+    def registry():
+        with library.open("rb") as file:
+            return elf.local_symbols(file.fileno(), [layouts.REGISTRY], elf.VARIABLES)
+
+    before, data = registry(), bytearray(library.read_bytes().ljust(1 << 20, b"\0"))
+    data[32:40] = len(data).to_bytes(8, "little")
+    library.write_bytes(data + data[64:4096])
+    assert registry() == before and before[layouts.REGISTRY] < 0x400000
+
+
+def test_a_getter_on_aarch64_may_first_load_a_global():
+    # stp; adrp x1; ldr x1, [x1, #3152]; mov x19, x0; blr x1; ldr w0, [x19, #244]
+    code = struct.pack(
+        "<6I", 0xA9BE7BFD, 0x90000001, 0xF9462821, 0xAA0003F3, 0xD63F0020, 0xB940F660
+    )
+    assert BY_MACHINE["aarch64"].member_offset(code) == 244

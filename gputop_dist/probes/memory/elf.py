@@ -182,17 +182,18 @@ def load_shift(memory: Memory, base: int) -> int:
 
 
 def _first_address_in(fd: int) -> int:
-    """The table of segments lies at the start of the file, as it does in memory."""
+    """The table of segments may lie anywhere, as the optimizer BOLT moves it far back."""
     with contextlib.suppress(BadRead, struct.error):
-        return _first_address(_segments_as_linked(_FileStart(os.pread(fd, _CHUNK, 0)), 0))
+        return _first_address(_segments_as_linked(_File(fd), 0))
     return 0
 
 
-class _FileStart(NamedTuple):
-    data: bytes
+class _File(NamedTuple):
+    fd: int
 
     def read(self, address: int, size: int) -> bytes:
-        return self.data[address : address + size]
+        is_inside = address + size <= os.fstat(self.fd).st_size
+        return os.pread(self.fd, size, address) if is_inside else b""
 
 
 def unwind_index(memory: Memory, base: int) -> int | None:
