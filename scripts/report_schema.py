@@ -189,12 +189,22 @@ _LOG = _object(
     quotes=_list(_object(file=_TEXT, line=_WHOLE, text=_TEXT, rank=_WHOLE_0, time=_NUMBER_0)),
     echoes=_WHOLE,
 )
+_RUN = _object(
+    **_each(_NUMBER, "start end share_read"),
+    step_seconds=_NUMBER_0,
+    step_basis=_or_null(_one_of(*get_args(StepBasis))),
+    **_each(_WHOLE_0, "first_step last_step"),
+    **_each(_FIGURE, "first_loss last_loss"),
+    pauses=_list(_object(kind=_TEXT, count=_WHOLE, seconds=_NUMBER)),
+    warnings=_list(_object(kind=_FINDING_KIND, ranks=_RANKS, time=_NUMBER, seconds=_NUMBER)),
+)
 _REPORT = _object(
     {
         "environment": _ENVIRONMENT,
         "earlier_warnings": _list(
             _object(kind=_or_null(_FINDING_KIND), ranks=_RANKS, summary=_TEXT, time=_NUMBER_0)
         ),
+        "run": _told(_or_null(_RUN), "All of a recording, summed up."),
         "log": _or_null(_LOG),
     },
     schema={"const": 1},

@@ -5,7 +5,8 @@ import math
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from functools import partial
+from typing import Any, NoReturn
 
 from gputop_dist import __version__
 from gputop_dist.cli.scenarios import SCENARIOS
@@ -18,6 +19,14 @@ _URL = re.compile(r"\w+://\S+")
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # Each argument makes a formatter, which would load shutil and two compressors for a width.
+        super().__init__(formatter_class=partial(argparse.HelpFormatter, width=80), **options)
+
+    def format_help(self) -> str:
+        self.formatter_class = argparse.HelpFormatter
+        return super().format_help()
+
     def error(self, message: str) -> NoReturn:
         message = _URL.sub("URL", message)  # A webhook's is a secret.
         text = ascii(message)[1:-1].replace("\\'", "'") if not message.isprintable() else message
@@ -50,11 +59,11 @@ def _address(text: str) -> tuple[str, int]:
     return found[1] or found[2] or "127.0.0.1", int(found[3])
 
 
-def _add_job(parser: argparse.ArgumentParser, or_paths: bool = False) -> None:
+def _add_job(parser: argparse.ArgumentParser, or_paths: str = "") -> None:
     where = parser.add_mutually_exclusive_group()
     pid = "the launcher, a wrapper above it, a rank or a loader worker"
     if or_paths:
-        text = f"{pid}; or a recording, or PyTorch's dumps (default: find the job)"
+        text = f"{pid}; or {or_paths} (default: find the job)"
         where.add_argument("paths", metavar="PID|PATH", nargs="*", default=[], help=text)
         parser.set_defaults(pid=None)
     else:
@@ -143,7 +152,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="gputop-dist",
         description="Finds the stuck rank of a distributed PyTorch job. "
-        "With no command, it looks for the jobs on this host and attaches.",
+        "With no command, it attaches to this host's job, or shows them all if there are several.",
         epilog=_STATUSES,
         allow_abbrev=False,
     )
@@ -160,13 +169,17 @@ def _parser() -> argparse.ArgumentParser:
     _add_printing(attach)
     _add_watching(attach)
 
+    jobs = command("jobs", "list this host's jobs, with the verdict on each")
+    jobs.add_argument("--json", action="store_true", help="as JSON")
+    _add_judging(jobs)
+
     run = command("run", "start a job, and watch it from its first second")
     run.add_argument("--follow", action="store_true", help="no screen, as without a terminal")
     _add_watching(run, optional_record=True)
     run.add_argument("command", metavar="-- COMMAND...", nargs=argparse.REMAINDER)
 
     dump = command("dump", "print the verdict, merged stacks and recent collectives")
-    _add_job(dump, or_paths=True)
+    _add_job(dump, or_paths="a recording, or PyTorch's dumps")
     _add_sharing(dump)
     dump.add_argument("--native", action="store_true", help="add C frames; this pauses each rank")
     _add_judging(dump)
@@ -180,13 +193,21 @@ def _parser() -> argparse.ArgumentParser:
     explain.add_argument("--ascii", action="store_true", help=_ASCII)
 
     profile = command("profile", "sample every rank's stacks, for a flame graph")
-    _add_job(profile)
+    _add_job(profile, or_paths="a recording")
     profile.add_argument(
-        "--seconds", metavar="N", type=_seconds(0.5, 86400), default=10.0,
-        help="how long to sample (default: 10); Ctrl-C ends it early",
+        "--seconds", metavar="N", type=_seconds(0.5, 86400),
+        help="how long to sample (default: 10), or how much of a recording's end (default: all)",
     )  # fmt: skip
     profile.add_argument("--format", choices=("folded", "speedscope"), default="folded")
     _add_output(profile)
+
+    compare = command("compare", "say where one recorded run spends more time than another")
+    compare.add_argument(
+        "a", metavar="A", help="the recording to compare with, such as the earlier"
+    )
+    compare.add_argument("b", metavar="B", help="the recording in question")
+    compare.add_argument("--json", action="store_true", help="as JSON")
+    compare.add_argument("--ascii", action="store_true", help=_ASCII)
 
     replay = command("replay", "open a recording, or PyTorch's own flight recorder dumps")
     replay.add_argument("paths", metavar="PATH", nargs="*", help="default: the newest recording")
@@ -228,7 +249,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         options.command = options.command[options.command[:1] == ["--"] :]
         if not options.command:
             parser.error("run needs a command, as in `gputop-dist run -- torchrun train.py`")
-    if options.module == "dump":
+    if options.module in ("dump", "profile"):
         _tell_pid_from_paths(parser, options)
     if options.module in ("dump", "explain") and options.format is None:
         options.format = _FORMATS.get(os.path.splitext(options.output or "")[1].lower(), "text")
@@ -255,5 +276,7 @@ def _tell_pid_from_paths(parser: argparse.ArgumentParser, options: argparse.Name
             options.pid = _pid(options.paths.pop())
         except argparse.ArgumentTypeError as error:
             parser.error(str(error))
-    if options.paths and options.native:
+    if options.module == "profile" and options.paths[1:]:
+        parser.error("profile takes one pid or one recording")
+    if options.paths and getattr(options, "native", False):
         parser.error("--native needs a running job")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from gputop_dist.cli import leaving
-from gputop_dist.cli.output import ReaderGone, has_terminal, is_ascii, write_lines
+from gputop_dist.cli.output import has_terminal, is_ascii
 from gputop_dist.errors import UserError
 from gputop_dist.probes.gpu.vendors import open_gpus
 from gputop_dist.sources.source import Source
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def open_source(
     options: argparse.Namespace, interval: float, is_lasting: bool = False
 ) -> Source | None:
-    """None if the jobs were only listed, or the user chose none.
+    """None if the user chose none.
 
     A watch that `is_lasting` may begin before a scheduler's job has any rank.
     """
@@ -31,7 +31,7 @@ def open_source(
         from gputop_dist.sources.local.discovery import find_job
         from gputop_dist.sources.local.job import LocalJob
 
-        pid = options.pid or _local_choice(options)
+        pid = options.pid or _local_choice(options, interval)
         if pid is not None:
             processes = Processes()
             job = LocalJob(processes, find_job(processes, pid), gpus)
@@ -45,33 +45,37 @@ def open_source(
 
 
 def _pick(options: argparse.Namespace, lines: Sequence[str]) -> int | None:
+    from gputop_dist.cli.full_screen import full_screen
     from gputop_dist.tui.picker import Picker
 
     picker = Picker(lines, is_ascii(options))
-    with leaving.screen(picker.leave):
+    with full_screen([], is_ascii(options)), leaving.screen(picker.leave):
         return picker.run_to_end()
 
 
-def _local_choice(options: argparse.Namespace) -> int | None:
+def local_jobs() -> list[int]:
+    """Return the pid of each. There is at least one."""
     from gputop_dist.probes.process import Processes
-    from gputop_dist.sources.local.listing import list_jobs
+    from gputop_dist.sources.local.discovery import find_jobs, raise_if_denied, without_wrappers
 
-    jobs = list_jobs(Processes())
-    if not jobs:
-        remedy = "start one, try `gputop-dist demo`, or use sudo to see other users' jobs"
-        raise UserError("no torch job is running on this host", remedy)
-    if len(jobs) == 1:
-        return jobs[0].pid
-    lines = [f"{job.pid:<8} {job.description}" for job in jobs]
-    if has_terminal():
-        chosen = _pick(options, lines)
-        return None if chosen is None else jobs[chosen].pid
-    if options.module in ("dump", "profile") or options.json or options.once or options.follow:
-        pids = ", ".join(str(job.pid) for job in jobs)
-        raise UserError(f"{len(jobs)} torch jobs run on this host", f"give one of the pids {pids}")
-    with contextlib.suppress(ReaderGone):
-        write_lines([[(line, "")] for line in ("PID      JOB", *lines)], is_ascii(options))
-    return None
+    processes = Processes()
+    if targets := without_wrappers(processes, find_jobs(processes)):
+        return [target.pid for target in targets]
+    raise_if_denied(processes)
+    remedy = "start one, try `gputop-dist demo`, or use sudo to see other users' jobs"
+    raise UserError("no torch job is running on this host", remedy)
+
+
+def _local_choice(options: argparse.Namespace, interval: float) -> int | None:
+    pids = local_jobs()
+    if len(pids) == 1:
+        return pids[0]
+    if not has_terminal():
+        remedy = f"give one of the pids {', '.join(map(str, pids))}, which `gputop-dist jobs` lists"
+        raise UserError(f"{len(pids)} torch jobs run on this host", remedy)
+    from gputop_dist.cli.overview import choose
+
+    return choose(options, interval)
 
 
 def _transport(options: argparse.Namespace) -> "Transport":

@@ -3,11 +3,8 @@
 import argparse
 import contextlib
 
-import msgspec
-
 from gputop_dist.cli import output
-from gputop_dist.model.encoding import encoded
-from gputop_dist.report.json_report import SCHEMA
+from gputop_dist.report.json_report import document_line
 from gputop_dist.report.spans import Line, wrap
 from gputop_dist.sources.local.checkup import checkup
 
@@ -31,7 +28,7 @@ def run(options: argparse.Namespace) -> int:
     rows = [check._asdict() | {"remedy": check.remedy or None} for check in checks]
     with contextlib.suppress(output.ReaderGone):
         if options.json:
-            output.write(encoded(msgspec.json.encode, {"schema": SCHEMA, "checks": rows}) + b"\n")
+            output.write(document_line({"checks": rows}))
         else:
             output.write_lines(lines, output.is_ascii(options))
     return 0

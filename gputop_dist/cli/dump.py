@@ -27,11 +27,12 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _last_saved(options: argparse.Namespace) -> View:
-    from gputop_dist.cli.saved import open_saved
+    from gputop_dist.cli.saved import open_saved, summed_up_view
+    from gputop_dist.monitor.replay import Replay
 
     paths = [Path(name) for name in options.paths]
-    with open_saved(paths, options.hang_after, only_its_end=True) as saved:
-        return saved.last_view()
+    with open_saved(paths, options.hang_after, only_its_end=False) as saved:
+        return summed_up_view(saved, paths[0]) if isinstance(saved, Replay) else saved.last_view()
 
 
 def _live(options: argparse.Namespace) -> View | None:

@@ -1,14 +1,11 @@
 """A signal, or the loss of the terminal, gives a clean exit, which closes a recording."""
 
 import contextlib
-import io
 import os
 import select
 import signal
-import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
 
 _SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT
 _received: list[int] = []
@@ -41,15 +38,6 @@ def status() -> int:
     return 128 + (signal.SIGINT if first == signal.SIGTERM else first)
 
 
-class _Terminal(io.FileIO):
-    def write(self, data: Any) -> int:
-        """After one failed write Textual's writer is dead, and the next writes wait for it."""
-        try:
-            return super().write(data)
-        except OSError:
-            return len(data)
-
-
 @contextlib.contextmanager
 def screen(leave: Callable[[], None]) -> Iterator[None]:
     """While a screen is shown, it is asked to leave, so that it can restore the terminal."""
@@ -65,8 +53,6 @@ def screen(leave: Callable[[], None]) -> Iterator[None]:
             leave()
         os.close(closed)
 
-    terminal = io.BufferedWriter(_Terminal(2, "w", closefd=False))
-    sys.__stderr__ = io.TextIOWrapper(terminal, sys.stderr.encoding, "backslashreplace")  # type: ignore[misc]
     on_signals(leave)
     try:
         threading.Thread(target=watch_terminal, name="terminal", daemon=True).start()

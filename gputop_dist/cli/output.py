@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import os
 import select
-import shutil
 import sys
 from collections.abc import Sequence
 
@@ -27,7 +26,7 @@ _COLOURS = {
     "bad": "1;31",
 }
 _PART_HUES = 33, 32, 34, 36, 31, 35, 93, 94, 91, 2
-_COLOURS |= {part: f"7;{hue}" for part, hue in zip(PARTS, _PART_HUES, strict=True)}
+_COLOURS |= {f"{part}-fill": hue for part, hue in zip(PARTS, _PART_HUES, strict=True)}
 
 
 class ReaderGone(Exception):
@@ -92,7 +91,13 @@ def _coloured(line: Line, ascii_only: bool) -> str:
 
 
 def text_width() -> int:
-    return max(40, shutil.get_terminal_size((120, 24)).columns) if os.isatty(1) else 120
+    return max(40, terminal_size().columns) if os.isatty(1) else 120
+
+
+def terminal_size() -> os.terminal_size:
+    import shutil
+
+    return shutil.get_terminal_size((120, 24))
 
 
 def print_one(view: View, options: argparse.Namespace) -> None:
@@ -102,6 +107,6 @@ def print_one(view: View, options: argparse.Namespace) -> None:
 
             write(json_line(view))
         else:
-            from gputop_dist.report.document import summary
+            from gputop_dist.report.summary import summary
 
             write_lines(summary(view, text_width()), is_ascii(options))

@@ -2,17 +2,21 @@
 
 import argparse
 import contextlib
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 from gputop_dist.cli.messages import say
 from gputop_dist.cli.output import ReaderGone, is_ascii, print_one, wants_stream, write, write_lines
 from gputop_dist.model.view import View
 from gputop_dist.model.wording import clock
+from gputop_dist.monitor.answer import is_an_answer
 from gputop_dist.monitor.outputs import Output, broadcast
+from gputop_dist.report.progress import progress_facts, progress_of, seconds_left
 from gputop_dist.report.spans import Line
 
 _NOTICE_AFTER_SECONDS = 1.5
 _QUIET_SECONDS = 60.0
+_PROGRESS_SECONDS = 3600.0
 _WATCHING = (
     "the job has not been seen to advance yet; watching until it does, or a threshold passes"
 )
@@ -34,9 +38,9 @@ class FirstAnswer(Printer):
     def observe(self, view: View) -> None:
         self._began = self._began or view.snapshot.time
         waited, assessment = view.snapshot.time - self._began, view.assessment
-        self.latest, self.is_done = view, assessment.settled or waited > self._most_seconds
+        self.latest, self.is_done = view, is_an_answer(view, waited) or waited > self._most_seconds
         if waited > _NOTICE_AFTER_SECONDS and not (
-            self.is_done or self._has_said or assessment.urgent
+            self.is_done or assessment.settled or self._has_said or assessment.urgent
         ):
             self._has_said = True
             is_moving = assessment.verdict.status == "healthy" and assessment.rate
@@ -52,12 +56,13 @@ class JsonLines(Printer):
 
 
 class Changes(Printer):
-    """A line for each new verdict, for its cause, and for each new warning."""
+    """A line for each new verdict, for its cause, for each new warning, and for the time left."""
 
     def __init__(self, show: Callable[[View, list[Line]], None]) -> None:
         self._show = show
         self._cause = ""
         self._warned_at: dict[object, float] = {}
+        self._told_tenth, self._told_at = -1, -math.inf
 
     def observe(self, view: View) -> None:
         from gputop_dist.report.explain.phrases import gap_text
@@ -82,7 +87,17 @@ class Changes(Printer):
             if key not in self._warned_at:
                 lines.append([(f"{clock(now)}  ", "dim"), ("WARNING", "warn"), (f"  {text}", "")])
             self._warned_at[key] = now
-        self._show(view, lines)
+        self._show(view, lines + self._progress(view))
+
+    def _progress(self, view: View) -> list[Line]:
+        """The time left is told once it is known, and then each hour or tenth of the run."""
+        now, tenth = view.snapshot.time, int(10 * (progress_of(view).done or 0.0))
+        pause = _PROGRESS_SECONDS if tenth == self._told_tenth else _QUIET_SECONDS
+        if seconds_left(view) is None or now - self._told_at < pause:
+            return []
+        self._told_tenth, self._told_at = tenth, now
+        facts = ", ".join(progress_facts(view))
+        return [[(f"{clock(now)}  ", "dim"), ("PROGRESS", "accent"), (f"  {facts}", "")]]
 
 
 def print_views(

@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> int:
             with launched_job(launch, options.interval) as source:
                 monitor = Monitor(source, options.interval, options.hang_after, log_lines)
                 if on_screen:
-                    stop_job = show(monitor, options, beside, owns_job=True)[1]
+                    stop_job = show(monitor, options, beside, "owns the job")[1] == "stop the job"
                 else:
                     _follow(monitor, launch, is_ascii(options), beside)
         except Exception as error:

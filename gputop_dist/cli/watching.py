@@ -4,13 +4,17 @@ import argparse
 import contextlib
 from collections.abc import Iterator, Sequence
 from os import PathLike
+from typing import TYPE_CHECKING
 
 from gputop_dist.cli import leaving
 from gputop_dist.cli.messages import say
-from gputop_dist.cli.output import is_ascii, print_one, wants_screen
+from gputop_dist.cli.output import is_ascii, print_one, terminal_size, wants_screen
 from gputop_dist.model.view import View
 from gputop_dist.monitor.feed import Feed
 from gputop_dist.monitor.outputs import Farewell, Output
+
+if TYPE_CHECKING:
+    from gputop_dist.tui.session import Place, WayOut
 
 
 @contextlib.contextmanager
@@ -58,14 +62,23 @@ def _notifiers(options: argparse.Namespace) -> Iterator[Output]:
 
 
 def show(
-    feed: Feed, options: argparse.Namespace, beside: Sequence[Output] = (), owns_job: bool = False
-) -> tuple[View | None, bool]:
-    """The screen. Returns its last view, which it leaves printed, and whether to stop the job."""
-    from gputop_dist.tui.app import MonitorApp
+    feed: Feed,
+    options: argparse.Namespace,
+    beside: Sequence[Output] = (),
+    place: "Place" = "alone",
+    first: View | None = None,
+) -> tuple[View | None, "WayOut"]:
+    """The screen. Returns its last view, which it leaves printed, and how the user has left."""
+    from gputop_dist.cli.full_screen import full_screen
+    from gputop_dist.report.first_frame import first_frame
 
-    app = MonitorApp(feed, is_ascii(options), owns_job, beside)
-    with leaving.screen(app.leave):
-        stop_job = app.show()
-    if app.latest:
+    frame = first_frame(first, *terminal_size()) if first else []
+    with full_screen(frame, is_ascii(options)):
+        from gputop_dist.tui.app import MonitorApp
+
+        app = MonitorApp(feed, is_ascii(options), place, beside)
+        with leaving.screen(app.leave):
+            way_out = app.show(first)
+    if app.latest and way_out != "back to the jobs":
         print_one(app.latest, options)
-    return app.latest, stop_job
+    return app.latest, way_out

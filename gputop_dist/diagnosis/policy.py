@@ -160,6 +160,8 @@ BUCKET_LOOKBACK = 48
 """Entries that hold two steps of most models' gradient buckets."""
 RATE_LOOKBACK, RATE_SECONDS = 384, 10.0
 """Entries searched for steps, which keeps a review cheap, and how long a rate is averaged over."""
+PAUSE_PHASES, LONG_PAUSE_SECONDS = ("evaluating", "saving", "loading"), 3.0
+"""The rate starts anew after these. A shorter one may come in every step."""
 MOST_LIKE_BUCKETS, PASS_MARGIN = 32, 1.5
 """A step may have several buckets of one size. The calls of one backward pass are known from the
 counters, to within this factor: start-up and evaluation count there too."""
@@ -196,6 +198,19 @@ LEAST_USUAL_SECONDS, LUCKY_RATIO = 5.0, 1.1
 SLOWDOWNS_PART, EXCESS_PART, LEAST_EXCESS = 0.5, 0.6, 0.1
 """A rank, or a place, is named if it has this much of the time that was lost. Shares differ by
 less than the last by chance."""
+
+# Two runs
+
+SURE_ERRORS = 3.0
+"""A difference has to be this many standard errors, which chance gives once in 370 times."""
+CHANGE_RATIO, LEAST_CHANGE_RATIO = 1.1, 1.05
+"""Two runs of one job differ by less than the first. The second will do at a single line."""
+LEAST_EXTRA_PART = 0.1
+"""Of the extra time. A line with less is not where to look."""
+RESTS_PART = 0.25
+"""Ranks are singled out only if the others have gained less than this of what they have."""
+SAME_LINE_WEIGHT = 1.2
+"""Of two lines that are equally like an earlier one, that with its number is the same."""
 
 # Resources
 

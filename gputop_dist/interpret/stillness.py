@@ -5,6 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from gputop_dist.model.collectives import Collective
+from gputop_dist.model.history import unretired
 from gputop_dist.model.snapshot import Group
 
 
@@ -22,8 +23,8 @@ class Stillness(Struct, gc=False):
     def after_look(
         self, groups: tuple[Group, ...], history: tuple[Collective, ...], now: float
     ) -> Still:
-        unretired = tuple(entry.id for entry in history if not entry.retired)
-        progress = groups, history[-1].id if history else None, unretired
+        open_ids = tuple(entry.id for entry in unretired(history))
+        progress = groups, history[-1].id if history else None, open_ids
         if progress == self._progress:
             self._still = Still(self._still.since, self._still.dated, self._still.looks + 1)
         else:

@@ -14,7 +14,7 @@ _WANTED_SAMPLES, _LONGEST_WINDOW_SECONDS = 400, 120.0
 # With this many, a share is within 10 points of the truth 19 times in 20.
 _LEAST_SAMPLES = 100
 # Long enough to take in evaluations and checkpoints.
-_FORECAST_SECONDS, _LEAST_FORECAST_SECONDS = 600.0, 3.0
+_FORECAST_SECONDS, _LEAST_FORECAST_SECONDS = 600.0, 1.5
 
 
 class _Tally(NamedTuple):
@@ -71,8 +71,9 @@ class Forecast(Struct, gc=False):
     _last: float | None = None
     _points: tuple[tuple[float, float], ...] = ()
 
-    def note(self, progress: Progress, now: float) -> None:
+    def note(self, progress: Progress, seen_at: float) -> None:
         done, last, points = progress.done, self._last, self._points
+        now = progress.read_at or seen_at
         if done is None or done == last:
             return
         self._last = done

@@ -26,6 +26,11 @@ class Frame(Struct, frozen=True, gc=False, cache_hash=True):
         return self.file, self.function
 
     @property
+    def named_code(self) -> tuple[str, str]:
+        """Like `code`, and the same in a copy of the job that lies in another folder."""
+        return self.file.rpartition("/")[2], self.function
+
+    @property
     def place(self) -> str:
         name = self.file.rpartition("/")[2]
         return f"{name}:{self.line}" if self.line else name

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-Unit = Literal["bytes", "watts", "percent", "number"]
+Unit = Literal["bytes", "watts", "percent", "seconds", "number"]
 Point = tuple[float, float, float]
 """Seconds since the curve began, and the lowest and highest value then."""
 

@@ -23,6 +23,10 @@ def numbered(operation: Operation) -> Operation:
     return replace(operation, traits=replace(operation.traits, is_numbered=True))
 
 
+def unretired(entries: Iterable[Collective]) -> list[Collective]:
+    return list(itertools.filterfalse(attrgetter("retired"), entries))
+
+
 def _number_batches(ordered: list[Collective]) -> None:
     """`coalesced` closes collectives as well as transfers (endCoalescing, ProcessGroupNCCL.cpp)."""
     for at, entry in enumerate(ordered):
@@ -38,7 +42,7 @@ def recent(entries: Iterable[Collective], depth: int) -> tuple[Collective, ...]:
     ordered = sorted(entries, key=attrgetter("id"))
     ordered.sort(key=attrgetter("created"))  # Two stable sorts cost less than one by a pair.
     _number_batches(ordered)
-    older = [entry for entry in ordered[:-depth] if not entry.retired]
+    older = unretired(ordered[:-depth])
     if older:
         finished = {
             (entry.operation.group, _lane(entry.operation)): entry.id

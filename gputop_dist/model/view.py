@@ -6,6 +6,7 @@ from gputop_dist.model.assessment import Assessment, WaitEdge
 from gputop_dist.model.curve import Curves
 from gputop_dist.model.findings import FindingKind
 from gputop_dist.model.log_account import LogAccount
+from gputop_dist.model.run_summary import RunSummary
 from gputop_dist.model.snapshot import Snapshot
 from gputop_dist.model.verdict import Kind, Status, Verdict
 
@@ -23,11 +24,12 @@ class Explanation(Struct, frozen=True):
 
 
 class Event(Struct, frozen=True):
-    """A change of the verdict."""
+    """A change of the verdict, or a new warning."""
 
     time: float
-    status: Status
-    kind: Kind | None
+    status: Status | None
+    """None for a warning."""
+    kind: Kind | FindingKind | None
     summary: str
 
 
@@ -41,23 +43,17 @@ class PastWarning(Struct, frozen=True):
     last_at: float
 
 
-class Mark(Struct, frozen=True, gc=False):
-    time: float
-    status: Status | None
-    """Of the verdict from then on. None marks a new warning."""
-
-
 class Run(Struct, frozen=True):
     """A whole recording."""
 
     start: float
     end: float
     read_to: float
-    marks: tuple[Mark, ...]
+    marks: tuple[Event, ...]
     """Those up to `read_to`. The first is the verdict that it starts with."""
 
     @property
-    def events(self) -> tuple[Mark, ...]:
+    def events(self) -> tuple[Event, ...]:
         return self.marks[1:]
 
 
@@ -79,6 +75,8 @@ class View(Struct, frozen=True, dict=True):
     """Of a job that has failed over a hang, the waits as they were last seen."""
     account: LogAccount | None = None
     """Given where the verdict is from logs."""
+    run_summary: RunSummary | None = None
+    """Given in the dump of a recording."""
 
     @property
     def verdict(self) -> Verdict:

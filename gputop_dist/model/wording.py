@@ -43,6 +43,13 @@ def duration(seconds: float) -> str:
     return f"{whole // 86400}d{whole % 86400 // 3600:02}h"
 
 
+def brief_time(seconds: float) -> str:
+    """Like `81.5 ms` or `2.35 s`, for the length of a step."""
+    if seconds >= 99.95:
+        return duration(seconds)
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
+
+
 def _unit(count: float) -> tuple[int, str]:
     for power, name in ((40, "TiB"), (30, "GiB"), (20, "MiB")):
         if count >= 2**power * 1000 / 1024:

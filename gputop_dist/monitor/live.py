@@ -12,6 +12,7 @@ from gputop_dist.errors import shortage_in
 from gputop_dist.model.view import View
 from gputop_dist.monitor.budget import CpuBudget
 from gputop_dist.monitor.history import History
+from gputop_dist.sources.lanes import Lane
 from gputop_dist.sources.source import Source
 
 _URGENT_INTERVAL = 0.4
@@ -37,23 +38,13 @@ class Monitor:
         self._stopped = False
         self._requests: list[bool] = []
         """For each that is unanswered, whether it is for native stacks."""
-        self._first_view: Callable[[], View] = self._next_view
+        self._first_look, self._first_view = Lane(), list[View]()
 
-    def start_early(self) -> None:
-        """Take the first sample now, while the screen is being loaded."""
-        from concurrent.futures import Future
-
-        first: Future[View] = Future()
-
-        def take() -> None:
-            try:
-                first.set_result(self._next_view())
-            except Exception as error:
-                first.set_exception(error)
-
-        # Unlike an executor's thread, a daemon cannot hold up our exit.
-        threading.Thread(target=take, name="first sample", daemon=True).start()
-        self._first_view = first.result
+    def peek(self, seconds: float) -> View | None:
+        """Begin the first sample, and return its view if that comes in time and can be shown."""
+        self._first_look.start(lambda: self._first_view.append(self._next_view()))
+        self._first_look.wait(seconds)
+        return next((view for view in self._first_view if not view.assessment.urgent), None)
 
     def request_stacks(self, native: bool = False) -> None:
         self._requests.append(native)
@@ -71,7 +62,7 @@ class Monitor:
         """Until the job ends."""
         budget = CpuBudget()
         began = calm_at = time.monotonic()
-        next_view, is_provisional, answers = self._first_view, True, False
+        next_view, is_provisional, answers = self._peeked_view, True, False
         while not self._stopped:
             started = time.monotonic()
             while not self._wakings.empty():
@@ -93,6 +84,10 @@ class Monitor:
                 pause = max(pause, started + self._interval - time.monotonic())
             with contextlib.suppress(queue.Empty):
                 self._wakings.get(timeout=0.0 if self._stopped else max(0.0, pause))
+
+    def _peeked_view(self) -> View:
+        self._first_look.wait(threading.TIMEOUT_MAX)
+        return self._first_view.pop() if self._first_view else self._next_view()
 
     def _patient_view(self) -> View:
         """Memory runs short for us too just as a job is about to be killed for it."""

@@ -19,8 +19,11 @@ def extended(curves: Curves, snapshot: Snapshot, assessment: Assessment) -> Curv
     now, hosts = snapshot.time, snapshot.current_hosts()
     lost = {name for name, host in hosts.items() if host.problem}
     ranks = [s for s in snapshot.ranks if not s.exit and s.host not in lost]
-    used = {(sample.host, use.index) for sample in ranks for use in sample.gpus}
-    gpus = [gpu for name, host in hosts.items() for gpu in host.gpus if (name, gpu.index) in used]
+    used: dict[str, list[int]] = {name: [] for name in hosts}
+    for sample in ranks:
+        for use in sample.gpus:
+            used.setdefault(sample.host, []).append(use.index)
+    gpus = [gpu for name, host in hosts.items() for gpu in host.gpus if gpu.index in used[name]]
     job = _add(curves.job, now, (*_of_ranks(ranks, gpus), *_of_training(assessment)))
     in_detail = len(hosts) <= _MOST_HOSTS_IN_DETAIL
     by_host = {
@@ -61,7 +64,7 @@ def _of_ranks(ranks: Sequence[RankSample], gpus: Sequence[Gpu]) -> Iterator[_Fig
 
 def _of_training(assessment: Assessment) -> Iterator[_Figure]:
     if assessment.rate:
-        yield "Steps a second", "number", [assessment.rate.per_second], None
+        yield "Step time", "seconds", [1 / assessment.rate.per_second], None
     found = leading(assessment)
     if found and found[1].progress and found[1].progress.loss is not None:
         yield "Loss", "number", [found[1].progress.loss], None

@@ -1,6 +1,8 @@
 """Plays a recording through the ordinary diagnosis, with seeking."""
 
 import bisect
+import contextlib
+import itertools
 import os
 import threading
 import time
@@ -24,6 +26,8 @@ from gputop_dist.sources.recording.reader import Recording
 WARM_UP_SECONDS = 900.0
 _LONGEST_PAUSE = 2.0
 _SURVEY_SECONDS = 0.5
+# To diagnose this many samples of ranks takes about a minute. Each sample costs a few ranks more.
+_MOST_RANK_SAMPLES, _RANKS_A_SAMPLE, _STRETCH_SAMPLES = 600_000, 4, 600
 
 
 class Replay:
@@ -46,6 +50,27 @@ class Replay:
             problem = f"{self._recording.path} is damaged, and holds no whole sample"
             raise UserError(problem, "try another recording")
         yield previous[0], self._at_the_end(*previous)
+
+    @property
+    def sample_count(self) -> int:
+        return len(self._times)
+
+    def sweep(self) -> Iterator[tuple[int, View]]:
+        """Yield all views in order, or of a very long recording evenly spread stretches."""
+        tail = self._warm_up_from(self.sample_count - 1)
+        ends = itertools.islice(self._recording.snapshots(tail), 1)
+        ranks = max((snapshot.job.world_size or 0 for _, snapshot in ends), default=0)
+        affordable = _MOST_RANK_SAMPLES // (ranks + _RANKS_A_SAMPLE)
+        if self.sample_count <= affordable or not tail:
+            yield from self.all_views()
+            return
+        count, done = affordable // _STRETCH_SAMPLES, -1
+        for start in (*(tail * at // count for at in range(count)), tail):
+            with contextlib.suppress(UserError):  # All from there on is damaged.
+                length = None if start == tail else _STRETCH_SAMPLES
+                for index, view in itertools.islice(self.all_views(start), length):
+                    if index > done:
+                        yield (done := index), view
 
     def last_view(self) -> View:
         start = self._warm_up_from(len(self._times) - 1)

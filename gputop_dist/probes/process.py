@@ -166,7 +166,7 @@ class Process:
         if now < self._look_for_torch_at:
             return
         with if_readable():
-            image = read_image(self.pid)
+            image = read_image(self.memory)
             if (
                 image
                 and self.image

@@ -44,11 +44,11 @@ def background(view: View) -> list[tuple[str, str]]:
     unknown = "not in the log" if account else "unknown"
     count = sum(bool(sample.settings) for sample in view.snapshot.ranks)
     versions = (
-        f"{name.removeprefix('the ')} {_values_text(settings.get(name, {}), count) or '-'}"
+        f"{name.removeprefix('the ')} {values_text(settings.get(name, {}), count) or '-'}"
         for name in VERSIONS
     )
     variables = (
-        f"{n}={_values_text(own, count)}" for n, own in settings.items() if n not in VERSIONS
+        f"{n}={values_text(own, count)}" for n, own in settings.items() if n not in VERSIONS
     )
     facts = {
         "Hosts": _hosts_text(view) or unknown,
@@ -87,7 +87,7 @@ def earlier_warnings(view: View) -> list[EarlierWarning]:
     return found
 
 
-def _values_text(values: Values, count: int) -> str:
+def values_text(values: Values, count: int) -> str:
     parts = [
         f"{value} (on {named(ranks)})" if 0 < len(ranks) < count else value
         for value, ranks in list(values.items())[:_MOST_VALUES]

@@ -14,7 +14,7 @@ from gputop_dist.report.verdict import (
     warnings_of,
 )
 
-_FIRST_OF_PROGRESS = 4
+_FIRST_OF_PROGRESS, _LEAST_FOR_FACTS = 4, 43
 
 
 def heading_line(view: View, width: int, age: float | None, mode: str) -> Line:
@@ -26,21 +26,23 @@ def heading_line(view: View, width: int, age: float | None, mode: str) -> Line:
         when = (f"sampled {duration(age)} ago", "warn")
     right = [(f"{mode}  ", "warn")] * bool(mode) + [when]
     facts, memory = job_facts(view), memory_fact(view)
-    if memory and width - line_width(right) - len(memory) > 44:
-        right.insert(0, (f"{memory}  ", ""))
     left: Line = [("gputop-dist  ", "bold")] if width >= 100 else []
+    first = *progress_facts(view)[:_FIRST_OF_PROGRESS], snapshot.job.script
+    needed = max(_LEAST_FOR_FACTS, sum(cell_width(fact) + 2 for fact in first))
+    if memory and width - line_width(left + right) - len(memory) - 2 >= needed:
+        right.insert(0, (f"{memory}  ", ""))
     room, fitting = width - line_width(right) - line_width(left), set()
-    for fact in dict.fromkeys((*progress_facts(view)[:_FIRST_OF_PROGRESS], *facts)):
-        if cell_width(fact) + 2 <= room:
+    for fact in dict.fromkeys((*first, *facts)):
+        if fact and cell_width(fact) + 2 <= room:
             room -= cell_width(fact) + 2
             fitting.add(fact)
     left += ((f"{fact}  ", "") for fact in facts if fact in fitting)
     return [*fit_line(left, max(0, width - line_width(right))), *right]
 
 
-def banner_lines(view: View, width: int, most: int) -> list[Line]:
-    """The whole summary and cause, and up to `most` lines with what differs, and warnings."""
-    verdict = view.verdict
+def banner_lines(view: View, width: int, screen_height: int) -> list[Line]:
+    """The whole summary and cause, and as room allows what differs, and warnings."""
+    verdict, most = view.verdict, max(1, min(6, screen_height // 6))
     gaps = [gap for gap in view.snapshot.unavailable if gap.source not in ("nvml", "host")]
     body = wrap(view.explanation.summary, width, "bold" * (status_style(verdict.status) == "bad"))
     body += cause_lines(verdict.cause, width)

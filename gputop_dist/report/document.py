@@ -1,4 +1,4 @@
-"""The text reports: a short one for `--once`, and a whole one to paste into a ticket."""
+"""The whole text report, to paste into a ticket."""
 
 from gputop_dist import __version__
 from gputop_dist.model.view import View
@@ -6,11 +6,10 @@ from gputop_dist.model.wording import clock
 from gputop_dist.report.background import background, earlier_warnings
 from gputop_dist.report.explain.logs import echoes_text, quote_place
 from gputop_dist.report.grid import collective_grid
-from gputop_dist.report.rows import rows_of
+from gputop_dist.report.run_summary import run_facts
 from gputop_dist.report.spans import Line, bullet, labelled, wrap
 from gputop_dist.report.stacks import stack_tree
-from gputop_dist.report.table import table_lines
-from gputop_dist.report.verdict import explanation_lines, job_facts, memory_fact, verdict_lines
+from gputop_dist.report.summary import summary
 from gputop_dist.report.waits import wait_lines
 
 DUMP_WIDTH = 140
@@ -18,21 +17,6 @@ DUMP_WIDTH = 140
 
 def byline(view: View) -> str:
     return f"gputop-dist {__version__}  {clock(view.snapshot.time, True)}"
-
-
-def rank_table(view: View, width: int) -> list[Line]:
-    return table_lines(view, rows_of(view), width) if view.snapshot.ranks else []
-
-
-def summary(view: View, width: int) -> list[Line]:
-    facts = [*job_facts(view), memory_fact(view)]
-    parts = [
-        [[("  ".join(facts), "dim")]],
-        verdict_lines(view, width),
-        rank_table(view, width),
-        explanation_lines(view, width),
-    ]
-    return [line for part in parts if part for line in [[], *part]][1:]
 
 
 def appendices(view: View, width: int) -> dict[str, list[Line]]:
@@ -62,13 +46,18 @@ def quote_lines(view: View, width: int) -> list[Line]:
     return lines + [[(echoes, "dim")] for echoes in filter(None, [echoes_text(view.account)])]
 
 
+def _fact_lines(facts: list[tuple[str, str]], width: int) -> list[Line]:
+    parts = (labelled([(f"{label:<11}", "dim")], text, width) for label, text in facts)
+    return [line for lines in parts for line in lines]
+
+
 def dump(view: View, width: int = DUMP_WIDTH) -> list[Line]:
-    facts = (labelled([(f"{label:<11}", "dim")], text, width) for label, text in background(view))
     warnings = (bullet(f"{own.when}: {own.summary}", width) for own in earlier_warnings(view))
     parts = {
         "From the log": quote_lines(view, width),
+        "The whole run": _fact_lines(run_facts(view), width),
         "Earlier warnings": [line for lines in warnings for line in lines],
-        "Environment": [line for lines in facts for line in lines],
+        "Environment": _fact_lines(background(view), width),
         **appendices(view, width),
     }
     lines: list[Line] = [[(byline(view), "dim")], *summary(view, width)]

@@ -1,6 +1,6 @@
 """Sampled stacks in the formats of other tools."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 import msgspec
@@ -8,7 +8,7 @@ import msgspec
 from gputop_dist import __version__
 from gputop_dist.model.code import Frame
 from gputop_dist.model.encoding import encoded
-from gputop_dist.model.profile import Profile, Spot
+from gputop_dist.model.profile import Profile, Spot, seconds_by_spot
 from gputop_dist.report.spans import clean
 
 # These leave no frame of their own.
@@ -18,34 +18,37 @@ _SPEEDSCOPE = "https://www.speedscope.app/file-format-schema.json"
 
 
 class Samples:
-    """One rank's, added up."""
+    """One rank's, added up by the time that each stands for, as their rate varies."""
 
     def __init__(self) -> None:
         self._last: Profile | None = None
-        self.counts: Counter[Spot] = Counter()
+        self._by_spot: defaultdict[Spot, float] = defaultdict(float)
+        self.count = 0
         self.seconds = 0.0
 
     def add(self, profile: Profile) -> None:
         if profile.is_after(self._last):
             self._last = profile
-            self.counts.update(dict(profile.counts))
+            for spot, seconds in seconds_by_spot([profile]).items():
+                self._by_spot[spot] += seconds
+            self.count += profile.samples
             self.seconds += profile.seconds
 
-    def stacks(self) -> Iterator[tuple[list[Frame], int]]:
-        """The outermost frame first."""
-        for spot, count in self.counts.items():
-            mark = [Frame("", 0, f"[{spot.part}]")] if spot.part in _MARKED else []
-            yield [*reversed(spot.frames), *mark], count
+    def stacks(self) -> Iterator[tuple[list[Frame], float]]:
+        """The outermost frame first. A recording has only outlines, and so names every part."""
+        for spot, seconds in self._by_spot.items():
+            is_marked = spot.part in _MARKED or not spot.frames
+            mark = [Frame("", 0, f"[{spot.part}]")] if is_marked else []
+            yield [*reversed(spot.frames or spot.outline), *mark], seconds
 
 
 def folded(ranks: Mapping[int, Samples]) -> bytes:
     counts: Counter[str] = Counter()
     for rank, samples in ranks.items():
-        for frames, count in samples.stacks():
+        for frames, seconds in samples.stacks():
             names = (f"{f.function} ({f.file}:{f.line})" if f.line else f.function for f in frames)
-            counts[";".join([f"rank {rank}", *(clean(n).replace(";", ",") for n in names)])] += (
-                count
-            )
+            stack = ";".join([f"rank {rank}", *(clean(n).replace(";", ",") for n in names)])
+            counts[stack] += max(1, round(samples.count * seconds / (samples.seconds or 1.0)))
     return "".join(f"{stack} {count}\n" for stack, count in counts.items()).encode()
 
 
@@ -53,7 +56,7 @@ def speedscope(ranks: Mapping[int, Samples], name: str) -> bytes:
     indices: dict[Frame, int] = {}
     profiles = []
     for rank, samples in ranks.items():
-        stacks, each = list(samples.stacks()), samples.seconds / (samples.counts.total() or 1)
+        stacks = list(samples.stacks())
         profiles.append(
             {
                 "type": "sampled",
@@ -62,7 +65,7 @@ def speedscope(ranks: Mapping[int, Samples], name: str) -> bytes:
                 "startValue": 0,
                 "endValue": samples.seconds,
                 "samples": [[indices.setdefault(f, len(indices)) for f in s] for s, _ in stacks],
-                "weights": [count * each for _, count in stacks],
+                "weights": [seconds for _, seconds in stacks],
             }
         )
     frames = [

@@ -22,6 +22,7 @@ from gputop_dist.report.explain.verdicts import explain
 from gputop_dist.report.explain.warnings import with_cause
 from gputop_dist.report.json_ranks import history_json, rank_json
 from gputop_dist.report.json_values import Json, age, call_json, rounded, site_json, value_json
+from gputop_dist.report.run_summary import run_json
 from gputop_dist.report.verdict import cited_sites, warnings_of
 
 SCHEMA = 1
@@ -30,6 +31,11 @@ SCHEMA = 1
 def json_line(view: View, whole: bool = False) -> bytes:
     """`whole` adds what `dump` and `explain` do: the stacks, recent calls and background."""
     return _line(_report(view, whole))
+
+
+def document_line(fields: Json) -> bytes:
+    """For the commands whose JSON is not the report."""
+    return _line({"schema": SCHEMA, **fields})
 
 
 def alert_line(alert: Alert) -> bytes:
@@ -108,6 +114,7 @@ def _background(view: View) -> Json:
             }
             for own in earlier_warnings(view)
         ],
+        "run": run_json(view.run_summary) if view.run_summary else None,
         "log": _log(view.account) if view.account else None,
     }
 

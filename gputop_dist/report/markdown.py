@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator
 
 from gputop_dist.model.view import View
 from gputop_dist.report.background import background, earlier_warnings
-from gputop_dist.report.document import appendices, byline, quote_lines, rank_table
+from gputop_dist.report.document import appendices, byline, quote_lines
+from gputop_dist.report.run_summary import run_facts
 from gputop_dist.report.spans import Line, as_text, clean
+from gputop_dist.report.summary import rank_table
 from gputop_dist.report.verdict import headline, job_facts, sentences_of, timeout_text, where_lines
 
 _WIDTH = 120
@@ -37,6 +39,7 @@ def _blocks(view: View) -> Iterator[str]:
         "Where": _fenced(where_lines(view, _WIDTH)),
         **{title: _list(map(_inline, texts)) for title, texts in sentences_of(view).items()},
         "From the log": _fenced(quote_lines(view, _WIDTH)),
+        "The whole run": _list(f"{label}: {_inline(text)}" for label, text in run_facts(view)),
         "Earlier warnings": _list(map(_inline, warnings)),
         "Environment": _list(
             f"{label}: {_code(text) if text == view.snapshot.job.command else _inline(text)}"

@@ -16,6 +16,7 @@ from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.verdict import Status, Verdict
 from gputop_dist.model.view import View
 from gputop_dist.report.memo import by_rank
+from gputop_dist.report.progress import seconds_left
 from gputop_dist.report.spans import clean
 
 MOST_RANKS = 128
@@ -112,6 +113,7 @@ def _pace(view: View) -> Iterator[GaugeMetricFamily]:
     progress = next((status.progress for status in statuses if status.progress), None)
     yield single("step", "The training loop's own step.", progress.step if progress else None)
     yield single("loss", "The training loop's own loss.", progress.loss if progress else None)
+    yield single("remaining_seconds", "Until the run ends, at its recent pace.", seconds_left(view))
     shares = [status.time_shares for status in statuses if status.time_shares]
     means = (([part], fmean(own[part] for own in shares)) for part in PARTS if shares)
     yield gauge("time_share_ratio", "The ranks' mean share of time.", "part", means)

@@ -41,7 +41,7 @@ def _short_ending(code: int) -> str:
 
 
 def place_line(spot: Spot, room: int) -> Line:
-    """As much as fits."""
+    """As much as fits. The user's own line is the last to go."""
     inner, site = spot.inner, spot.site
     # The row's own collective says that already.
     is_obvious = spot.part == "communication" and inner is None
@@ -50,11 +50,10 @@ def place_line(spot: Spot, room: int) -> Line:
     forms: list[Line] = []
     if inner:
         place = [(inner.place, "")]
-        if site:
-            named = [*phase, *place, (f" {inner.function}", "dim")]
-            forms += [[*start, (f"  {site.place}", "user")] for start in (named, [*phase, *place])]
-        forms += [[*phase, *place], place]
-    elif site:
+        named = [*phase, *place, (f" {inner.function}", "dim")]
+        ending = [(f"  {site.place}", "user")] if site else []
+        forms += [[*start, *ending] for start in (named, [*phase, *place], place)]
+    if site:
         place = [(site.place, "user")]
         forms += [[*phase, *place, (f" {site.function}", "")], [*phase, *place], place]
     return _fullest(forms, room)

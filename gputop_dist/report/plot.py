@@ -3,31 +3,67 @@
 import itertools
 from collections.abc import Sequence
 
-from gputop_dist.model.curve import Curve, Point, Unit
-from gputop_dist.model.wording import duration, size, size_of_limit
+from gputop_dist.model.curve import Curve, Curves, Point, Unit
+from gputop_dist.model.wording import brief_time, duration, size, size_of_limit
 from gputop_dist.report.bars import level_style
 from gputop_dist.report.spans import BRAILLE, Line, fit, fit_line
 
 _AXIS = 9
 _LEAST_WIDTH, _GAP = 38, 2
-_LEAST_ROWS, _MOST_ROWS = 3, 8
+_LEAST_ROWS, _GOOD_ROWS, _MOST_ROWS = 3, 6, 14
 _AROUND_ROWS = 2
 _LEAST_SECONDS = 30.0
 # A narrower scale would make noise look like a trend.
 _LEAST_SPAN = 0.04
+_WATCHED = (
+    ("Loss",),
+    ("Step time",),
+    ("GPU utilization", "CPU"),
+    ("GPU memory", "Tensors", "Rank memory"),
+)
+"""Of each of these, the first that a job has."""
 _DOTS = (0x40, 0x04, 0x02, 0x01), (0x80, 0x20, 0x10, 0x08)
 """The bits of a braille cell's two columns, from the bottom."""
 
 
+def watched_plots(curves: Curves, now: float, whole: bool, width: int, height: int) -> list[Line]:
+    """Plot what people watch a healthy job for. Where room is short, each gets one line."""
+    known = {label: curve for label, curve in curves.job.items() if _is_worth_a_plot(curve)}
+    firsts = (next(filter(None, map(known.get, labels)), None) for labels in _WATCHED)
+    chosen = list(filter(None, firsts))
+    lines = plots(chosen, now, whole, width, height)
+    return lines if len(lines) <= height else _one_line_each(chosen, now, whole, width)
+
+
+def _is_worth_a_plot(curve: Curve) -> bool:
+    return any(low or high for _, low, high in curve.points(True))
+
+
+def _seconds_shown(curves: Sequence[Curve], now: float, whole: bool) -> float:
+    """All have one axis, so that what happened together lines up."""
+    return max(_LEAST_SECONDS, *(now - c.since - next(c.points(whole))[0] for c in curves))
+
+
+def _one_line_each(curves: Sequence[Curve], now: float, whole: bool, width: int) -> list[Line]:
+    seconds = _seconds_shown(curves, now, whole) if curves else 0.0
+    drawn = [plot(curve, now, seconds, whole, width * 5 // 8, 1) for curve in curves]
+    label_width = max((len(curve.label) for curve in curves), default=0) + 1
+    return [
+        fit_line([(fit(label, label_width), style), *dots[1:], *latest], width)
+        for ((label, style), *latest), dots, _ in drawn
+    ]
+
+
 def plots(curves: Sequence[Curve], now: float, whole: bool, width: int, height: int) -> list[Line]:
     """Side by side, and as tall as `height` allows."""
-    curves = [curve for curve in curves if any(low or high for _, low, high in curve.points(True))]
+    curves = list(filter(_is_worth_a_plot, curves))
     if not curves:
         return []
-    # One axis for all, so that what happened together lines up.
-    seconds = max(_LEAST_SECONDS, *(now - c.since - next(c.points(whole))[0] for c in curves))
+    seconds = _seconds_shown(curves, now, whole)
     bands = -(-len(curves) // max(1, (width + _GAP) // (_LEAST_WIDTH + _GAP)))
+    bands = max(bands, min(-(-len(curves) // 2), height // (_GOOD_ROWS + _AROUND_ROWS)))
     across = -(-len(curves) // bands)
+    bands = -(-len(curves) // across)
     each = (width + _GAP) // across - _GAP
     rows = max(_LEAST_ROWS, min(_MOST_ROWS, height // bands - _AROUND_ROWS))
     lines: list[Line] = []
@@ -129,4 +165,6 @@ def _latest(curve: Curve, style: str) -> Line:
 def _figure(value: float, unit: Unit) -> str:
     if unit == "number":
         return f"{value:.3g}"
+    if unit == "seconds":
+        return brief_time(value)
     return size(value) if unit == "bytes" else f"{value:.0f}{'%' if unit == 'percent' else ' W'}"

@@ -3,7 +3,7 @@
 import itertools
 
 from gputop_dist.model.assessment import Assessment, RankStatus, StepRate
-from gputop_dist.model.profile import StepBasis
+from gputop_dist.model.profile import Progress, StepBasis, TrainingPhase
 from gputop_dist.model.view import View
 from gputop_dist.model.wording import duration
 from gputop_dist.report.memo import once_a_view
@@ -37,18 +37,47 @@ def rate_text(rate: StepRate) -> str:
     return f"{figure:{'.3g' if figure < 100 else '.0f'}} {unit}{_BY[rate.basis]}"
 
 
+def pause_of(assessment: Assessment) -> TrainingPhase | None:
+    """Return what the job does in place of training. Often one rank does it, and the rest wait."""
+    statuses = itertools.islice(assessment.statuses.values(), _MOST_SEARCHED)
+    phases = (status.training_phase for status in statuses)
+    return next((phase for phase in phases if phase not in (None, "training")), None)
+
+
+def progress_of(view: View) -> Progress:
+    found = leading(view.assessment)
+    return (found and found[1].progress) or Progress()
+
+
+def seconds_left(view: View) -> float | None:
+    found = leading(view.assessment)
+    ends_at = found[1].ends_at if found else None
+    return ends_at and max(0.0, ends_at - view.snapshot.time)
+
+
+def step_text(progress: Progress) -> str:
+    total = f"/{progress.total_steps}" if progress.total_steps else ""
+    return "" if progress.step is None else f"{progress.step}{total}"
+
+
+def pace_text(view: View) -> str:
+    """The rate of a job that has trained and now pauses is no longer true."""
+    rate, pause = view.assessment.rate, pause_of(view.assessment)
+    first = next(iter(view.assessment.statuses.values()), None)
+    if rate is None or (pause and first and first.basis.training.backward_passes):
+        return pause or ""
+    return f"{pause}, {rate_text(rate)}" if pause else rate_text(rate)
+
+
 @once_a_view
 def progress_facts(view: View) -> list[str]:
     """The most telling first."""
-    found, rate = leading(view.assessment), view.assessment.rate
-    progress, ends_at = (found[1].progress, found[1].ends_at) if found else (None, None)
-    step, epoch, loss = (progress.step, progress.epoch, progress.loss) if progress else (None,) * 3
-    total = f"/{progress.total_steps}" if progress and progress.total_steps else ""
+    progress, left = progress_of(view), seconds_left(view)
     facts = [
-        "" if step is None else f"step {step}{total}",
-        "" if loss is None else f"loss {loss:.4g}",
-        rate_text(rate) if rate else "",
-        f"{duration(ends_at - view.snapshot.time)} left" if ends_at else "",
-        "" if epoch is None else f"epoch {round(epoch, 2):g}",
+        "" if progress.step is None else f"step {step_text(progress)}",
+        "" if left is None else f"{duration(left)} left",
+        pace_text(view),
+        "" if progress.loss is None else f"loss {progress.loss:.4g}",
+        "" if progress.epoch is None else f"epoch {round(progress.epoch, 2):g}",
     ]
     return [fact for fact in facts if fact]

@@ -54,7 +54,7 @@ def gpu_lines(
     gpus = [gpu for gpu in host.gpus if gpu.index in used or not only_theirs]
     age = view.snapshot.time - (host.gpus_seen_at or view.snapshot.time)
     is_stale = age > STALE_SECONDS
-    lines = [line for gpu in gpus for line in _gpu_lines(gpu, width, is_stale)]
+    lines = [line for gpu in gpus for line in device_lines(gpu, width, is_stale)]
     if gpus and is_stale:
         lines.append([(f"The GPU figures are {duration(age)} old.", "warn")])
     return lines + _allocators(ranks, host, width)
@@ -81,7 +81,8 @@ def _allocators(ranks: Sequence[RankSample], host: Host, width: int) -> list[Lin
     return [[("Allocated of reserved", "head"), *LEGEND], *lines] if lines else []
 
 
-def _gpu_lines(gpu: Gpu, width: int, is_stale: bool) -> list[Line]:
+def device_lines(gpu: Gpu, width: int, is_stale: bool, users: str | None = None) -> list[Line]:
+    """`users` stand in the place of its name, in a list that has one line for each GPU."""
     line: Line = [(f"GPU {gpu_label(gpu.index):<4}", "bold")]
     if gpu.memory_used is not None and gpu.memory_total:
         share = gpu.memory_used / gpu.memory_total
@@ -95,7 +96,7 @@ def _gpu_lines(gpu: Gpu, width: int, is_stale: bool) -> list[Line]:
         "" if gpu.power is None else f"{gpu.power:.0f}{limit} W",
         "" if gpu.temperature is None else f"{gpu.temperature} C",
     ]
-    line += [("  ".join(filter(None, figures)), ""), (f"  {gpu.name}", "dim")]
+    line += [("  ".join(filter(None, figures)), ""), (f"  {users or gpu.name}", "dim")]
     if is_stale:
         line[1:] = [(text, "dim") for text, _ in line[1:]]
     reasons = ", ".join(reason for reason in gpu.throttling if reason != POWER_CAP)
@@ -106,7 +107,8 @@ def _gpu_lines(gpu: Gpu, width: int, is_stale: bool) -> list[Line]:
     notes = ["at its power cap"] * (POWER_CAP in gpu.throttling)
     notes += [f"{gpu.earlier_ecc_errors} older ECC errors"] * bool(gpu.earlier_ecc_errors)
     notes += [f"Xid {xid} ({NOTICE_XIDS[xid]})" for xid in gpu.xids if xid in NOTICE_XIDS]
-    lines = [line, _activity_line(gpu.activity, width, is_stale)] if gpu.activity else [line]
+    activity = gpu.activity if users is None else None
+    lines = [line, _activity_line(activity, width, is_stale)] if activity else [line]
     lines = [own if line_width(own) <= width else fit_line(own, width) for own in lines]
     if not troubles and not notes:
         return lines

@@ -22,7 +22,7 @@ def run_bar(run: Run, now: float, width: int) -> Line:
         status = changes[last].status if last >= 0 and at <= cell(run.read_to) else None
         style = status_style(status) if status else "dim"
         cells.append(("━" if style == "bad" else "─" if status else "·", style))
-    marks = ((status_style(m.status) if m.status else "warn", m) for m in run.events)
+    marks = ((status_style(m.status), m) for m in run.events)
     for style, mark in sorted(marks, key=lambda found: _WORST_LAST.index(found[0])):
         cells[cell(mark.time)] = "◆" if mark.status else "!", style
     cells[cell(now)] = "●", "bold"

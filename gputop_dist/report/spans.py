@@ -11,11 +11,11 @@ Line = list[Span]
 
 CALL_STYLES = tuple(f"call-{number}" for number in range(6))
 BRAILLE = 0x2800
-SYMBOLS = "─│┌┐└┘╭╮╰╯├┤▶▼→←…·✓↑↓≠■□▫▒▇━◆●"
+SYMBOLS = "─│┌┐└┘╭╮╰╯├┤▶▼→←…·✓↑↓≠■□▫▒▇━◆●░█▓═▞▲×"  # noqa: RUF001
 _ASCII = {
     # Textual draws the edges of its widgets with parts of blocks.
     **dict.fromkeys(range(0x2580, 0x25A0), ord(" ")),
-    **str.maketrans(SYMBOLS, "-|++`+++++++>v><~.+^v!#=-:#=*O"),
+    **str.maketrans(SYMBOLS, "-|++`+++++++>v><~.+^v!#=-:#=*O~#%=/^x"),
     # A plot's dots are in the upper half of their cell, in the lower, or in both.
     **{
         BRAILLE + dots: ord(":" if dots & 0x1B and dots & 0xE4 else "'" if dots & 0x1B else ".")

@@ -8,9 +8,13 @@ from gputop_dist.model.view import View
 from gputop_dist.report.cells import DASH, SHARES_WIDTH, cells_of
 from gputop_dist.report.place import where_line
 from gputop_dist.report.rows import Row
+from gputop_dist.report.shares import bars_legend
 from gputop_dist.report.spans import Line, Span, fit, fit_line, line_width
 
-_MOVING_SHARES_IMPORTANCE = 12
+_WHILE_MOVING = {"TIME": 12, "GPU MEM": 11, "UTIL": 10, "COLLECTIVE": 9, "SEQ": 8}
+"""While a job moves, where its time goes says more than its last collective."""
+_LESSER = 10
+"""A column of less importance gives way to a library's line beside the user's."""
 _LEAST_WHERE, _FRAMEWORK_WHERE = 14, 48
 _BAR_WIDTHS = (190, 14), (150, 10), (110, 6), (0, 5)
 """The width of the table from which a bar has so many cells."""
@@ -54,10 +58,16 @@ _COLUMNS = (
 )
 
 
-def table_lines(
+class Table(NamedTuple):
+    lines: list[Line]
+    """A heading, and one line a row."""
+    legend: Line
+
+
+def rank_table_of(
     view: View, rows: Sequence[Row], width: int, widths: dict[str, int] | None = None
-) -> list[Line]:
-    """A heading and one line a row. `widths` remembers the columns, so that they do not jitter."""
+) -> Table:
+    """`widths` remembers the columns, so that they do not jitter."""
     widths = {} if widths is None else widths
     hosts = view.snapshot.hosts_by_name()
     bar_width = next(cells for least, cells in _BAR_WIDTHS if width >= least)
@@ -66,7 +76,10 @@ def table_lines(
         if used := [line_width(row[column.title]) for row in cells if column.title in row]:
             widest = max(column.least, *used, widths.get(column.title, 0))
             widths[column.title] = bar_width if column.is_bar else min(column.most, widest)
-    widths["WHERE"] = max(widths.get("WHERE", _LEAST_WHERE), _room_for_places(view, rows, width))
+    for name, room in zip(
+        ("least WHERE", "WHERE"), _room_for_places(view, rows, width), strict=True
+    ):
+        widths[name] = max(widths.get(name, _LEAST_WHERE), room)
     shown = [column for column in _COLUMNS if column.title in widths]
     gaps = {column: " " if column.is_bar or width < 110 else "  " for column in shown}
 
@@ -74,12 +87,12 @@ def table_lines(
         return width - 2 - sum(widths[column.title] + len(gaps[column]) for column in shown)
 
     def importance(column: Column) -> int:
-        """While the job moves, where its time goes says more than its last collective."""
-        is_first = column.title == "TIME" and view.verdict.status == "healthy"
-        return _MOVING_SHARES_IMPORTANCE if is_first else column.importance
+        changed = _WHILE_MOVING if view.verdict.status == "healthy" else {}
+        return changed.get(column.title, column.importance)
 
-    while len(shown) > 2 and where_width() < widths["WHERE"]:
-        shown.remove(min(shown, key=importance))
+    for column in sorted(shown, key=importance)[:-2]:
+        if where_width() < widths["WHERE" if importance(column) < _LESSER else "least WHERE"]:
+            shown.remove(column)
     room, suspects = max(0, where_width()), view.verdict.suspects
 
     def line(mark: Span, row: dict[str, Line], where: Line) -> Line:
@@ -104,14 +117,16 @@ def table_lines(
         sample = row.samples[0]
         where = where_line(view, sample, room)
         lines.append(line(mark if sample.rank in suspects else ("  ", ""), found, where))
-    return lines
+    bars = [row["TIME"] for row in cells if "TIME" in row and "TIME" in titles]
+    return Table(lines, bars_legend(bars))
 
 
-def _room_for_places(view: View, rows: Sequence[Row], width: int) -> int:
-    """Any other column gives way before a file and its line are cut."""
+def _room_for_places(view: View, rows: Sequence[Row], width: int) -> tuple[int, int]:
+    """Return the room for one file and its line, and the room for a library's beside those."""
     firsts = [row.samples[0] for row in rows]
     shortest = (line_width(where_line(view, sample, 0)) for sample in firsts)
     places = (view.assessment.statuses[sample.rank].place for sample in firsts)
     # The imports of any script go through packages, and the width is kept once it is taken.
     in_framework = any(place and place.inner and place.part != "other" for place in places)
-    return max(width // 6, min(_FRAMEWORK_WHERE * in_framework, width * 2 // 5), *shortest)
+    least = max([width // 6, *shortest])
+    return least, max(least, min(_FRAMEWORK_WHERE * in_framework, width // 2))

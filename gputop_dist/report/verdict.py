@@ -29,12 +29,15 @@ _STYLES = {
 }
 
 
-def status_style(status: Status) -> str:
-    return _STYLES.get(status, "good")
+def status_style(status: Status | None) -> str:
+    """A warning has no status."""
+    return _STYLES.get(status, "good") if status else "warn"
 
 
 def title(verdict: Verdict | Event, age: str = "") -> str:
-    return verdict.status.upper() + age + (f" ({verdict.kind})" if verdict.kind else "")
+    return (
+        (verdict.status or "warning").upper() + age + (f" ({verdict.kind})" if verdict.kind else "")
+    )
 
 
 def headline(verdict: Verdict, snapshot: Snapshot) -> str:
@@ -162,10 +165,10 @@ def explanation_lines(view: View, width: int) -> list[Line]:
     sections = {"Where": where_lines(view, width)}
     for name, texts in sentences_of(view).items():
         style = "dim" if name == "Unavailable" else ""
-        sections[name] = [line for text in texts for line in bullet(text, width, style)]
-    sections["Warnings"] = [
-        line for own in warnings_of(view) for line in _warning_lines(own, width)
-    ]
+        parts = (bullet(text, width, style) for text in texts)
+        if name == "Warnings":
+            parts = (_warning_lines(own, width) for own in warnings_of(view))
+        sections[name] = [line for part in parts for line in part]
     return [
         line for name, lines in sections.items() if lines for line in [[(name, "head")], *lines]
     ]
@@ -182,7 +185,7 @@ def verdict_lines(view: View, width: int) -> list[Line]:
 
 
 def change_lines(view: View, width: int) -> list[Line]:
-    lines: list[Line] = [[("Verdicts so far", "head")]]
+    lines: list[Line] = [[("Verdicts so far, and warnings", "head")]]
     for event in view.events:
         name = f"{title(event)}  ", status_style(event.status)
         lines += labelled([(f"{clock(event.time)}  ", "dim"), name], event.summary, width)

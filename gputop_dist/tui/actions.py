@@ -13,8 +13,7 @@ from gputop_dist.tui import keys
 from gputop_dist.tui.base import BaseApp
 from gputop_dist.tui.details import TABS, chosen_rank_page
 from gputop_dist.tui.pages import HelpPage, NativeQuestion, Overview, Page, QuitQuestion, RankPage
-from gputop_dist.tui.saving import save_dump
-from gputop_dist.tui.session import Session
+from gputop_dist.tui.session import Place, Session, WayOut
 from gputop_dist.tui.table import RankTable
 
 _OF_A_REPLAY = frozenset(("seek", "event", "play"))
@@ -22,11 +21,11 @@ _WHILE_TYPING = frozenset(("open", "back", "interrupt"))
 
 
 class Actions(BaseApp):
-    def __init__(self, session: Session, ascii_only: bool, owns_job: bool) -> None:
+    def __init__(self, session: Session, ascii_only: bool, place: Place) -> None:
         super().__init__(ascii_only)
         self.session = session
-        self.stops_job = False
-        self._owns_job = owns_job
+        self.way_out: WayOut = "quit"
+        self._place = place
         self._awaits_stacks = self._saves = False
 
     def get_default_screen(self) -> Overview:
@@ -73,6 +72,8 @@ class Actions(BaseApp):
         return self._applies(action)
 
     def _applies(self, action: str) -> bool:
+        if action in ("back", "up"):
+            return (action == "up") == (self._place == "among jobs")
         return action != "pause" if self.session.replay else action not in _OF_A_REPLAY
 
     def _commands(self) -> list[keys.Command]:
@@ -92,12 +93,12 @@ class Actions(BaseApp):
     async def action_quit(self) -> None:
         def answered(answer: str | None) -> None:
             if answer:
-                self.stops_job = answer == "stop"
+                self.way_out = "stop the job" if answer == "stop" else "quit"
                 self.exit()
 
         if isinstance(self.screen, HelpPage):
             await self.pop_screen()
-        elif self._owns_job and self.session.is_live:
+        elif self._place == "owns the job" and self.session.is_live:
             await self.push_screen(QuitQuestion(), answered)
         else:
             self.exit()
@@ -129,6 +130,14 @@ class Actions(BaseApp):
             self.overview.filter.value = ""
             session.table.cursor = session.table.cursor if is_typing else None
         self.draw()
+
+    async def action_up(self) -> None:
+        session, table = self.session, self.session.table
+        if self.screen is not self.overview or session.compares or table.needle or table.chosen:
+            await self.action_back()
+        else:
+            self.way_out = "back to the jobs"
+            self.exit()
 
     async def action_open(self) -> None:
         table = self.session.table
@@ -169,7 +178,7 @@ class Actions(BaseApp):
 
     async def action_stacks(self, native: bool = False) -> None:
         if not isinstance(self.page, RankPage):
-            await self.action_tab("Stacks", compares=True)
+            await self.action_tab("Summary", compares=True)
         if self.session.is_live:
             self._request_stacks(native)
 
@@ -197,6 +206,8 @@ class Actions(BaseApp):
             self._save()
 
     def _save(self) -> None:
+        from gputop_dist.tui.saving import save_dump
+
         self._saves = False
         if self.session.shown:
             self.say(save_dump(self.session.shown, self.ascii_only))

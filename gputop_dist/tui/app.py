@@ -14,7 +14,7 @@ from gputop_dist.monitor.outputs import Output, broadcast
 from gputop_dist.report.memo import by_rank
 from gputop_dist.report.stacks import gather_stacks
 from gputop_dist.tui.actions import Actions
-from gputop_dist.tui.session import Session
+from gputop_dist.tui.session import Place, Session, WayOut
 
 _FIRST_COLLECTION_SECONDS, _COLLECTION_SHARE = 30.0, 0.0005
 
@@ -39,9 +39,9 @@ class ScreenOutput(Output):
 
 class MonitorApp(Actions):
     def __init__(
-        self, feed: Feed, ascii_only: bool, owns_job: bool = False, beside: Sequence[Output] = ()
+        self, feed: Feed, ascii_only: bool, place: Place = "alone", beside: Sequence[Output] = ()
     ) -> None:
-        super().__init__(Session(feed), ascii_only, owns_job)
+        super().__init__(Session(feed), ascii_only, place)
         self._outputs = [*beside, ScreenOutput(self)]
         self._reader = threading.Thread(target=self._read, name="monitor", daemon=True)
 
@@ -49,8 +49,10 @@ class MonitorApp(Actions):
     def latest(self) -> View | None:
         return self.session.latest
 
-    def show(self) -> bool:
-        """Runs until the user quits. Returns whether they asked for the job to be stopped."""
+    def show(self, first: View | None) -> WayOut:
+        """Run until the user leaves. `first` is on the terminal already."""
+        if first:
+            self.session.take(first)
         # A key should not wait long for the diagnosis of a large job to let go of the interpreter.
         sys.setswitchinterval(0.001)
         try:
@@ -59,7 +61,7 @@ class MonitorApp(Actions):
             self.session.feed.stop()
             if self._reader.is_alive():
                 self._reader.join(1.0)
-        return self.stops_job
+        return self.way_out
 
     def on_mount(self) -> None:
         self._reader.start()
@@ -80,7 +82,7 @@ class MonitorApp(Actions):
             self.leave(error)
 
     def on_sampled(self, message: Sampled) -> None:
-        if self.session.latest is None:
+        if not self.overview.tabs.is_mounted:
             self.call_after_refresh(self.overview.complete)
         self.take(message.view)
 

@@ -1,4 +1,4 @@
-"""What the monitor and the picker share."""
+"""What all the screens share."""
 
 import os
 from collections.abc import Sequence

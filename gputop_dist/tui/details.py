@@ -15,14 +15,15 @@ from gputop_dist.report.stacks import side_by_side, stack_tree
 from gputop_dist.report.timeline import timeline
 from gputop_dist.report.verdict import cause_lines, change_lines, explanation_lines
 from gputop_dist.report.waits import wait_lines
-from gputop_dist.tui.lines import Lines
+from gputop_dist.tui.lines import Pane
 from gputop_dist.tui.session import Session
 
 Maker = Callable[[View, Session, Size], list[Line]]
 _LEAST_SPARE = 6
+_ROOM_FOR_STACKS, _ROOM_FOR_BOTH = 7, 17
 
 
-class Detail(Lines):
+class Detail(Pane):
     """Its lines are made only while it is in sight, and only when what they rest on changes."""
 
     def __init__(self, session: Session, make: Maker, follows_end: bool = False) -> None:
@@ -65,6 +66,15 @@ def _chosen_ranks(session: Session) -> list[int] | None:
 
 def _chosen_rank(session: Session) -> int | None:
     return session.chosen.rank if session.chosen else None
+
+
+def _summary(view: View, session: Session, room: Size) -> list[Line]:
+    """While all is well, the plots say more than the stacks."""
+    if view.verdict.status != "healthy" or session.compares or session.unfolds:
+        return _stacks(view, session, room)
+    height = room.height - _ROOM_FOR_STACKS * (room.height >= _ROOM_FOR_BOTH)
+    plots = session.plots.lines(session.plots_whole, room.width, height)
+    return [*plots, *_stacks(view, session, Size(room.width, room.height - len(plots)))]
 
 
 def _stacks(view: View, session: Session, room: Size) -> list[Line]:
@@ -126,7 +136,7 @@ def chosen_rank_page(view: View, session: Session, room: Size) -> list[Line]:
 
 
 TABS: dict[str, Maker] = {
-    "Stacks": _stacks,
+    "Summary": _summary,
     "Collectives": _collectives,
     "Waits": _waits,
     "Resources": _resources,

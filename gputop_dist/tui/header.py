@@ -7,19 +7,19 @@ from gputop_dist.model.wording import clock
 from gputop_dist.report.banner import banner_lines, heading_line
 from gputop_dist.report.run_bar import run_bar
 from gputop_dist.report.verdict import headline, status_style, timeout_text
-from gputop_dist.tui.lines import Lines
+from gputop_dist.tui.lines import Pane
 
 _CLOCK_WIDTH = 9
 
 
-class Heading(Lines):
+class Heading(Pane):
     def draw(self) -> None:
         session = self.session
         if session.shown:
             self.show([heading_line(session.shown, self.room.width, session.overdue, session.mode)])
 
 
-class Banner(Lines):
+class Banner(Pane):
     _titles = "", ""
 
     def draw(self) -> None:
@@ -36,10 +36,10 @@ class Banner(Lines):
             self.border_title = Content(title)
             self.border_subtitle = Content(timeout) if timeout else None
         if width:
-            self.show(banner_lines(view, width, max(1, min(6, self.screen.size.height // 6))))
+            self.show(banner_lines(view, width, self.screen.size.height))
 
 
-class RunBar(Lines):
+class RunBar(Pane):
     ALLOW_SELECT = False
 
     def draw(self) -> None:

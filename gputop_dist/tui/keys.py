@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from textual.binding import Binding, BindingType
 
-from gputop_dist.report.shares import LETTERS
+from gputop_dist.report.shares import FILLS
 from gputop_dist.report.spans import Line, labelled
 from gputop_dist.tui.details import TABS
 
@@ -54,6 +54,7 @@ COMMANDS = (
         "/", "Filter by ranks (0-2,5), state, host, op or place", {"slash": "filter"}, "filter"
     ),
     Command("Esc", "Go back, or clear the filter and the choice", {"escape": "back"}),
+    Command("Esc", "Go back, and at last to the list of jobs", {"escape": "up"}, "jobs"),
     Command("space", "Pause the screen, or go on", {"space": "pause"}, "pause"),
     Command("c", "Hold the chosen or the slow rank's profile against the rest", {"c": "compare"}),
     Command("f", "Show or fold library frames", {"f": "frames"}),
@@ -88,7 +89,7 @@ _MARKS = (
     ("▶", "A rank that the verdict points at"),
     ("97→103", "The oldest pending collective, and the last one issued"),
     ("✓", "The collective has finished"),
-    ("TIME", ", ".join(f"{letter} {part}" for part, letter in LETTERS.items())),
+    ("TIME", ", ".join(f"{fill} {part}" for part, (fill, _) in FILLS.items())),
     ("~", "Inferred, or the whole device's figure"),
     ("-", "Unknown: the Why tab gives the reason"),
     ("● ◆ !", "In a replay's bar: the moment shown, a new verdict, a new warning"),

@@ -19,9 +19,8 @@ class Lines(ScrollView, can_focus=False, inherit_bindings=False):
 
     ALLOW_SELECT = True
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.session = session
         self.lines: Sequence[Line] = ()
         self._roles: dict[str, Style] = {}
 
@@ -33,6 +32,10 @@ class Lines(ScrollView, can_focus=False, inherit_bindings=False):
     def top(self) -> int:
         """The index of the line that is drawn first."""
         return self.scroll_offset.y
+
+    @property
+    def is_selecting(self) -> bool:
+        return False
 
     def draw(self) -> None:
         raise NotImplementedError
@@ -66,12 +69,25 @@ class Lines(ScrollView, can_focus=False, inherit_bindings=False):
             selected = Segment(strip.crop(start, end).text, style)
             strip = Strip.join([strip.crop(0, start), Strip([selected]), strip.crop(end, width)])
         # Marking each segment with its place is slow, and only a selection needs it.
-        return strip.apply_offsets(0, at) if self.session.is_selecting else strip
+        return strip.apply_offsets(0, at) if self.is_selecting else strip
 
     def get_selection(self, selection: Selection) -> tuple[str, str] | None:
         return selection.extract(as_text(self.lines)), "\n"
 
     def _role(self, role: str) -> Style:
         if role not in self._roles:
-            self._roles[role] = self.rich_style + role_style(role, self.app.theme_variables)
+            own = role_style(role, self.app.theme_variables)
+            self._roles[role] = self.rich_style + own.rich_style
         return self._roles[role]
+
+
+class Pane(Lines):
+    """A part of one job's screen."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+
+    @property
+    def is_selecting(self) -> bool:
+        return self.session.is_selecting

@@ -1,4 +1,4 @@
-"""Asks which of several jobs to watch."""
+"""Asks which of several jobs on other hosts to watch."""
 
 from collections.abc import Sequence
 from typing import ClassVar

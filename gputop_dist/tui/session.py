@@ -1,11 +1,17 @@
 """What the user looks at and has chosen. All pages share it, and it knows nothing of Textual."""
 
 import time
+from typing import Literal
 
 from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.view import View
 from gputop_dist.monitor.feed import Feed, Seekable
+from gputop_dist.tui.plots import SlowPlots
 from gputop_dist.tui.table_state import TableState
+
+Place = Literal["alone", "owns the job", "among jobs"]
+"""How the screen was come to, which decides what its keys for leaving do."""
+WayOut = Literal["quit", "stop the job", "back to the jobs"]
 
 _OVERDUE_SECONDS = 3.0
 
@@ -17,6 +23,7 @@ class Session:
         self.table = TableState()
         self.latest: View | None = None
         self.shown: View | None = None
+        self.plots = SlowPlots()
         self.is_paused = False
         self.compares = False
         self.unfolds = False
@@ -49,8 +56,12 @@ class Session:
     def take(self, view: View) -> None:
         self.latest, self._arrived_at = view, time.monotonic()
         if not self.is_paused or view.answers_request:
-            self.shown = view
-            self.arrange()
+            self._show(view)
+
+    def _show(self, view: View) -> None:
+        self.shown = view
+        self.plots.take(view)
+        self.arrange()
 
     def arrange(self) -> None:
         if self.shown:
@@ -61,9 +72,8 @@ class Session:
             self.replay.play(not self.replay.playing)
             return
         self.is_paused = not self.is_paused
-        if not self.is_paused:
-            self.shown = self.latest
-            self.arrange()
+        if self.latest and not self.is_paused:
+            self._show(self.latest)
 
     def seek_by(self, seconds: float) -> None:
         if self.replay and self.shown:

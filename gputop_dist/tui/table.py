@@ -4,14 +4,14 @@ from textual import events
 from textual.content import Content
 from textual.message import Message
 
-from gputop_dist.report.spans import Line, clean
-from gputop_dist.report.table import table_lines
-from gputop_dist.tui.lines import Lines
+from gputop_dist.report.spans import Line, clean, line_width
+from gputop_dist.report.table import rank_table_of
+from gputop_dist.tui.lines import Pane
 from gputop_dist.tui.session import Session
-from gputop_dist.tui.theme import CHOSEN
+from gputop_dist.tui.theme import CHOSEN, role_style
 
 
-class RankTable(Lines):
+class RankTable(Pane):
     class Clicked(Message):
         def __init__(self, row: int, is_double: bool) -> None:
             super().__init__()
@@ -22,7 +22,7 @@ class RankTable(Lines):
         self._widths: dict[str, int] = {}
         self._widths_for: object = None
         self._followed: object = None
-        self._note = ""
+        self._note: Line = []
 
     @property
     def top(self) -> int:
@@ -42,7 +42,7 @@ class RankTable(Lines):
             height = self.app.size.height
         first = min(self.scroll_offset.y, max(0, len(state.rows) - 1))
         rows = state.rows[first : first + max(1, height - 1)]
-        lines: list[Line] = table_lines(view, rows, width, self._widths)
+        lines, legend = rank_table_of(view, rows, width, self._widths)
         if not rows:
             lines = [[("  No rank matches." if state.needle else "  No ranks yet.", "dim")]]
         elif state.cursor is not None and 0 <= state.cursor - first < len(rows):
@@ -53,8 +53,11 @@ class RankTable(Lines):
         notes += [f"by {state.sort}"] * (state.sort != "rank")
         if 0 < (count := min(len(rows), self.room.height - 1)) < len(state.rows):
             notes.append(f"rows {first + 1}-{first + count} of {len(state.rows)}")
-        if self._note != (note := "  ".join(notes)):
-            self._note, self.border_subtitle = note, Content(note) if note else None
+        note = [*legend, *((f"  {text}", "accent") for text in notes)]
+        note = note if legend and line_width(note) < width - 4 else [("  ".join(notes), "accent")]
+        if self._note != note:
+            styled = ((text, role_style(role, self.app.theme_variables)) for text, role in note)
+            self._note, self.border_subtitle = note, Content.assemble(*styled) or None
 
     def _follow(self, suspects: frozenset[int], count: int) -> None:
         """Scrolls to a cursor that has moved, or to a new suspect. Else the wheel has its way."""

@@ -4,7 +4,6 @@ from typing import ClassVar
 
 import textual.style
 from rich.segment import Segment
-from rich.style import Style
 from textual.color import Color
 from textual.filter import LineFilter
 from textual.scrollbar import ScrollBarRender
@@ -40,6 +39,17 @@ TERMINAL = Theme(
 
 
 CHOSEN = "chosen"
+_PART_HUES = {
+    "data": "yellow",
+    "forward": "green",
+    "backward": "blue",
+    "optimizer": "cyan",
+    "communication": "red",
+    "gpu": "magenta",
+    "checkpoint": "bright_yellow",
+    "compile": "bright_blue",
+    "gc": "bright_red",
+}
 # As component classes in CSS, these would be worked out for each widget, and slow the start.
 _ROLES = {
     "dim": "dim",
@@ -54,15 +64,8 @@ _ROLES = {
     # The rest have to differ from each other, which a theme's own colours need not.
     "more": "reverse ansi_red",
     "less": "reverse ansi_blue",
-    "data": "reverse ansi_yellow",
-    "forward": "reverse ansi_green",
-    "backward": "reverse ansi_blue",
-    "optimizer": "reverse ansi_cyan",
-    "communication": "reverse ansi_red",
-    "gpu": "reverse ansi_magenta",
-    "checkpoint": "reverse ansi_bright_yellow",
-    "compile": "reverse ansi_bright_blue",
-    "gc": "reverse ansi_bright_red",
+    **{part: f"reverse ansi_{hue}" for part, hue in _PART_HUES.items()},
+    **{f"{part}-fill": f"ansi_{hue}" for part, hue in _PART_HUES.items()},
     "other": "reverse dim",
     **{
         role: f"ansi_{hue}"
@@ -73,9 +76,9 @@ _ROLES = {
 }
 
 
-def role_style(role: str, variables: dict[str, str]) -> Style:
+def role_style(role: str, variables: dict[str, str]) -> textual.style.Style:
     words = (variables[w[1:]] if w[0] == "$" else w for w in _ROLES.get(role, "").split())
-    return textual.style.Style.parse(" ".join(words)).rich_style
+    return textual.style.Style.parse(" ".join(words))
 
 
 class WholeCells(ScrollBarRender):

@@ -54,7 +54,7 @@ def test_work_in_hand_and_the_allocator(machine):
     stats = stats_as_read(json.loads((machine.work.folder / "stats.json").read_text()))
     reader = reader_of(pid)
     check_work_in_hand(wait_until(lambda: _has_settled(group := reader.read().groups[0]) and group))
-    check_allocator(AllocatorReader(ProcessMemory(pid), read_image(pid)), stats)
+    check_allocator(AllocatorReader(ProcessMemory(pid), read_image(ProcessMemory(pid))), stats)
     if folder := capture_folder():
         name = "torch{}.{}-{}-unrecorded".format(*torch_release(PYTHON), nccl_backend())
         images.capture(pid, [], folder, name, stats)

@@ -5,6 +5,7 @@ import shutil
 import psutil
 import pytest
 
+from gputop_dist.probes.memory.reading import ProcessMemory
 from gputop_dist.probes.torch.image import read_image
 from tests.stand_ins.build import nvml_library
 from tests.support.gpus import BLOCKS, GIB, LOST, NOT_SUPPORTED
@@ -207,7 +208,7 @@ def test_on_wsl2_a_descriptor_shows_that_a_rank_has_opened_its_gpu(work, gpus, n
     command = ["unshare", "--mount", "sh", "-c", own_dev, "-", PYTHON, "-c", script]
     pid = work.start(command, {"LD_PRELOAD": str(work.folder / "libcuda.so.1")}).pid
     work.hear()
-    assert read_image(pid).gpu_maker == "nvidia"
+    assert read_image(ProcessMemory(pid)).gpu_maker == "nvidia"
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,7 @@ def whole_history(reader):
 
 
 def capture(pid, entries, folder, name, stats=()):
-    memory, torch = _Noting(pid), read_image(pid)
+    memory, torch = _Noting(pid), read_image(ProcessMemory(pid))
     symbols = {
         role: {
             name: address

@@ -16,7 +16,7 @@ _OPS = {"all_reduce_barrier": "barrier", "_all_gather_base": "all_gather_into_te
 
 
 def reader_of(pid, memory=None, stripped=False):
-    image = read_image(pid)
+    image = read_image(ProcessMemory(pid))
 
     @cache
     def symbols(role, name):

@@ -9,7 +9,7 @@ import pytest
 
 from gputop_dist.monitor import budget
 from gputop_dist.probes.linux import sampling_cost
-from gputop_dist.sources.task_thread import TaskThread
+from gputop_dist.sources.lanes import Lane
 
 
 def burn():
@@ -29,10 +29,9 @@ def as_a_users_command():
 
 
 def as_a_read_of_a_rank():
-    thread = TaskThread("rank")
-    thread.start(burn)
-    thread.wait(60)
-    thread.close()
+    lane = Lane()
+    lane.start(burn)
+    lane.wait(60)
 
 
 def as_py_spy():

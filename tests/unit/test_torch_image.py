@@ -54,7 +54,7 @@ def test_the_library_its_variables_and_the_version(tmp_path, name, linking):
     extension = built(tmp_path / "python/torch/_C.cpython-314t-x86_64-linux-gnu.so", "")
     extension.with_name("version.py").write_text("__version__ = '2.6.0+debian'\n")
     with loaded(library, extension) as pid:
-        image = read_image(pid)
+        image = read_image(ProcessMemory(pid))
         assert {role: found.path for role, found in image.libraries.items()} == {
             "cpu": str(library)
         }
@@ -78,7 +78,7 @@ def test_a_process_that_lets_us_in_later_is_read_from_then_on(tmp_path, monkeypa
 
 def test_a_library_with_only_the_name_is_no_torch(tmp_path):
     with loaded(built(tmp_path / "libtorch_cpu.so", "void other(void) {}")) as pid:
-        assert read_image(pid) is None
+        assert read_image(ProcessMemory(pid)) is None
 
 
 def test_a_table_of_segments_at_the_end_of_the_file_is_found(tmp_path):

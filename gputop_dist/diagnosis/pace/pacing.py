@@ -86,7 +86,7 @@ class Pacing:
         if leader.rank != self._leader:
             self._leader, self._rates, self._slowdowns = leader.rank, StepRates(), Slowdowns()
         steps = leader.training.time_use.newest.steps if leader.training.time_use else None
-        self._rates.note(steps)
+        self._rates.note(leader, steps)
         self._slowdowns.note(states, steps)
 
     def _review(self, job: JobState, states: Sequence[RankState]) -> Pace:

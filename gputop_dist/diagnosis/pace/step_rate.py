@@ -17,9 +17,18 @@ class StepRates:
 
     def __init__(self) -> None:
         self._counts: deque[Steps] = deque()
+        self._trained_at = self._resumed_at = 0.0
 
-    def note(self, steps: Steps | None) -> None:
-        counts = self._counts
+    def note(self, state: RankState, steps: Steps | None) -> None:
+        """A step that spans an evaluation or a checkpoint says nothing of the pace."""
+        counts, training = self._counts, state.training
+        if training.phase not in policy.PAUSE_PHASES or not training.backward_passes:
+            self._trained_at = state.seen_at
+        elif state.seen_at - self._trained_at >= policy.LONG_PAUSE_SECONDS:
+            self._resumed_at = state.seen_at
+            counts.clear()
+        if steps and steps.at < self._resumed_at:
+            return
         if steps and counts and not steps.goes_on_from(counts[-1]):
             counts.clear()
         if steps and not (counts and steps.count == counts[-1].count):
@@ -31,7 +40,7 @@ class StepRates:
         counted = self._counted(state.seen_at)
         if counted and counted.basis == "optimizer":
             return counted
-        rounds = _rounds_a_second(state)
+        rounds = _rounds_a_second(state, self._resumed_at)
         # Accumulation, pipelines and activation checkpointing make several passes in a step.
         if rounds and (counted is None or policy.SEVERAL_PASSES * rounds < counted.per_second):
             return StepRate(rounds, "pattern")
@@ -45,7 +54,7 @@ class StepRates:
         return None if _is_old(now - last.at, rate) else StepRate(rate, last.basis)
 
 
-def _rounds_a_second(state: RankState) -> float | None:
+def _rounds_a_second(state: RankState, since: float) -> float | None:
     """Like layers repeat within a pass, and a round holds at least the calls of one pass."""
     history, passes = state.calls.history[-policy.RATE_LOOKBACK :], state.training.backward_passes
     least = sum(state.calls.issued.values()) / passes / policy.PASS_MARGIN if passes else 0.0
@@ -57,7 +66,8 @@ def _rounds_a_second(state: RankState) -> float | None:
     for later, earlier in itertools.pairwise(reversed(marks)):
         if len(steps) >= 2 and history[-1].created - history[later].created > policy.RATE_SECONDS:
             break
-        if history[later].id - history[earlier].id == later - earlier:
+        is_whole = history[later].id - history[earlier].id == later - earlier
+        if is_whole and history[earlier].created >= since:
             steps.append(history[later].created - history[earlier].created)
     if len(steps) < 2 or sum(steps) <= 0:
         return None

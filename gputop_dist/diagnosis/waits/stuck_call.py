@@ -1,6 +1,6 @@
 """A call that every member in sight has reached, and that does not finish."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -31,15 +31,22 @@ def stuck_call(call: PendingCall, waiting: Waiting) -> Fault:
     # Without entries, a few that have gone on may as well have made another call at that number.
     is_finished = call.finished and (call.entries or len(call.waiters) <= len(call.finished))
     if is_finished and wait.is_on_a_gpu and (alone or not wait.traits.one_way):
-        # The last data of a call can also be lost on its way, after its sender has finished.
-        if is_cut((*call.waiters, *call.finished), wait.since, waiting):
-            return _transport(call, waiting)
-        return _device(call.waiters, DeviceSign.PEERS_FINISHED, call.finished, wait, waiting.job)
+        return _left_behind(call.waiters, call.finished, wait, waiting)
     if fault := _late_gpus(call, waiting):
         return fault
     if call.hidden or (group and not waiting.knows_every_member(group, call.waiters[0])):
         return out_of_sight([call], waiting)
-    return _transport(call, waiting)
+    return _transport(_ranks_in(call, waiting), wait, _arrivals(call, waiting), waiting)
+
+
+def _left_behind(
+    ranks: Sequence[int], finished: Sequence[int], wait: Wait, waiting: Waiting
+) -> Fault:
+    """The last data of a call can also be lost on its way, after its sender has finished."""
+    if is_cut((*ranks, *finished), wait.since, waiting):
+        moves = (waiting.ranks[rank].advance.still_since for rank in (*ranks, *finished))
+        return _transport(tuple(sorted(ranks)), wait, moves, waiting)
+    return _device(ranks, DeviceSign.PEERS_FINISHED, finished, wait, waiting.job)
 
 
 def _late_gpus(call: PendingCall, waiting: Waiting) -> Fault | None:
@@ -108,7 +115,7 @@ def overtaken(ranks: Sequence[int], waiting: Waiting) -> list[Fault]:
                 description=calls.groups[group].description, seq=entry.seq, transfers=(),
                 site_inferred=False,
             )  # fmt: skip
-            faults.append(_device([rank], DeviceSign.PEERS_FINISHED, done, stuck, waiting.job))
+            faults.append(_left_behind([rank], done, stuck, waiting))
     return faults
 
 
@@ -140,13 +147,14 @@ def _end_of(wait: Wait, state: RankState) -> float:
     return (entry.completed or entry.created) if entry else 0.0
 
 
-def _transport(call: PendingCall, waiting: Waiting) -> Fault:
-    wait, waits = call.wait, waiting.waits
-    ranks = _ranks_in(call, waiting)
+def _transport(
+    ranks: tuple[int, ...], wait: Wait, arrivals: Iterable[float], waiting: Waiting
+) -> Fault:
+    waits = waiting.waits
     started = {waits[rank].has_started for rank in ranks}
     states = [waiting.ranks[rank] for rank in ranks]
     return StuckTransport(
-        since=max((*(waits[rank].since for rank in ranks), *_arrivals(call, waiting))),
+        since=max((*(waits[rank].since for rank in ranks), *arrivals)),
         seen_until=min(state.seen_at for state in states),
         alarm_after=AlarmAfter.STALL,
         sites=tuple(waits[rank].site for rank in ranks[: policy.MOST_CHECKED]),

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import site
 import subprocess
 import sys
@@ -54,6 +53,8 @@ class RawThread(msgspec.Struct):
 def executable() -> str | None:
     """The one that was installed with us, whether or not the environment is activated."""
     # Not sysconfig, which fails when several threads are its first callers at once.
+    import shutil
+
     folders = (
         os.path.dirname(sys.executable),
         os.path.dirname(os.path.realpath(sys.argv[0])),

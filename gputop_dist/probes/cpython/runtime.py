@@ -17,7 +17,6 @@ from gputop_dist.probes.cpython.layouts import (
     published_layout,
 )
 from gputop_dist.probes.cpython.objects import Objects
-from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.memory import elf
 from gputop_dist.probes.memory.libraries import libraries_in, program_of
 from gputop_dist.probes.memory.reading import BadRead, Memory, ProcessMemory, word, words
@@ -161,7 +160,7 @@ def find_runtime(memory: ProcessMemory) -> Runtime | None:
 
     None for a Python whose layout is not known, or does not hold.
     """
-    maps = procfs.maps(memory.pid)
+    maps = memory.maps()
     for image in (*program_of(memory.pid, maps), *libraries_in(maps, b"/libpython3")):
         with contextlib.suppress(BadRead):
             address = elf.exported(memory, image.base, b"_PyRuntime")

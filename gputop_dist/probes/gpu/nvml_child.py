@@ -12,8 +12,20 @@ import json
 import os
 import sys
 import time
+import types
 
-import pynvml
+
+def _find_library(name: str) -> str | None:
+    del sys.modules["ctypes.util"]
+    from ctypes.util import find_library
+
+    return find_library(name)
+
+
+# pynvml imports this function and does not call it. Its module would take 2 MB and 15 ms.
+sys.modules["ctypes.util"] = types.SimpleNamespace(find_library=_find_library)  # type: ignore[assignment]
+
+import pynvml  # noqa: E402
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -37,7 +37,8 @@ class KernelLog:
                 return
             if not record:
                 return
-            for line in record.splitlines():
+            # A host that has been up for long has thousands, and nearly all are of other things.
+            for line in record.splitlines() if b"Xid" in record or b"Killed" in record else ():
                 self._take(line)
 
     def _take(self, line: bytes) -> None:

@@ -52,6 +52,11 @@ def _user_name(uid: int) -> str:
         return f"uid {uid}"
 
 
+def owner_of(pid: int) -> str:
+    uid = procfs.read_table(f"/proc/{pid}/status").get("Uid")
+    return _user_name(int(uid.split()[0])) if uid else ""
+
+
 def _way_to_privilege(own_uid: int, job_pid: int | str, proc: str) -> str:
     if is_in_a_pod():
         # A capability that a pod adds does not reach any user but root.

@@ -1,9 +1,7 @@
 """The files in which a rank may say why it ended. Their text is not masked yet."""
 
 import contextlib
-import json
 import os
-import pickletools
 import stat
 from collections.abc import Callable, Collection
 from functools import cache
@@ -52,6 +50,8 @@ class RankLogs:
 
     def error_record(self) -> tuple[str, str] | None:
         """Return the message and the traceback that torchrun's `@record` wrote."""
+        import json
+
         malformed = ValueError, LookupError, TypeError, AttributeError, RecursionError
         with contextlib.suppress(*malformed):
             record = json.loads(self._read(self._error_file))["message"]
@@ -61,6 +61,8 @@ class RankLogs:
 
     def spawn_record(self, error_file: str | None) -> tuple[str, str] | None:
         """Return the same from `spawn`, where every rank writes one, and the parent prints one."""
+        import pickletools
+
         # Loading a pickle can run code, so its instructions are only listed.
         with contextlib.suppress(ValueError):
             for _, argument, _ in pickletools.genops(self._read(error_file)):

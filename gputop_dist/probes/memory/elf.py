@@ -7,10 +7,10 @@ import contextlib
 import os
 import struct
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from gputop_dist.probes.memory.reading import BadRead, Memory, c_string, word
 
@@ -147,7 +147,7 @@ def _chunks(fd: int, table: _Section) -> Iterator[bytes]:
         yield chunk[: len(chunk) - len(chunk) % _SYMBOL.size]
 
 
-class _Segment(Struct):
+class _Segment(NamedTuple):
     kind: int
     offset: int
     address: int
@@ -155,36 +155,42 @@ class _Segment(Struct):
     memory_size: int
 
 
-def _segments_as_linked(memory: Memory, base: int) -> list[_Segment]:
+def _segment_table(memory: Memory, base: int) -> bytes:
     header = memory.read(base, 64)
     (table_at,) = struct.unpack_from("<Q", header, 32)
     (count,) = struct.unpack_from("<H", header, 56)
     if not header.startswith(_MAGIC) or count > 64:
         raise BadRead("not a 64-bit ELF image")
-    table = _SEGMENT.iter_unpack(memory.read(base + table_at, count * _SEGMENT.size))
-    return [_Segment(*fields) for fields in table]
+    return memory.read(base + table_at, count * _SEGMENT.size)
 
 
-def _first_address(segments: list[_Segment]) -> int:
+@lru_cache(maxsize=64)
+def _as_linked(table: bytes) -> tuple[_Segment, ...]:
+    """Every rank has the same few libraries."""
+    return tuple(map(_Segment._make, _SEGMENT.iter_unpack(table)))
+
+
+def _first_address(segments: tuple[_Segment, ...]) -> int:
     """Where the file's first byte was linked. That is 0 in most libraries, but not in all."""
     return next((s.address - s.offset for s in segments if s.kind == _LOAD_SEGMENT), 0)
 
 
-def _segments(memory: Memory, base: int) -> list[_Segment]:
-    segments = _segments_as_linked(memory, base)
+def _segments(memory: Memory, base: int, kind: int) -> list[_Segment]:
+    """Return those of one kind, at the addresses that they were loaded at."""
+    segments = _as_linked(_segment_table(memory, base))
     shift = base - _first_address(segments)
-    return [replace(segment, address=segment.address + shift) for segment in segments]
+    return [own._replace(address=own.address + shift) for own in segments if own.kind == kind]
 
 
 def load_shift(memory: Memory, base: int) -> int:
     """Return what the loader added to the file's addresses."""
-    return base - _first_address(_segments_as_linked(memory, base))
+    return base - _first_address(_as_linked(_segment_table(memory, base)))
 
 
 def _first_address_in(fd: int) -> int:
     """The table of segments may lie anywhere, as the optimizer BOLT moves it far back."""
     with contextlib.suppress(BadRead, struct.error):
-        return _first_address(_segments_as_linked(_File(fd), 0))
+        return _first_address(_as_linked(_segment_table(_File(fd), 0)))
     return 0
 
 
@@ -198,13 +204,13 @@ class _File(NamedTuple):
 
 def unwind_index(memory: Memory, base: int) -> int | None:
     """The address of a loaded library's .eh_frame_hdr."""
-    return next((s.address for s in _segments(memory, base) if s.kind == _UNWIND_SEGMENT), None)
+    return next((s.address for s in _segments(memory, base, _UNWIND_SEGMENT)), None)
 
 
 def bss(memory: Memory, base: int) -> tuple[int, int]:
     """The address and size of a loaded library's zero-initialised variables."""
-    for segment in _segments(memory, base):
-        if segment.kind == _LOAD_SEGMENT and segment.memory_size > segment.file_size:
+    for segment in _segments(memory, base, _LOAD_SEGMENT):
+        if segment.memory_size > segment.file_size:
             start = (segment.address + segment.file_size) // 8 * 8
             return start, (segment.address + segment.memory_size - start) // 8 * 8
     raise BadRead("no .bss")
@@ -212,7 +218,7 @@ def bss(memory: Memory, base: int) -> tuple[int, int]:
 
 def exported(memory: Memory, base: int, name: bytes) -> int | None:
     """An exported symbol's address. This works when the file is stripped, replaced or deleted."""
-    dynamic = next((s for s in _segments(memory, base) if s.kind == _DYNAMIC_SEGMENT), None)
+    dynamic = next(iter(_segments(memory, base, _DYNAMIC_SEGMENT)), None)
     if dynamic is None:
         return None
     entries = memory.read(dynamic.address, min(dynamic.memory_size, 4096) // 16 * 16)

@@ -4,7 +4,6 @@ import contextlib
 import os
 import struct
 
-from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.memory.libraries import exported_by
 from gputop_dist.probes.memory.reading import BadRead, ProcessMemory, c_string, word
 
@@ -16,7 +15,7 @@ _LIBC = b"/libc.so", b"/libc-", b"/ld-musl"
 class LiveEnvironment:
     def __init__(self, memory: ProcessMemory) -> None:
         self._memory = memory
-        self._environ = exported_by(memory, procfs.maps(memory.pid), _LIBC, b"environ")
+        self._environ = exported_by(memory, memory.maps(), _LIBC, b"environ")
         self._pointers = b""
         self._variables: dict[str, str] | None = None
 

@@ -27,7 +27,8 @@ _HIGHEST_ADDRESS = 1 << 56
 # The three exceptions are ordinary memory. Some drivers, and dma-buf, map files that have no path.
 _DEVICE = re.compile(rb" (?:/dev/(?!shm/|zero|hugepages/)|anon_inode:|/dmabuf:)")
 # The memory map takes a millisecond or more to read, which is as much as a thousand other reads.
-_MAP_SECONDS, _MAP_SECONDS_AFTER_REFUSAL = 10.0, 1.0
+_MAP_SECONDS, _MAP_SECONDS_AFTER_REFUSAL, _SHARED_MAP_SECONDS = 10.0, 1.0, 0.5
+_PAGE = 4096
 
 _process_vm_readv = ctypes.CDLL(None, use_errno=True).process_vm_readv
 _iovec = struct.Struct("QQ").pack
@@ -67,13 +68,21 @@ class ProcessMemory:
         self.pid = pid
         self._device_edges: list[int] = []
         self._mapped_at = -_MAP_SECONDS
+        self._maps = b""
+
+    def maps(self, is_due: bool = False) -> bytes:
+        """Return the text of the memory map. The readers that a first look opens share one."""
+        maps = self._maps
+        if is_due or not maps or time.monotonic() - self._mapped_at > _SHARED_MAP_SECONDS:
+            maps = self._maps = self._read_map()
+        return maps
 
     def read(self, address: int, size: int) -> bytes:
         if not (_LOWEST_ADDRESS <= address < _HIGHEST_ADDRESS and 0 <= size <= _LONGEST_READ):
             raise BadRead(f"{size} bytes at {address:#x}")
-        if self._reaches_a_device(address, size, _MAP_SECONDS) and self._reaches_a_device(
-            address, size, _MAP_SECONDS_AFTER_REFUSAL
-        ):
+        if time.monotonic() - self._mapped_at >= _MAP_SECONDS:
+            self._read_map()
+        if self._device_edges and self._is_refused(address, size):
             raise BadRead(f"{size} bytes at {address:#x}: a device's pages")
         buffer, local = _scratch.buffer if size <= _USUAL_READ else _buffer(size)
         count = _process_vm_readv(self.pid, local, _ONE, _iovec(address, size), _ONE, _NO_FLAGS)
@@ -90,13 +99,45 @@ class ProcessMemory:
         count = _process_vm_readv(self.pid, _scratch.buffer[1], _ONE, _iovec(0, 1), _ONE, _NO_FLAGS)
         return count < 0 and _last_error().errno in (errno.EPERM, errno.EACCES, errno.ENOSYS)
 
-    def _reaches_a_device(self, address: int, size: int, oldest_map: float) -> bool:
-        if (now := time.monotonic()) - self._mapped_at >= oldest_map:
-            self._device_edges, self._mapped_at = _device_edges(procfs.maps(self.pid)), now
-        if not (edges := self._device_edges):
+    def _read_map(self) -> bytes:
+        now, maps = time.monotonic(), procfs.maps(self.pid)
+        self._device_edges, self._mapped_at, self._maps = _device_edges(maps), now, b""
+        return maps
+
+    def _is_refused(self, address: int, size: int) -> bool:
+        """A device may have been unmapped since, so an old map is read again before a refusal."""
+        if not self._reaches_a_device(address, size):
             return False
+        if time.monotonic() - self._mapped_at >= _MAP_SECONDS_AFTER_REFUSAL:
+            self._read_map()
+        return self._reaches_a_device(address, size)
+
+    def _reaches_a_device(self, address: int, size: int) -> bool:
+        edges = self._device_edges
         at = bisect.bisect_right(edges, address)
         return at % 2 == 1 or (at < len(edges) and edges[at] < address + size)
+
+
+class Pages:
+    """Memory that is read a page at a time, and only once. It suits small values that lie close.
+
+    A value that is written after its page was read is not seen, so this serves one look.
+    """
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._pages: dict[int, bytes] = {}
+
+    def read(self, address: int, size: int) -> bytes:
+        at = address % _PAGE
+        if (page := self._pages.get(address - at)) is None:
+            try:
+                page = self._memory.read(address - at, _PAGE)
+            except BadRead:
+                page = b""
+            self._pages[address - at] = page
+        is_inside = 0 < size <= len(page) - at
+        return page[at : at + size] if is_inside else self._memory.read(address, size)
 
 
 def _last_error() -> OSError:

@@ -52,15 +52,13 @@ class TorchImage(NamedTuple):
     architecture: Architecture = ARCHITECTURE
 
 
-def read_image(pid: int) -> TorchImage | None:
+def read_image(memory: ProcessMemory) -> TorchImage | None:
     """None while the process has not loaded torch."""
-    with open(f"/proc/{pid}/maps", "rb") as file:
-        maps = file.read()
+    maps = memory.maps(is_due=True)
     extension = next(libraries_in(maps, b"/torch/_C."), None)
     likely = [library for name in _LIKELY_NAMES for library in libraries_in(maps, name)]
     if not (likely or extension):
         return None
-    memory = ProcessMemory(pid)
     libraries = exporters(memory, likely, layouts.HALLMARKS)
     if "cpu" not in libraries and not (extension and memory.is_denied()):
         everything = libraries_in(maps, b" /") if extension else ()
@@ -71,7 +69,7 @@ def read_image(pid: int) -> TorchImage | None:
     python = Release(int(named["minor"]), bool(named["free"])) if named and named["minor"] else None
     carriers = tuple(name for part, name in _OTHER_CARRIERS.items() if part in maps)
     package = named["package"] if named else None
-    return TorchImage(libraries, python, _gpu_maker(pid, maps), package, carriers)
+    return TorchImage(libraries, python, _gpu_maker(memory.pid, maps), package, carriers)
 
 
 def _gpu_maker(pid: int, maps: bytes) -> GpuMaker | None:

@@ -8,7 +8,7 @@ from gputop_dist.model.history import recent
 from gputop_dist.probes.collectives import Collectives, Naming
 from gputop_dist.probes.memory import elf
 from gputop_dist.probes.memory.machine_code import constant_in
-from gputop_dist.probes.memory.reading import BadRead, Memory, word
+from gputop_dist.probes.memory.reading import BadRead, Memory, Pages, word
 from gputop_dist.probes.torch import layouts
 from gputop_dist.probes.torch.entries import Annotate, EntryDecoder
 from gputop_dist.probes.torch.image import Symbols, TorchImage
@@ -49,8 +49,9 @@ class C10dReader:
         members = {group.name: group.members for group in state.groups}
 
         def decoder_for(layout: RingLayout) -> EntryDecoder:
-            python = self._image.python
-            return EntryDecoder(self._memory, layout, python, members, self._annotate, naming)
+            # All that an entry points to was written before the ring's header counted it.
+            memory, python = Pages(self._memory), self._image.python
+            return EntryDecoder(memory, layout, python, members, self._annotate, naming)
 
         on_gpu = any(group.backend.startswith("nccl") for group in state.groups)
         self._find_rings(state, on_gpu)

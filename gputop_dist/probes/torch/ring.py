@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from gputop_dist.model.collectives import HISTORY_DEPTH, Collective
-from gputop_dist.model.history import recent
+from gputop_dist.model.history import recent, unretired
 from gputop_dist.probes.memory.reading import BadRead, Memory, is_pointer, word, words
 from gputop_dist.probes.torch import layouts
 from gputop_dist.probes.torch.entries import EntryDecoder
@@ -68,6 +68,7 @@ class Ring:
         self._complete_at = -1
         self._looks = 0
         self._entries: dict[int, Collective] = {}
+        self._unretired: list[int] = []
         self._group_ids: dict[str, int] = {}
         self.history: tuple[Collective, ...] = ()
         self.enabled = False
@@ -82,7 +83,7 @@ class Ring:
         epoch = before.epoch if layout.has_epoch else 0
         if epoch != self._epoch or before.total < self._count:
             self._epoch, self._count, self._complete_at = epoch, 0, -1
-            self._entries, self.history = {}, ()
+            self._entries, self._unretired, self.history = {}, [], ()
         # The first look is shallow, to be quick. The second, and any at a standstill, are deep.
         self._looks += 1
         deep = self._complete_at != before.total and (
@@ -130,7 +131,7 @@ class Ring:
         depth = HISTORY_DEPTH if deep else _NEW_ENTRIES_PER_LOOK
         scanning = deep or not self._count
         reach = _SCANNED_SLOTS if scanning else min(depth, header.total - self._count)
-        open_records = (e.id - self._first_id for e in self.history if not e.retired)
+        open_records = (entry_id - self._first_id for entry_id in self._unretired)
         oldest_open = next((r for r in open_records if r >= header.total - filled), header.total)
         reach = min(filled, _SCANNED_SLOTS, max(reach, header.total - oldest_open))
         record = header.total - reach
@@ -158,7 +159,7 @@ class Ring:
     def _keep(self, found: list[tuple[int, int, Collective]], header: Header) -> None:
         # Once its slot is overwritten, an entry's fate can no longer be learned.
         overwritten = self._first_id + header.total - header.most
-        lost = [e.id for e in self.history if not e.retired and e.id <= overwritten]
+        lost = [entry_id for entry_id in self._unretired if entry_id <= overwritten]
         if not found and not lost:
             return
         entries = self._entries
@@ -174,6 +175,7 @@ class Ring:
                 entries[entry.id] = entry
         self.history = recent(entries.values(), HISTORY_DEPTH)
         self._entries = {entry.id: entry for entry in self.history}
+        self._unretired = [entry.id for entry in unretired(self.history)]
 
 
 def _check_not_moved(before: Header, after: Header, layout: RingLayout) -> None:

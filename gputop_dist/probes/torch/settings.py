@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from gputop_dist.model.secrets.masking import Secrets
 from gputop_dist.model.settings import Settings
 from gputop_dist.probes.architecture import ARCHITECTURE
-from gputop_dist.probes.linux import procfs
 from gputop_dist.probes.memory.libraries import exported_by
 from gputop_dist.probes.memory.machine_code import constant_in
 from gputop_dist.probes.memory.reading import BadRead, ProcessMemory, word
@@ -30,7 +29,7 @@ _LONGEST_VALUE = 256
 
 
 def versions_of(memory: ProcessMemory, image: TorchImage) -> Settings:
-    maps = procfs.maps(memory.pid)
+    maps = memory.maps()
     versions = {
         "torch": torch_version(memory.pid, image),
         "NCCL": _nccl_version(memory, maps),

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from gputop_dist.model import findings
 from gputop_dist.model.code import Frame
 from gputop_dist.model.profile import Habit, Part
-from gputop_dist.model.wording import clock, duration, named, sentence, size
+from gputop_dist.model.wording import brief_time, clock, named, sentence, size
 from gputop_dist.report.explain.phrases import TIMING_STEP, at
 
-_IN_PART: dict[Part, str] = {
+IN_PART: dict[Part, str] = {
     "data": "loading data",
     "forward": "in forward",
     "backward": "in backward",
@@ -34,11 +34,7 @@ _LINKS = {
 }
 
 
-def _brief_time(seconds: float) -> str:
-    return duration(seconds) if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
-
-
-def _in_frames(frames: Sequence[Frame]) -> str:
+def in_frames(frames: Sequence[Frame]) -> str:
     """Like `in upload (train.py:5), from log_images (train.py:9)`."""
     names = [
         f"at {frame.place}"
@@ -50,14 +46,14 @@ def _in_frames(frames: Sequence[Frame]) -> str:
 
 
 def _spent(excess: findings.Excess) -> str:
-    doing = _IN_PART[excess.part] if excess.part else ""
-    return ", ".join(filter(None, (doing, _in_frames(excess.frames)))) or "outside its step's parts"
+    doing = IN_PART[excess.part] if excess.part else ""
+    return ", ".join(filter(None, (doing, in_frames(excess.frames)))) or "outside its step's parts"
 
 
 def straggler(found: findings.Straggler) -> str:
     text = (
         f"{'The GPU of rank' if found.on_gpu else 'Rank'} {found.ranks[0]} keeps arriving last, "
-        f"by {_brief_time(found.lag)} {'a step' if found.is_each_step else 'at a collective'}, "
+        f"by {brief_time(found.lag)} {'a step' if found.is_each_step else 'at a collective'}, "
         f"which costs the others {found.cost:.0%} of their time."
     )
     if excess := found.excess:
@@ -87,8 +83,8 @@ def rotating_straggler(found: findings.RotatingStraggler) -> str:
 def slowdown(found: findings.Slowdown) -> str:
     text = (
         f"Since {clock(found.since)} the job is {found.seconds_a_step / found.earlier:.1f} times "
-        f"slower: a step takes {_brief_time(found.seconds_a_step)}, and took "
-        f"{_brief_time(found.earlier)} at {clock(found.earlier_at)}."
+        f"slower: a step takes {brief_time(found.seconds_a_step)}, and took "
+        f"{brief_time(found.earlier)} at {clock(found.earlier_at)}."
     )
     if found.excess is None:
         where = f" on {named(found.ranks)}" if found.ranks else ""
@@ -103,7 +99,7 @@ def slowdown(found: findings.Slowdown) -> str:
 def input_bound(found: findings.InputBound) -> str:
     some = "up to " * (len(found.ranks) > 1)
     waits = f"{named(found.ranks, 'waits', 'wait')} for data {some}{found.share:.0%} of the time"
-    where = _in_frames(found.spot.outline[:2])
+    where = in_frames(found.spot.outline[:2])
     if not found.workers:
         return sentence(f"{waits}, mostly {where}" if where else waits)
     workers = "1 worker" if found.workers == 1 else f"{found.workers} workers"

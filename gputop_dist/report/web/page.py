@@ -9,10 +9,12 @@ import jinja2
 from gputop_dist.model.view import View
 from gputop_dist.model.wording import clock, named
 from gputop_dist.report.background import background, earlier_warnings
-from gputop_dist.report.document import DUMP_WIDTH, appendices, byline, rank_table
+from gputop_dist.report.document import DUMP_WIDTH, appendices, byline
 from gputop_dist.report.explain.logs import echoes_text, quote_place
 from gputop_dist.report.rows import MOST_UNFOLDED
+from gputop_dist.report.run_summary import run_facts
 from gputop_dist.report.spans import Line, clean
+from gputop_dist.report.summary import rank_table
 from gputop_dist.report.timeline import timeline
 from gputop_dist.report.verdict import (
     headline,
@@ -74,6 +76,7 @@ def web_page(view: View) -> str:
         calls=_trimmed(timeline(view, _WIDTH, None, MOST_UNFOLDED)) if has_calls else [],
         parts={name: _trimmed(lines) for name, lines in parts.items()},
         warnings=earlier_warnings(view),
+        run=run_facts(view),
         facts=background(view),
         byline=byline(view),
     )

@@ -3,17 +3,16 @@
 import contextlib
 import os
 import subprocess
-from typing import get_args
 
 from gputop_dist.errors import Denied, if_readable, raise_if_ours
 from gputop_dist.model.snapshot import Snapshot
 from gputop_dist.probes.cpython import pyspy
 from gputop_dist.probes.gpu import traps
-from gputop_dist.probes.gpu.interface import GpuMaker, GpuReader
 from gputop_dist.probes.gpu.traps import Check
-from gputop_dist.probes.gpu.vendors import open_gpus
+from gputop_dist.probes.gpu.vendors import gpus_of_this_host
 from gputop_dist.probes.linux import permissions
 from gputop_dist.probes.linux.host_memory import HostMemory, shared_memory
+from gputop_dist.probes.memory.reading import ProcessMemory
 from gputop_dist.probes.process import Processes
 from gputop_dist.probes.torch.image import read_image, torch_version
 from gputop_dist.sources.local.discovery import find_job
@@ -28,7 +27,8 @@ _SIGHTS = {
 
 def checkup(pid: int | None) -> list[Check]:
     with contextlib.ExitStack() as stack:
-        reader = _reader_of_this_host(stack)
+        reader = gpus_of_this_host(stack, 1.0, _TOPOLOGY_SECONDS)
+        reader.wait_for_topology(_TOPOLOGY_SECONDS)
         snapshot, checks = None, [_permissions(), _py_spy()]
         if pid is not None:
             processes = Processes()
@@ -58,17 +58,6 @@ def checkup(pid: int | None) -> list[Check]:
             traps.shm_check(shared_memory(member)),
             traps.memory_check(HostMemory(member).read()),
         ]
-
-
-def _reader_of_this_host(stack: contextlib.ExitStack) -> GpuReader:
-    """Return the first that finds a GPU, or else NVML, which says why it finds none."""
-    readers = []
-    for maker in get_args(GpuMaker):
-        readers.append(reader := stack.enter_context(contextlib.closing(open_gpus(1.0, maker))))
-        reader.wait_for_topology(_TOPOLOGY_SECONDS)
-        if reader.read()[0]:
-            return reader
-    return readers[0]
 
 
 def _permissions() -> Check:
@@ -106,7 +95,7 @@ def _of_job(snapshot: Snapshot, py_spy: Check) -> list[Check]:
         ]
     rank, version = snapshot.ranks[0], None
     with if_readable():
-        image = read_image(rank.pid) if rank.pid else None
+        image = read_image(ProcessMemory(rank.pid)) if rank.pid else None
         version = torch_version(rank.pid, image) if rank.pid and image else None
     name = f"torch {version}" if version else "torch"
     access = Check("permissions", "ok", "the job's memory can be read")

@@ -124,6 +124,13 @@ def find_jobs(processes: Processes, pids: Iterable[int] | None = None) -> list[T
     return [t for t in found.values() if not (t.root.launcher and t.root.pid in outer)]
 
 
+def without_wrappers(processes: Processes, targets: list[Target]) -> list[Target]:
+    """A script that imports torch only to start torchrun is no job of its own."""
+    roots = (target.root.pid for target in targets if target.root.launcher)
+    above = {pid for root in roots for pid in processes.table.ancestors(root)}
+    return [t for t in targets if t.team or t.root.launcher or t.root.pid not in above]
+
+
 def network_of(process: Process) -> str:
     """The same address in another network namespace is another rendezvous."""
     return procfs.link(f"/proc/{process.pid}/ns/net")

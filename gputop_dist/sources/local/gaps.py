@@ -25,7 +25,7 @@ def gaps(probes: Sequence[RankProbe], job_pid: int) -> list[Unavailable]:
     if denied := [p for p in live if p.process.is_unreadable]:
         found.append(permissions.restriction(denied[0].process.pid, job_pid))
     readable = [probe for probe in live if probe not in denied and probe.process.image]
-    if stuck := [probe.sample.rank for probe in readable if probe.thread.is_stuck]:
+    if stuck := [probe.sample.rank for probe in readable if probe.lane.is_stuck]:
         reason = f"reading the memory of {named(stuck)} does not return"
         found.append(Unavailable("memory", reason, "look for blocked tasks in `dmesg`"))
     if not ARCHITECTURE.fits_torch_layouts:

@@ -138,4 +138,3 @@ class HostProbe:
     def close(self) -> None:
         self.gpus.close()
         self.log.close()
-        self._ports.close()

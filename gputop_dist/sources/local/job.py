@@ -11,6 +11,7 @@ from gputop_dist.probes.linux import launchers
 from gputop_dist.probes.linux.exits import ExitWatcher
 from gputop_dist.probes.linux.rank_logs import pipe_readers
 from gputop_dist.probes.process import Process, Processes
+from gputop_dist.sources.lanes import Lane, run_all, wait_all
 from gputop_dist.sources.local import ray_roster
 from gputop_dist.sources.local.departed import Departed
 from gputop_dist.sources.local.discovery import Target
@@ -23,7 +24,7 @@ from gputop_dist.sources.local.rank_stacks import Request
 from gputop_dist.sources.local.roster import RAY, RankProcess, Roster
 from gputop_dist.sources.local.stack_turns import StackTurns
 from gputop_dist.sources.local.stacks.follower import StackFollower
-from gputop_dist.sources.task_thread import TaskThread, run_all, start_all, wait_all
+from gputop_dist.sources.local.steadiness import Steadiness
 
 _DEADLINE = 0.7
 _PATIENT_DEADLINE = 4.0
@@ -50,13 +51,13 @@ class LocalJob:
         self._exits = ExitWatcher(self._read_survivors)
         self._exits.watch(target.root)
         self._oom_kills = OomKills(self._exits, self._host.log, target.root)
-        self._roster_thread = TaskThread("roster")
-        self._profiler = Profiler()
+        self._roster_lane = Lane()
+        self._profiler, self._steadiness = Profiler(), Steadiness()
         self._listed: list[RankProcess] | None = None
         self._listed_at = 0.0
         self._launcher_stack: StackFollower | None = None
         self._attempt = 0
-        self._beginning = TaskThread("first look")
+        self._beginning = Lane()
         self._has_begun = self._sampled = False
         self._measured_at = 0.0
         self._stack_turns = StackTurns(lambda process: processes.all(self._under(process)))
@@ -104,8 +105,10 @@ class LocalJob:
             self._beginning.wait(threading.TIMEOUT_MAX)
         else:
             self._first_look()
-        self._profiler.follow([probe.profile for probe in self._live()])
-        stack_tasks = self._stack_turns.tasks(self._live(), requested, first)
+        live = self._live()
+        is_steady = bool(live) and self._steadiness.after_look(live[0].sample)
+        self._profiler.follow([probe.profile for probe in live], is_steady)
+        stack_tasks = self._stack_turns.tasks(live, requested, first)
         if first and stack_tasks:
             self._on_ranks(RankProbe.read_collectives, deadline)  # The second look is a deep one.
         run_all(stack_tasks, deadline)
@@ -116,7 +119,7 @@ class LocalJob:
             time.sleep(max(0.0, self._measured_at + _FIRST_MEASURE_SECONDS - time.monotonic()))
         # A stack is evidence only if the rank stood still both before and after it was taken.
         elsewhere = [probe for probe in self._live() if probe.has_new_stack]
-        run_all(((probe.thread, probe.read_collectives) for probe in elsewhere), deadline)
+        run_all(((probe.lane, probe.read_collectives) for probe in elsewhere), deadline)
         self._on_ranks(self._read_resources, deadline)
         for probe in self._live():
             probe.take_profile(at_once=self._profiler.is_requested)
@@ -124,7 +127,7 @@ class LocalJob:
         self._note_deaths()
         if self._exits.exit_of(self._root):
             # The parent of spawned ranks prints their exception, as the last thing that it does.
-            run_all(((probe.thread, probe.read_last_words) for probe in self._probes), _DEADLINE)
+            run_all(((probe.lane, probe.read_last_words) for probe in self._probes), _DEADLINE)
         self._note_oom_kills()
         return self._snapshot()
 
@@ -132,8 +135,6 @@ class LocalJob:
         self._profiler.close()
         for probe in self._probes:
             probe.close()
-        self._roster_thread.close()
-        self._beginning.close()
         self._exits.close()
         self._host.close()
 
@@ -147,7 +148,7 @@ class LocalJob:
         return next((probe.process for probe in self._live()), self._root)
 
     def _on_ranks(self, task: Callable[[RankProbe], None], deadline: float) -> None:
-        run_all(((probe.thread, partial(task, probe)) for probe in self._live()), deadline)
+        run_all(((probe.lane, partial(task, probe)) for probe in self._live()), deadline)
 
     def _under(self, process: Process) -> list[int]:
         ranks = frozenset(other.process.pid for other in self._probes)
@@ -164,7 +165,7 @@ class LocalJob:
         probe.read_resources(workers, is_crowded=held > self._host.room)
 
     def _update_roster(self, deadline: float) -> None:
-        run_all([(self._roster_thread, self._list_ranks)], deadline)
+        run_all([(self._roster_lane, self._list_ranks)], deadline)
         members, self._listed = self._listed, None
         if members is None:
             return
@@ -221,7 +222,8 @@ class LocalJob:
 
     def _read_survivors(self) -> None:
         """Their last entries may show why a rank has just died, and are gone in a moment."""
-        start_all((probe.thread, probe.read_collectives) for probe in self._live())
+        for probe in self._live():
+            probe.lane.start(probe.read_collectives)
 
     def _note_oom_kills(self) -> None:
         for probe in self._live():
@@ -237,11 +239,11 @@ class LocalJob:
             return False
         # The first to fail is not always the first to be gone, so let the others follow.
         self._exits.wait_for([probe.process for probe in live], _DEATH_SETTLES_SECONDS)
-        wait_all((probe.thread for probe in live), _DEADLINE)
+        wait_all((probe.lane for probe in live), _DEADLINE)
         ended = [(probe, e) for probe in live if (e := self._exits.exit_of(probe.process))]
         for probe, exit in ended:
             probe.mark_exited(exit)
-        run_all(((probe.thread, probe.read_last_words) for probe, _ in ended), _DEADLINE)
+        run_all(((probe.lane, probe.read_last_words) for probe, _ in ended), _DEADLINE)
         return True
 
     def _world_size(self) -> int | None:

@@ -57,7 +57,7 @@ def _listing(processes: Processes, target: Target) -> Listing:
     if is_whole or not (key or members):
         key = f"{os.uname().nodename}/{target.pid}"
     # With no address, the script sets it itself.
-    key = key or f"{script}/{_world_size(members)}"
+    key = key or f"{script}/{world_size_of(members)}"
     is_met = members and address and not address.startswith(_LOOPBACK)
     master = key if is_whole else key.rpartition(":")[0] if is_met else ""
     return Listing(
@@ -77,14 +77,14 @@ def _address(root: Process, members: Sequence[Process]) -> str | None:
 
 def _is_whole(root: Process, members: Sequence[Process]) -> bool:
     if members:
-        return _world_size(members) <= len(members)
+        return world_size_of(members) <= len(members)
     if nodes := _option(root, "--nnodes"):
         return nodes in ("1", "1:1")
     # Other launchers take the number of nodes from a file.
     return root.launcher == "torchrun" or (_address(root, ()) or "").startswith(_LOOPBACK)
 
 
-def _world_size(members: Sequence[Process]) -> int:
+def world_size_of(members: Sequence[Process]) -> int:
     sizes = [member.claim.world_size or 0 for member in members if member.claim]
     states = (member.collectives() for member in members[:1])
     sizes += [group.size for state in states if state for group in state.groups]

@@ -15,8 +15,8 @@ from gputop_dist.probes.linux import netlink, procfs, sockets
 from gputop_dist.probes.network import interfaces, rdma
 from gputop_dist.probes.network.reading import PortReading
 from gputop_dist.probes.process import Process
+from gputop_dist.sources.lanes import Lane, run_all
 from gputop_dist.sources.local.port_meter import PortMeter
-from gputop_dist.sources.task_thread import TaskThread, run_all
 
 # A job makes its connections early, so an old one's descriptors are listed rarely.
 _SEARCH_SHARE_OF_AGE, _LONGEST_SEARCH_PAUSE = 0.25, 30.0
@@ -90,7 +90,7 @@ class _Namespace:
 
 class PortWatch:
     def __init__(self) -> None:
-        self._thread = TaskThread("ports")
+        self._lane = Lane()
         self._namespaces = defaultdict[str, _Namespace](_Namespace)
         self._devices: dict[str, list[tuple[rdma.RdmaPort, _UsedPort]]] = {}
         self._searched: list[Process] = []
@@ -100,13 +100,13 @@ class PortWatch:
 
     def look(self, ranks: dict[Process, int], deadline: float) -> None:
         """`ranks` has the dead too, as a port may be why they died."""
-        if not self._thread.busy:
+        if not self._lane.busy:
             self._began_at = time.monotonic()
-        run_all([(self._thread, partial(self._look, ranks))], deadline)
+        run_all([(self._lane, partial(self._look, ranks))], deadline)
 
     @property
     def _is_stuck(self) -> bool:
-        return self._thread.busy and time.monotonic() - self._began_at > _STUCK_SECONDS
+        return self._lane.busy and time.monotonic() - self._began_at > _STUCK_SECONDS
 
     @property
     def ports(self) -> tuple[Port, ...] | None:
@@ -115,9 +115,6 @@ class PortWatch:
     @property
     def gap(self) -> Unavailable | None:
         return _STUCK if self._is_stuck else self._gap
-
-    def close(self) -> None:
-        self._thread.close()
 
     def _look(self, ranks: dict[Process, int]) -> None:
         moment, now = time.monotonic(), time.time()

@@ -26,6 +26,7 @@ _LEAST_SPARE = 0.015
 # Past this the monitor would look at the job less often, and finding a hang comes first.
 _MONITORS_SHARE, _ADJUSTING_SECONDS = 0.08, 10.0
 _ON_REQUEST = (_Allowance(100, 0.08),)
+_AT_A_STEADY_PACE = (_Allowance(5, 0.012),)
 _AT_A_STANDSTILL = (_Allowance(8, 0.003),)
 _LONGEST_SLOT = 0.5
 _WORKERS_EVERY = 8
@@ -50,7 +51,7 @@ class Profiler:
         self.is_requested = False
         self.has_looked = threading.Event()
 
-    def follow(self, ranks: Sequence[RankProfile]) -> None:
+    def follow(self, ranks: Sequence[RankProfile], is_steady: bool = False) -> None:
         """At each sample of the job. A bug on its thread is raised here."""
         error, self._error = self._error, None
         if error:
@@ -59,6 +60,8 @@ class Profiler:
         self._at_workers = any(rank.waits_for_data for rank in ranks)
         stays_put = self.has_looked.is_set() and all(rank.stays_put for rank in ranks)
         usual = _AT_A_STANDSTILL if stays_put else (_USUAL, self._with_spare_cpu())
+        if is_steady and not any(rank.is_near_a_warning for rank in ranks):
+            usual = _AT_A_STEADY_PACE
         self._allowances = _ON_REQUEST if self.is_requested else usual
         reading = self._reading
         if reading and time.monotonic() - reading[1] > _STUCK_SECONDS:

@@ -19,14 +19,12 @@ from gputop_dist.probes.linux.cores import cores_of
 from gputop_dist.probes.linux.effort import EffortMeter
 from gputop_dist.probes.linux.rank_logs import RankLogs, ReadersOf
 from gputop_dist.probes.process import LOADER_WORKER, Process
+from gputop_dist.sources.lanes import Lane
 from gputop_dist.sources.local.exterior import ExteriorMeter
-from gputop_dist.sources.local.last_words import with_last_words
 from gputop_dist.sources.local.loader_cost import LoaderCost
 from gputop_dist.sources.local.rank_profile import RankProfile
 from gputop_dist.sources.local.rank_stacks import RankStacks
 from gputop_dist.sources.local.roster import RankProcess
-from gputop_dist.sources.logs.endings import Author
-from gputop_dist.sources.task_thread import TaskThread
 
 NAMING = Naming(operation_from_record, NAMED_IN_TORCH.has_file)
 _PROCESS_STATES: dict[str, ProcessState] = {"D": "disk", "T": "stopped", "t": "traced"}
@@ -37,7 +35,7 @@ class RankProbe:
         self.member = member
         self.process = process = member.process
         self._logs = RankLogs(process, readers_of)
-        self.thread = TaskThread(f"rank {member.rank}")
+        self.lane = Lane()
         self.stacks = RankStacks(process)
         self.profile = RankProfile(process)
         self.children: list[Process] = []
@@ -200,6 +198,10 @@ class RankProbe:
     def read_last_words(self) -> None:
         exit = self.sample.exit
         if exit and exit.exception is None and exit.code != 0:
+            # Most watches see no death, and the parsers of tracebacks take long to load.
+            from gputop_dist.sources.local.last_words import with_last_words
+            from gputop_dist.sources.logs.endings import Author
+
             own, secrets = self.stacks.own, self.process.secrets
             idents = [thread.ident for thread in own.stack.threads] if own.stack else []
             index, error_file = own.spawned or (None, None)
@@ -209,6 +211,4 @@ class RankProbe:
                 self.update(exit=told)
 
     def close(self) -> None:
-        self.thread.close()
-        self.stacks.thread.close()
         self._logs.close()

@@ -19,6 +19,8 @@ from gputop_dist.sources.local.training.workers import WorkerReader
 _PROFILE_SECONDS = 1.8
 _RETRY_SECONDS = 10.0
 _WAITS_FOR_DATA = 0.1
+# Half of the least share that is warned of, as seen in about so many samples.
+_NEAR_A_WARNING, _SAMPLES_AVERAGED = 0.1, 100
 
 
 class _Tally:
@@ -39,6 +41,7 @@ class RankProfile:
         # Never held during a read, which may not return.
         self._counting = threading.Lock()
         self._tally = _Tally()
+        self._lost_share = 0.0
         self.profile: Profile | None = None
         self.is_unreadable = False
         self.uses_gpu = False
@@ -56,6 +59,11 @@ class RankProfile:
         counts = self.profile.counts if self.profile else ()
         waiting = sum(count for spot, count in counts if spot.part == "data")
         return waiting > _WAITS_FOR_DATA * sum(count for _, count in counts)
+
+    @property
+    def is_near_a_warning(self) -> bool:
+        """Whether the rank loses so much time that few samples could make it look too much."""
+        return self._lost_share > _NEAR_A_WARNING
 
     @property
     def stays_put(self) -> bool:
@@ -121,10 +129,21 @@ class RankProfile:
                 tally.workers_running,
                 round(tally.workers_cpu, 3),
             )
+            self._note_lost_time(tally.counts)
             spots = (*tally.counts, *tally.worker_counts)
             if any(is_cell(frame.file) for spot in spots for frame in spot.path):
                 self.profile = self.profile.with_spots(self._with_cells_named)
         return self.profile
+
+    def _note_lost_time(self, counts: Counter[Spot]) -> None:
+        """A host that waits for a busy GPU loses nothing, so reading a value does not count."""
+        lost = sum(
+            count
+            for spot, count in counts.items()
+            if spot.part == "data" or spot.habit not in (None, "read_value")
+        )
+        before = self._lost_share * _SAMPLES_AVERAGED
+        self._lost_share = (before + lost) / (_SAMPLES_AVERAGED + counts.total())
 
     def _with_cells_named(self, spot: Spot) -> Spot:
         named = self._process.source_lines.with_cells_named

@@ -13,9 +13,9 @@ from gputop_dist.model.collectives import START_UP_CALLS
 from gputop_dist.model.snapshot import RankSample
 from gputop_dist.model.stacks import Stack
 from gputop_dist.probes.process import Process
+from gputop_dist.sources.lanes import Lane
 from gputop_dist.sources.local.partial_stalls import PartialStalls
 from gputop_dist.sources.local.stacks.follower import StackFollower
-from gputop_dist.sources.task_thread import TaskThread
 
 Request = Literal["python", "native"]
 FamilyOf = Callable[[Process], list[Process]]
@@ -35,7 +35,7 @@ _slots, _py_spy_slots = threading.Semaphore(_AT_ONCE), threading.Semaphore(_AT_O
 class RankStacks:
     def __init__(self, process: Process) -> None:
         self.own = StackFollower(process)
-        self.thread = TaskThread(f"stacks {process.pid}")
+        self.lane = Lane()
         self._workers: dict[Process, StackFollower] = {}
         self._partial_stalls = PartialStalls()
         self._stalled_since: float | None = None

@@ -4,9 +4,9 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
+from gputop_dist.sources.lanes import Task
 from gputop_dist.sources.local.rank import RankProbe
 from gputop_dist.sources.local.rank_stacks import FamilyOf, Request, has_stalled
-from gputop_dist.sources.task_thread import Task
 
 _ROTATION_SECONDS, _CHEAP_ROTATION_SECONDS = 10.0, 3.0
 _FOCUS_SECONDS = 1.5
@@ -23,7 +23,7 @@ class StackTurns:
         self, live: Sequence[RankProbe], requested: Request | None, first: bool
     ) -> list[Task]:
         now = time.time()
-        ready = [p for p in live if not (p.stacks.thread.busy or p.process.is_unreadable)]
+        ready = [p for p in live if not (p.stacks.lane.busy or p.process.is_unreadable)]
         suspects = [p for p in ready if p.sample.rank in self.focus and p.sample.looks < 2]
         due = [probe for probe in ready if requested or probe.stacks.are_due(probe.sample, now)]
         if not (due or first):
@@ -36,7 +36,7 @@ class StackTurns:
             workers = bool(requested) or growing or probe.stacks.wants_workers(probe.sample, now)
             twice = bool(requested) or (first and has_stalled(probe.sample, now))
             take = partial(probe.stacks.take, self._family_of, workers, twice, requested)
-            tasks.append((probe.stacks.thread, take))
+            tasks.append((probe.stacks.lane, take))
         return tasks
 
     @staticmethod

@@ -24,6 +24,8 @@ from gputop_dist.sources.local.training.steps import StepCounter
 from gputop_dist.sources.local.training.trainers import LiveEngine, LiveTrainer, trainer_in
 
 _REFRESH_SECONDS = 2.0
+# A single report waits for the time left, so at first the progress is read more often.
+_FIRST_SECONDS, _FIRST_REFRESH_SECONDS = 8.0, 0.25
 # With no backward pass for this long, the rank may have stopped. That is soon enough for its
 # step to be read before any alarm.
 _REST_SECONDS = 0.7
@@ -45,7 +47,7 @@ class TrainingReader:
         self._engine: LiveEngine | None = None
         self._tid = 0
         self._followed_at = self._progress_at = self._optimizer_at = self._backward_at = 0.0
-        self._moved_at = self._counted_at = 0.0
+        self._moved_at = self._counted_at = self._began_at = 0.0
         self._search_pause = _REFRESH_SECONDS / 2
         self._torn_reads = 0
         self._known_spots: set[Spot | None] = set()
@@ -77,7 +79,11 @@ class TrainingReader:
         has_left = (spot.frames if spot else ()) != self._frames and self._note_place(spot, now)
         if spot:
             self.counter.look(now, self.passes, parts.is_in_optimizer_step(spot))
-        is_due = not 0 <= now - self._progress_at < _REFRESH_SECONDS * (1 if trains else 1.5)
+        self._began_at = self._began_at or now
+        pause = (
+            _FIRST_REFRESH_SECONDS if now - self._began_at < _FIRST_SECONDS else _REFRESH_SECONDS
+        )
+        is_due = not 0 <= now - self._progress_at < (pause if trains else 1.5 * _REFRESH_SECONDS)
         has_come_to_rest = self._progress_at < self._backward_at + _REST_SECONDS < now
         if is_due or has_left or has_come_to_rest or 0 < self._torn_reads <= _RETRIES:
             self._progress_at = now

@@ -15,7 +15,7 @@ from gputop_dist.probes.cpython import pyspy
 _PACKAGE = Path(__file__).parents[3]
 _OWN = (
     *("__init__.py", "_permit.py", "errors.py", "model", "interpret", "probes"),
-    *("sources/__init__.py", "sources/sharing.py", "sources/source.py", "sources/task_thread.py"),
+    *("sources/__init__.py", "sources/sharing.py", "sources/source.py", "sources/lanes.py"),
     *("sources/local", "sources/wire/__init__.py", "sources/wire/encoder.py"),
     *(f"sources/logs/{name}.py" for name in ("__init__", "endings", "lines", "tracebacks")),
     *("sources/wire/tables.py", "sources/remote/__init__.py"),

@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from gputop_dist.sources.lanes import Lane
 from gputop_dist.sources.remote.link import Link
 from gputop_dist.sources.remote.slurm import allocation
 from gputop_dist.sources.remote.slurm.step import NO_GPUS, Step, TaskLink, framed
 from gputop_dist.sources.remote.transport import Machine, Transport
-from gputop_dist.sources.task_thread import TaskThread
 
 _OPTIONS = (
     *("--overlap", "--mem=0", "--cpus-per-task=1", "--ntasks-per-node=1", "--mpi=none"),
@@ -52,7 +52,7 @@ class Slurm(Transport):
         self._last_links: dict[str, TaskLink] = {}
         self._waiting: dict[_Plan, list[TaskLink]] = defaultdict(list)
         self._steps: dict[Step, _Plan] = {}
-        self._asker = TaskThread("squeue")
+        self._asker = Lane()
 
     def machines(self) -> Sequence[Machine]:
         if self.outcome and not self._machines[0].ending:
@@ -100,7 +100,6 @@ class Slurm(Transport):
                 del self._steps[step]
 
     def close(self) -> None:
-        self._asker.close()
         for step in self._steps:
             step.close(1.0)
 

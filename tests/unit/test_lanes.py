@@ -3,13 +3,13 @@
 import threading
 from types import SimpleNamespace
 
-from gputop_dist.sources import task_thread
+from gputop_dist.sources import lanes
 
 
 def test_only_a_task_that_has_lasted_is_stuck(monkeypatch):
     now, release = 100.0, threading.Event()
-    monkeypatch.setattr(task_thread, "time", SimpleNamespace(monotonic=lambda: now))
-    thread = task_thread.TaskThread("test")
+    monkeypatch.setattr(lanes, "time", SimpleNamespace(monotonic=lambda: now))
+    thread = lanes.Lane()
     thread.start(release.wait)
     assert thread.busy and not thread.is_stuck
     now += 0.7
