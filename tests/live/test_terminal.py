@@ -78,21 +78,23 @@ def test_a_replay_opens_at_its_end_and_seeks(terminal, data):
     screen.wait_for("HUNG")
 
 
-def test_the_bare_command_offers_a_choice_of_jobs(terminal, work, namespaces):
-    jobs = f"{PYTHON} threads.py & {PYTHON} faults.py healthy 1 & read go < told; exec {TOOL}"
+def test_a_command_for_one_job_offers_a_choice(terminal, work, namespaces):
+    jobs = (
+        f"{PYTHON} threads.py & {PYTHON} faults.py healthy 1 & read go < told; exec {TOOL} --once"
+    )
     screen = terminal("unshare", "--pid", "--fork", "--mount-proc", "sh", "-c", jobs)
     work.hear(), work.hear()
     (work.folder / "told").write_text("\n")
-    screen.wait_for(r"2 jobs are running.*\n.*threads.py.*\n.*faults.py")
+    screen.wait_for(r"2 jobs(.*\n)+.*threads.py(.*\n)+.*faults.py")
     screen.press("Down", "Enter")
-    screen.wait_for(r"faults.py.*\n.*HEALTHY")
+    screen.wait_for(r"faults.py.*\n\nHEALTHY(.*\n)+exit status 0")
 
 
 @pytest.mark.no_torch
 def test_text_that_is_dragged_over_reaches_the_terminals_clipboard(terminal, data):
     screen = terminal(TOOL, "replay", data / "format-1.gputop")
     screen.accept_copies()
-    lines = screen.wait_for("STATE(.*\n)+.*1 Stacks").splitlines()
+    lines = screen.wait_for("STATE(.*\n)+.*1 Summary").splitlines()
     row = next(at for at, line in enumerate(lines) if "STATE" in line)
     screen.drag(row, lines[row].index("RANK"), lines[row].index("STATE") + len("STATE") - 1)
     screen.press("C-c")

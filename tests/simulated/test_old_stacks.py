@@ -65,7 +65,6 @@ def test_the_first_stack_waits_a_look_unless_it_is_needed(is_numbered, still_for
     process = Process.open(os.getpid())
     process.claim = claim_of({"RANK": "0", "WORLD_SIZE": "2"} if is_numbered else {})
     stacks, sample = RankStacks(process), RankSample(0, "", START, still_since=START, dated=True)
-    stacks.thread.close()
     assert [stacks.are_due(sample, START + still_for) for _ in range(2)] == [at_once, True]
 
 
@@ -74,14 +73,12 @@ def test_workers_are_looked_at_though_blocking_wait_has_retired_nothing():
     now = simulation.last_move + 5
     sample = replace(simulation.snapshot(now).ranks[0], effort=None, workers=2)
     stacks = RankStacks(Process.open(os.getpid()))
-    stacks.thread.close()
     assert stacks.are_due(sample, now)
     assert not sample.history[-1].retired and stacks.wants_workers(sample, now)
 
 
 def test_the_stack_from_start_up_is_replaced_once_the_job_trains():
     stacks, due = RankStacks(Process.open(os.getpid())), []
-    stacks.thread.close()
     stacks.own.tried_at = START
     for issued in (0, 3, 30, 60):
         group = Group("0", "default_pg", "gloo", 2, (0, 1), issued)

@@ -19,10 +19,10 @@ GIGABIT = 10**9
 FINE = Port("mlx5_0:1", "infiniband", "up", model="a", rate=400 * GIGABIT, errors=())
 
 
-def view_of(fault, *ports, ranks_a_host=2, edit=lambda snapshot: snapshot):
+def view_of(fault, *ports, ranks_a_host=2, edit=lambda snapshot: snapshot, shape=(4,), at=13):
     """Rank 1 of 4 has the fault. Each host's ports have times that count from the last move."""
-    program = parallel_job("nccl", 4)
-    assert inject(program, fault, 1, 13)
+    program = parallel_job("nccl", *shape)
+    assert inject(program, fault, 1, at)
     simulation, history = Simulation(program, ranks_a_host=ranks_a_host), History(None)
 
     def placed(port, number):

@@ -63,8 +63,9 @@ def test_waits_that_leave_no_frame(callee, uses_gpu, part):
     [
         (60, "forward · modeling_llama.py:17 forward  train.py:15"),
         (45, "forward · modeling_llama.py:17  train.py:15"),
-        (30, "forward · modeling_llama.py:17"),
-        (20, "modeling_llama.py:17"),
+        (35, "modeling_llama.py:17  train.py:15"),
+        (25, "forward · train.py:15"),
+        (20, "train.py:15"),
     ],
 )
 def test_the_place_under_a_framework(room, text):

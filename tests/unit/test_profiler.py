@@ -9,7 +9,7 @@ from gputop_dist.sources.local.profiler import Profiler
 
 
 class Rank:
-    waits_for_data = stays_put = False
+    waits_for_data = stays_put = is_near_a_warning = False
 
     def __init__(self, read):
         self._read, self.was_read = read, threading.Event()

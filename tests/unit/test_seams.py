@@ -10,6 +10,7 @@ import pytest
 from gputop_dist import diagnosis, sources
 from gputop_dist.model import (
     assessment,
+    comparison,
     death,
     faults,
     findings,
@@ -36,7 +37,7 @@ def values_of(annotation):
 
 
 MODULES = assessment, death, work, faults, findings, hardware, network, outside_faults, state
-MODULES += verdict, wait
+MODULES += comparison, verdict, wait
 VOCABULARY = {"inf"}.union(*(values_of(item) for m in MODULES for item in vars(m).values()))
 
 

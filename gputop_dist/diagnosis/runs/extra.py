@@ -3,9 +3,9 @@
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from statistics import fmean
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from gputop_dist.diagnosis import policy
 from gputop_dist.diagnosis.runs.lines import line_of, moved_lines
@@ -14,7 +14,6 @@ from gputop_dist.model.comparison import ExtraTime
 from gputop_dist.model.profile import Part, Spot
 from gputop_dist.model.run_summary import RankTime
 
-K = TypeVar("K")
 # One rank's slowness shows on the others as a wait, which on a GPU may fall in any later part.
 _CAUSES_FIRST: tuple[tuple[Part, ...], ...] = (
     ("data", "checkpoint", "compile", "gc", "other"),
@@ -102,7 +101,7 @@ def extra_times(fast: Step, slow: Step, extra: float) -> list[ExtraTime]:
         earlier, later = sum(before[line].values()), sum(spots.values())
         chance = math.hypot(fast.chance(earlier), slow.chance(later))
         gains = _gains(before[line], spots, lambda spot: spot.part)
-        part = max(gains, key=gains.__getitem__)
+        part = max((spot.part for spot in spots), key=gains.__getitem__)
         if later - earlier >= max(least, policy.SURE_ERRORS * chance) and by_part[part] >= least:
             inner = _inner(before[line], spots, later - earlier)
             found.append(ExtraTime(line, part, later - earlier, None if inner == line else inner))
@@ -110,9 +109,9 @@ def extra_times(fast: Step, slow: Step, extra: float) -> list[ExtraTime]:
 
 
 def _gains(
-    before: Mapping[Spot, float], now: Mapping[Spot, float], key: Callable[[Spot], K]
-) -> dict[K, float]:
-    gains: dict[K, float] = defaultdict(float)
+    before: Mapping[Spot, float], now: Mapping[Spot, float], key: Callable[[Spot], Hashable]
+) -> dict[Hashable, float]:
+    gains: dict[Hashable, float] = defaultdict(float)
     for sign, side in ((-1, before), (1, now)):
         for spot, spent in side.items():
             gains[key(spot)] += sign * spent

@@ -25,7 +25,7 @@ Annotate = Callable[[Sequence[Frame]], Sequence[Frame]]
 
 
 class EntryDecoder:
-    """Decodes the entries of one sample. Nothing that it caches by address outlives it."""
+    """Decodes the entries of one sample. What it caches by address does not outlive it."""
 
     def __init__(
         self,
@@ -42,7 +42,8 @@ class EntryDecoder:
         self._members = members
         self._annotate = annotate
         self._naming = naming
-        self._operations: dict[object, Operation] = {}
+        self.operations: dict[object, Operation] = {}
+        """By their raw bytes, which hold addresses of code. A ring may hand on those that last."""
 
     def decode(self, slot: bytes, address: int, entry_id: int) -> Collective:
         layout = self._layout
@@ -83,9 +84,11 @@ class EntryDecoder:
             _QWORD.unpack_from(slot, layout.timeout)[0] if layout.timeout else 0,
             _QWORD.unpack_from(slot, layout.thread)[0] if layout.thread else None,
         )
-        operation = self._operations.get(raw)
+        # The registry keeps one tuple for each set of members.
+        key = raw, id(self._members.get(raw[0]))
+        operation = self.operations.get(key)
         if operation is None:
-            operation = self._operations[raw] = self._decoded(*raw)
+            operation = self.operations[key] = self._decoded(*raw)
         return operation
 
     def _decoded(

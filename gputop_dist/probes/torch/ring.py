@@ -1,11 +1,13 @@
 """Follows one flight recorder while the rank goes on writing to it."""
 
+import bisect
 import struct
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
-from gputop_dist.model.collectives import HISTORY_DEPTH, Collective
+from gputop_dist.model.collectives import HISTORY_DEPTH, Collective, Operation
 from gputop_dist.model.history import recent, unretired
 from gputop_dist.probes.memory.reading import BadRead, Memory, is_pointer, word, words
 from gputop_dist.probes.torch import layouts
@@ -16,6 +18,8 @@ from gputop_dist.probes.torch.layouts import BehindMutexes, RingLayout
 _NEW_ENTRIES_PER_LOOK = 64
 _SCANNED_SLOTS, _SLOTS_AT_ONCE = 4096, 64
 _LARGEST_RING = 1 << 24
+# An operation's source line is masked as it is decoded, and more secrets may be known by now.
+_LOOKS_AN_OPERATION_LASTS = 10
 _QWORD = struct.Struct("<Q")
 
 
@@ -69,6 +73,9 @@ class Ring:
         self._looks = 0
         self._entries: dict[int, Collective] = {}
         self._unretired: list[int] = []
+        self._operations: dict[object, Operation] = {}
+        self._decoded_from = 0
+        """The oldest record that any of those was decoded from."""
         self._group_ids: dict[str, int] = {}
         self.history: tuple[Collective, ...] = ()
         self.enabled = False
@@ -84,14 +91,21 @@ class Ring:
         if epoch != self._epoch or before.total < self._count:
             self._epoch, self._count, self._complete_at = epoch, 0, -1
             self._entries, self._unretired, self.history = {}, [], ()
+            self._operations = {}
         # The first look is shallow, to be quick. The second, and any at a standstill, are deep.
         self._looks += 1
         deep = self._complete_at != before.total and (
             self._looks == 2 or self._count == before.total
         )
+        # An entry holds on to its code objects, so their addresses are not reused while it lasts.
+        is_overwritten = before.total - self._decoded_from >= before.most
+        if is_overwritten or not self._operations or self._looks % _LOOKS_AN_OPERATION_LASTS == 0:
+            self._operations, self._decoded_from = {}, before.total
         decoder = decoder_for(layout)
+        decoder.operations = self._operations
         found: list[tuple[int, int, Collective]] = []
         for record, address, slot in self._slots_to_read(before, layout, deep):
+            self._decoded_from = min(self._decoded_from, record)
             try:
                 entry = decoder.decode(slot, address, self._first_id + record)
             except BadRead:
@@ -159,23 +173,41 @@ class Ring:
     def _keep(self, found: list[tuple[int, int, Collective]], header: Header) -> None:
         # Once its slot is overwritten, an entry's fate can no longer be learned.
         overwritten = self._first_id + header.total - header.most
-        lost = [entry_id for entry_id in self._unretired if entry_id <= overwritten]
+        lost = {entry_id for entry_id in self._unretired if entry_id <= overwritten}
         if not found and not lost:
             return
-        entries = self._entries
-        for entry_id in lost:
-            del entries[entry_id]
+        history, known = self.history, self._group_ids
+        is_renamed = any(known.get(e.operation.group, own) < own for _, own, e in found)
+        changing = [*(entry for _, _, entry in found), *map(self._entries.get, self._unretired)]
+        oldest = min(entry.created for entry in changing if entry)
+        split = 0 if is_renamed else _settled_before(history, oldest)
+        entries = {entry.id: entry for entry in history[split:] if entry.id not in lost}
         for _, group_id, entry in found:
             name = entry.operation.group
-            if group_id > self._group_ids.setdefault(name, group_id):
+            if group_id > known.setdefault(name, group_id):
                 # A destroyed group's name has been used again, and its numbers start over.
-                self._group_ids[name] = group_id
+                known[name] = group_id
                 entries = {i: e for i, e in entries.items() if e.operation.group != name}
-            if group_id == self._group_ids[name]:
+            if group_id == known[name]:
                 entries[entry.id] = entry
-        self.history = recent(entries.values(), HISTORY_DEPTH)
-        self._entries = {entry.id: entry for entry in self.history}
-        self._unretired = [entry.id for entry in unretired(self.history)]
+        newest = recent(entries.values(), HISTORY_DEPTH)
+        start = min(split, max(0, split + len(newest) - HISTORY_DEPTH))
+        for entry in (*history[:start], *history[split:]):
+            del self._entries[entry.id]
+        self._entries |= {entry.id: entry for entry in newest}
+        self.history = history[start:split] + newest
+        self._unretired = [entry.id for entry in unretired(newest)]
+
+
+def _settled_before(history: tuple[Collective, ...], moment: float) -> int:
+    """Return how many entries a look cannot change, so that it need not go through them all.
+
+    The end of a batch is numbered by the entry before it, and so the two stay together.
+    """
+    count = max(0, bisect.bisect_left(history, moment, key=attrgetter("created")) - 1)
+    while count and history[count].operation.traits.closes_batch:
+        count -= 1
+    return count
 
 
 def _check_not_moved(before: Header, after: Header, layout: RingLayout) -> None:
