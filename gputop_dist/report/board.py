@@ -91,7 +91,7 @@ def _holder_lines(board: Board, width: int) -> list[Line]:
     for name, user, is_left, held in sorted(holders, key=lambda holder: not holder[2]):
         gpus, pids = _gpus_in(held), [str(pid) for pid in sorted({own.pid for own in held})]
         memory = f"{size(total)} of " if (total := gpu_memory_of(held)) else ""
-        text = f"{name} of {user} holds {memory}GPU{'s' * (len(gpus) > 1)} {_gpus_text(gpus)}"
+        text = f"{user}'s {name} holds {memory}GPU{'s' * (len(gpus) > 1)} {_gpus_text(gpus)}"
         if is_left:
             remedy = f"`kill {' '.join(pids[:_MOST_KILLED])}` ends it, if it is not wanted"
             lines += wrap(f"{text}, and its launcher is gone. {remedy}.", width, "warn", "! ", "  ")

@@ -93,7 +93,7 @@ def device_lines(gpu: Gpu, width: int, is_stale: bool, users: str | None = None)
         line.append((f"{gpu.utilization:>4}%  ", ""))
     limit = f"/{gpu.power_limit:.0f}" if gpu.power_limit else ""
     figures = [
-        "" if gpu.power is None else f"{gpu.power:.0f}{limit} W",
+        "" if gpu.power is None else f"{gpu.power:3.0f}{limit} W",
         "" if gpu.temperature is None else f"{gpu.temperature} C",
     ]
     line += [("  ".join(filter(None, figures)), ""), (f"  {users or gpu.name}", "dim")]

@@ -3,8 +3,10 @@
 import os
 from collections.abc import Sequence
 
+from rich.console import RenderableType
 from textual.app import App
 from textual.filter import LineFilter
+from textual.screen import Screen
 from textual.scrollbar import ScrollBar
 
 from gputop_dist.errors import shortage_in
@@ -25,6 +27,18 @@ class BaseApp(App[int | None], inherit_bindings=False):
         self.ascii_only = ascii_only
         self._own_filters = [AsciiOnly()] * ascii_only
         self.failure: Exception | None = None
+        self._is_laid_out = False
+
+    def on_ready(self) -> None:
+        self.call_after_refresh(self._begin_to_paint)
+
+    def _begin_to_paint(self) -> None:
+        self._is_laid_out = True
+        self.screen.refresh(layout=True)
+
+    def _display(self, screen: Screen[object], renderable: RenderableType | None) -> None:
+        """Textual paints once before the parts know their size, which would blank the frame."""
+        super()._display(screen, renderable if self._is_laid_out else None)
 
     def get_line_filters(self) -> Sequence[LineFilter]:
         return [*super().get_line_filters(), *self._own_filters]

@@ -20,7 +20,7 @@ from gputop_dist.tui.plots import SlowPlots
 from gputop_dist.tui.theme import CHOSEN
 
 _NEWS_SECONDS, _REFRESH_SECONDS = 0.1, 1.0
-_ROOM_FOR_PLOTS = 6
+_ROOM_FOR_PLOTS = 4
 
 
 class _Part(Lines):
@@ -39,7 +39,7 @@ class BoardLines(_Part):
 class BoardApp(BaseApp):
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("q,ctrl+c,f10", "quit", "quit", priority=True),
+        Binding("q,ctrl+c,f10", "quit", "quit", key_display="q", priority=True),
         Binding("enter", "open", "open the job", key_display="Enter", priority=True),
         Binding("down,j", "move(1)", "choose", key_display="↓↑", priority=True),
         Binding("up,k", "move(-1)", show=False, priority=True),

@@ -26,6 +26,7 @@ from gputop_dist.sources.remote.merge import Part, merge
 from gputop_dist.sources.remote.sampler import Sampler
 from gputop_dist.sources.sharing import Pool
 from gputop_dist.sources.wire.decoder import Decoder
+from gputop_dist.sources.wire.messages import unpacked
 from scripts.bench.keys import slowest_key
 from tests.support.dumps import write_full_dumps
 from tests.support.nodes import Stand
@@ -99,23 +100,35 @@ def read_streams(path: Path) -> Iterator[tuple[float, list[bytes]]]:
             yield pickle.load(file)
 
 
+def data_in(line: bytes) -> bytes:
+    changes = protocol.reply_in(line)
+    assert isinstance(changes, protocol.Changes)
+    return changes.data
+
+
+def seconds_unpacking(lines: list[bytes]) -> float:
+    """The floor: libraries undo the framing, zlib and MessagePack, and no row is built."""
+    start = time.process_time()
+    for line in lines:
+        unpacked(data_in(line))
+    return time.process_time() - start
+
+
 def at_scale(size: int, path: Path) -> tuple[float, str]:
     """Return the CPU seconds of the three stages together, and the report."""
     gc.set_threshold(*COLLECTOR_THRESHOLDS)
     pool, history, collections = Pool(), History(None), Collections()
     nodes = {f"node{at}": Decoder(pool) for at in range(size // _RANKS_A_NODE)}
-    costs = []
+    costs, first_memory = [], 0
     for moment, lines in read_streams(path):
         start, parts = time.process_time(), []
         for (name, decoder), line in zip(nodes.items(), lines, strict=True):
-            changes = protocol.reply_in(line)
-            assert isinstance(changes, protocol.Changes)
-            parts.append(Part(name, decoder.decode(changes.data)))
+            parts.append(Part(name, decoder.decode(data_in(line))))
         snapshot, merged = merge(parts, moment), time.process_time()
+        first_memory = first_memory or psutil.Process().memory_info().rss
         view = history.view_of(snapshot)
-        costs.append(
-            (merged - start, time.process_time() - merged, sum(map(len, lines)) / len(lines))
-        )
+        diagnosis, sent = time.process_time() - merged, sum(map(len, lines)) / len(lines)
+        costs.append((merged - start, diagnosis, seconds_unpacking(lines), sent))
     assert view.verdict.identity == ("hung", "absent", (size - 3,)), view.verdict
     pause = collections.longest
     seconds, key = slowest_key(view)
@@ -126,16 +139,16 @@ def at_scale(size: int, path: Path) -> tuple[float, str]:
     report = [
         f"{size} ranks on {len(nodes)} nodes:",
         *(
-            f"  {name}: decoding {decoding:.3f} s, verdict {diagnosis:.3f} s, {sent:.0f} B a node"
-            for name, (decoding, diagnosis, sent) in stages.items()
+            f"  {name}: decoding {decoding:.3f} s (unpacking alone {floor:.3f} s), "
+            f"verdict {diagnosis:.3f} s, {sent:.0f} B a node"
+            for name, (decoding, diagnosis, floor, sent) in stages.items()
         ),
         f"  slowest key ({key}) {seconds * 1e3:.0f} ms, {memory / 1e6:.0f} MB",
+        f"  with one sample, not yet judged: {first_memory / 1e6:.0f} MB",
         f"  longest garbage collection {pause * 1e3:.0f} ms",
         f"  metrics: {series} series in {(time.process_time() - start) * 1e3:.0f} ms",
     ]
-    return sum(decoding + diagnosis for decoding, diagnosis, _ in stages.values()), "\n".join(
-        report
-    )
+    return sum(sum(cost[:2]) for cost in stages.values()), "\n".join(report)
 
 
 def many_nodes(size: int) -> None:

@@ -1,10 +1,11 @@
 """gputop-dist on a real 8-rank job, beside py-spy, pystack and nvitop.
 
-Usage: python -m scripts.bench.local [targets] [recording] [growth]. The default is all three.
+Usage: python -m scripts.bench.local [targets] [floors] [recording] [growth]. The default is all.
 """
 
 import contextlib
 import random
+import re
 import statistics
 import subprocess
 import sys
@@ -27,6 +28,14 @@ BIN = Path(sys.executable).parent
 _SETTLE_SECONDS, _WATCH_SECONDS = 5, 20
 _REPEATS, _COST_TURNS = 9, 8
 _ROUNDS, _ROUND_SECONDS = 10, 2.0
+_EMPTY_SCREEN = """
+from textual.app import App
+from textual.widgets import Footer
+class Empty(App):
+    BINDINGS = [("q", "quit", "quit")]
+    def compose(self): yield Footer()
+Empty().run()
+"""
 
 
 class Job:
@@ -130,18 +139,21 @@ def ratio_row(figure: str, ours: float, other: str, theirs: float, form: str, mo
     row(figure, form.format(ours), beside, f"{ours / theirs:.2f}", f"{most:g} times at most")
 
 
-def first_screens(job: Job) -> None:
-    def seconds_to(command: Sequence[object], last_row: str) -> float:
-        start = time.perf_counter()
-        with job.screen(command) as terminal:
-            terminal.wait_for(last_row)
-            return time.perf_counter() - start
+def seconds_to(job: Job, command: Sequence[object], pattern: str) -> float:
+    start = time.perf_counter()
+    with job.screen(command) as terminal:
+        terminal.wait_for(pattern)
+        return time.perf_counter() - start
 
-    ours, theirs = medians(
-        partial(seconds_to, job.attach(), r"^ +7 .*running"),
-        partial(seconds_to, job.nvitop(), rf"\b{job.ranks[-1]}\b"),
+
+def first_screens(job: Job) -> None:
+    frame, whole, theirs = medians(
+        partial(seconds_to, job, job.attach(), r"^ +7 "),
+        partial(seconds_to, job, job.attach(), r"(?s)^ +7 .*running.* quit"),
+        partial(seconds_to, job, job.nvitop(), rf"\b{job.ranks[-1]}\b"),
     )
-    ratio_row("First screen with all ranks", ours, "nvitop", theirs, "{:.2f} s", 2)
+    ratio_row("First screen with all ranks", frame, "nvitop", theirs, "{:.2f} s", 1.5)
+    row("The same, until it takes keys", f"{whole:.2f} s", "", f"{whole / theirs:.2f}", "")
 
 
 def lasting_costs(job: Job) -> None:
@@ -172,7 +184,7 @@ def lasting_costs(job: Job) -> None:
     ratio_row("CPU, with the screen", cpu(screen), "nvitop", cpu(nvitop), "{:.2%}", 1.5)
     turn_ends = (1, _COST_TURNS // 2 + 1, _COST_TURNS)
     when = ", ".join(str(_SETTLE_SECONDS + turn * _WATCH_SECONDS) for turn in turn_ends)
-    for name, costs, most in (("headless", headless, 50), ("with the screen", screen, 75)):
+    for name, costs, most in (("headless", headless, 35), ("with the screen", screen, 55)):
         beside = f"nvitop: {memory(nvitop)}"
         row(f"Memory after {when} s, {name}", memory(costs), beside, "", f"{most} MB, and flat")
 
@@ -219,6 +231,61 @@ def targets() -> None:
     effect_on_throughput()
 
 
+def memory_of(process: psutil.Process) -> str:
+    """The proportional figure counts once what processes share, such as the interpreter's code."""
+    memory = process.memory_full_info()
+    return f"{memory.rss / 1e6:.1f} MB, or {memory.pss / 1e6:.1f} MB proportional"
+
+
+def start_floors(job: Job) -> None:
+    def seconds_importing() -> float:
+        command = ["env", "PYTHONPROFILEIMPORTTIME=1", *job.attach("--once", "--hang-after=3")]
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+        return sum(map(int, re.findall(r"import time: +(\d+)", done.stderr))) / 1e6
+
+    timings = {
+        "A bare interpreter": partial(seconds_for, [sys.executable, "-c", ""]),
+        "The same with msgspec": partial(seconds_for, [sys.executable, "-c", "import msgspec"]),
+        "All imports of `attach --once`, in both processes": seconds_importing,
+        "`attach --once`": partial(seconds_for, job.attach("--once", "--hang-after=3")),
+        "An empty Textual screen": partial(
+            seconds_to, job, [sys.executable, "-c", _EMPTY_SCREEN], "q quit"
+        ),
+        "nvitop's screen": partial(seconds_to, job, job.nvitop(), rf"\b{job.ranks[-1]}\b"),
+    }
+    for name, seconds in zip(timings, medians(*timings.values()), strict=True):
+        row(name, f"{seconds:.3f} s")
+
+
+def lasting_floors(job: Job) -> None:
+    waits = "import ctypes, msgspec; input('ready')"
+    for name, code in (("ctypes and msgspec", waits), ("An empty Textual screen", _EMPTY_SCREEN)):
+        with job.screen([sys.executable, "-c", code]) as terminal:
+            terminal.wait_for("ready|q quit")
+            row(name, memory_of(psutil.Process(terminal.shell_pid).children()[0]))
+            terminal.press("Enter")
+    with job.headless() as monitor:
+        # By then a steady job is profiled at the lower rate.
+        time.sleep(2 * _WATCH_SECONDS)
+        processes = {"The monitor": monitor, "Its NVML process": monitor.children()[0]}
+        before = [process.cpu_times() for process in processes.values()]
+        time.sleep(seconds := 2 * _WATCH_SECONDS)
+        for (name, process), was in zip(processes.items(), before, strict=True):
+            now = process.cpu_times()
+            own, kernel = (now.user - was.user) / seconds, (now.system - was.system) / seconds
+            row(name, f"{memory_of(process)}; {own:.2%} of a core, and {kernel:.2%} in the kernel")
+
+
+def floors() -> None:
+    """What no tuning of ours can remove, and where the rest goes."""
+    row("Part", "Cost")
+    row("---", "---")
+    with running() as job:
+        lasting_floors(job)
+        job.hang()
+        start_floors(job)
+
+
 def recording() -> None:
     with running() as job, job.headless("--record", path := job.work.folder / "recording"):
         time.sleep(_SETTLE_SECONDS)
@@ -235,7 +302,7 @@ def growth() -> None:
 
 
 def main(names: Sequence[str]) -> None:
-    parts = {part.__name__: part for part in (targets, recording, growth)}
+    parts = {part.__name__: part for part in (targets, floors, recording, growth)}
     if not parts.keys() >= set(names):
         sys.exit(f"The parts are: {', '.join(parts)}")
     for name in names or parts:

@@ -90,7 +90,7 @@ def test_the_overview_opens_a_job_comes_back_and_points_out_what_a_launcher_left
         screen.press("Escape")
         screen.wait_for(r"2 jobs(.*\n)+.*stuck.py +HUNG")
         tool("-9", host.hung, prefix=[*host.prefix, "sh", "-c", 'kill "$1" "$2"'])
-        left = r"stuck.py of root holds 6.0 GiB of GPUs 2-3, and its launcher is gone"
+        left = r"root's stuck.py holds 6.0 GiB of GPUs 2-3, and its launcher is gone"
         screen.wait_for(rf"2 jobs(.*\n)+! {left}")
         screen.press("Up", "Enter")
         screen.wait_for(r"left.*\n.*HEALTHY(.*\n)+Loss(.*\n)*.*Step time")

@@ -19,10 +19,10 @@ GIGABIT = 10**9
 FINE = Port("mlx5_0:1", "infiniband", "up", model="a", rate=400 * GIGABIT, errors=())
 
 
-def view_of(fault, *ports, ranks_a_host=2, edit=lambda snapshot: snapshot, shape=(4,), at=13):
+def view_of(fault, *ports, ranks_a_host=2, edit=lambda snapshot: snapshot):
     """Rank 1 of 4 has the fault. Each host's ports have times that count from the last move."""
-    program = parallel_job("nccl", *shape)
-    assert inject(program, fault, 1, at)
+    program = parallel_job("nccl", 4)
+    assert inject(program, fault, 1, 13)
     simulation, history = Simulation(program, ranks_a_host=ranks_a_host), History(None)
 
     def placed(port, number):
@@ -99,6 +99,26 @@ def test_a_rank_whose_last_data_was_cut_off_is_not_blamed_for_its_gpu():
     assert view_of("device", [FINE], [FINE]).verdict.identity == ("hung", "device", (1,))
     view = view_of("device", [FINE], [down()])
     assert view.verdict.identity == ("hung", "transport", ()) and "Port" in view.explanation.summary
+
+
+def test_nor_is_one_that_has_also_posted_a_recv():
+    pipeline = Simulation(parallel_job("nccl", 1, 1, 2))
+    stage = pipeline.snapshot(pipeline.last_move).ranks[1]
+    recv = next(entry.operation for entry in stage.history if entry.operation.op == "recv")
+    pipe = replace(stage.groups[1], p2p_count=1, in_flight=True, completed=None)
+
+    def with_a_recv(snapshot):
+        first, stuck, *others = snapshot.ranks
+        at = next(at for at, entry in enumerate(stuck.history) if not entry.retired)
+        posted = replace(stuck.history[at], operation=recv, seq=0, p2p_seq=1)
+        posted = replace(posted, created=stuck.history[at - 1].completed)
+        later = (replace(entry, id=entry.id + 1) for entry in stuck.history[at:])
+        stuck = replace(stuck, history=(*stuck.history[:at], posted, *later))
+        stuck = replace(stuck, groups=(*stuck.groups, pipe))
+        return replace(snapshot, ranks=(first, stuck, *others))
+
+    found = [view_of("device", [FINE], [port], edit=with_a_recv) for port in (FINE, down())]
+    assert [view.verdict.identity[1:] for view in found] == [("device", (1,)), ("transport", ())]
 
 
 @pytest.mark.parametrize("second", [[FINE], None, [], [replace(FINE, state="unknown")]])

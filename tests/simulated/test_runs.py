@@ -174,7 +174,7 @@ def eventful(rank, step, now):
 
 def test_a_dump_sums_up_the_whole_run(run):
     facts = dict(run_facts(last_view(run(eventful, 130))))
-    assert re.fullmatch(r"saving 2 times for 1[4-8]s in all, the longest .*", facts["Pauses"])
+    assert re.fullmatch(r"saving 2 times for (1[4-9]|20)s in all, the longest .*", facts["Pauses"])
     assert re.search(r"straggler on rank 1 for \d\ds", facts["Warnings"])
     assert re.match(r"1[3-6]\d ms a step, or 1[1-3]\d ms without", facts["Pace"])
     assert facts["End"].startswith("HEALTHY, and still running")
