@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import tempfile
 import time
@@ -9,13 +10,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gputop_dist.report.web.page import web_page
-from tests.support.gpus import StandInGpus
-from tests.support.jobs import PYTHON, Workplace, torchrun
+from tests.support.gpus import GIB, StandInGpus
+from tests.support.jobs import PYTHON, Workplace, end_all, torchrun, wait_until
 from tests.support.screens import views
 from tests.support.terminal import LIGHT, Terminal
 from tests.support.tool import TOOL
 
-FOLDER = Path(__file__).resolve().parent.parent / "screenshots"
+ROOT = Path(__file__).resolve().parent.parent
+FOLDER, DEMOS = ROOT / "screenshots", ROOT / "gputop_dist/demo"
 # The scenario, the terminal's size, what to wait for, the key to press, and the picture's name.
 SHOTS = (
     ("mismatch", 120, 34, r"HUNG \d\ds", "1", "hang"),
@@ -64,6 +66,47 @@ def with_test_gpus(folder: Path) -> None:
             terminal.save_picture(FOLDER / "gpus.png", title)
 
 
+def two_jobs(folder: Path) -> None:
+    gpus, work = StandInGpus(folder / "gpus"), Workplace(folder / "runs")
+    with contextlib.closing(work):
+        for demo, name in (("toy", "toy"), ("healthy", "train"), ("mismatch", "finetune")):
+            shutil.copy(DEMOS / f"{demo}.py", work.folder / f"{name}.py")
+        jobs = work.start(torchrun(4, "train.py")), work.start(torchrun(2, "finetune.py"))
+        wait_until(lambda: "step 100" in work.log.read_text())
+        gpus.set(*({"pids": {rank.pid: 17 * GIB}} for job in jobs for rank in job.children()))
+        variables = (f"{name}={value}" for name, value in gpus.variables.items())
+        with contextlib.closing(Terminal(["env", *variables, TOOL], 120, 32, folder)) as terminal:
+            terminal.wait_for(r"HUNG 1m[2-5]")
+            terminal.save_picture(FOLDER / "overview.png", "gputop-dist, on a stand-in for NVML")
+            terminal.press("Enter")
+            terminal.wait_for("Summary")
+            time.sleep(1.5)
+            terminal.save_picture(FOLDER / "summary.png", "A healthy job, on a stand-in for NVML")
+
+
+def two_runs(folder: Path) -> None:
+    script = (DEMOS / "healthy.py").read_text()
+    edit = "    if torch.distributed.get_rank() == 1:\n        time.sleep(0.03)\n    loss = "
+    runs = {"monday": script, "tuesday": "import time\n" + script.replace("    loss = ", edit)}
+    with contextlib.closing(work := Workplace(folder / "runs")):
+        shutil.copy(DEMOS / "toy.py", work.folder)
+        for day, source in runs.items():
+            (work.folder / "train.py").write_text(source)
+            job = work.start(
+                torchrun(2, "train.py"), {"NCCL_ALGO": "Ring"} if day == "tuesday" else {}
+            )
+            recording = folder / f"{day}.gputop"
+            monitor = work.start([TOOL, "attach", job.pid, "--follow", "--record", recording])
+            time.sleep(40)
+            monitor.terminate()
+            monitor.wait()
+            end_all(work.processes())
+    arguments = "compare", "monday.gputop", "tuesday.gputop"
+    with contextlib.closing(Terminal([TOOL, *arguments], 100, 32, folder)) as terminal:
+        terminal.wait_for("exit status")
+        terminal.save_picture(FOLDER / "compare.png", " ".join(("gputop-dist", *arguments)))
+
+
 def web_report(folder: Path) -> None:
     """No real job here has 1,024 ranks, so this one is generated."""
     page = folder / "report.html"
@@ -86,7 +129,7 @@ def main() -> None:
             terminal.press(key)
             time.sleep(1.5)
             terminal.save_picture(FOLDER / f"{name}.png", f"gputop-dist demo {scenario}")
-    for shot in (replay_of_a_death, with_test_gpus, web_report):
+    for shot in (replay_of_a_death, with_test_gpus, two_jobs, two_runs, web_report):
         with tempfile.TemporaryDirectory() as folder:
             shot(Path(folder))
 

@@ -1,6 +1,8 @@
 """Two runs side by side, as text and as JSON. The JSON's fields are a promise."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
+from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from gputop_dist.model.comparison import Comparison, ExtraTime
@@ -17,15 +19,19 @@ from gputop_dist.report.spans import Line, fit, fit_line, labelled, wrap
 
 _LABEL, _CELL = 20, 22
 _PEAKS: dict[Peak, str] = {
-    "gpu_memory": "A GPU",
-    "tensors": "A rank's tensors",
-    "rank_memory": "A rank",
-    "workers_memory": "A rank's workers",
-    "host_memory": "A host",
+    "gpu_memory": "on a GPU",
+    "tensors": "in a rank's tensors",
+    "rank_memory": "in a rank",
+    "workers_memory": "in a rank's workers",
+    "host_memory": "on a host",
 }
 _STYLES = {"slower": "bad", "faster": "good", "same": "bold"}
 # A part with less than this of both runs' time gets no row.
 _LEAST_SHARE = 0.005
+# Launchers and job scripts choose these anew for each run.
+_RENDEZVOUS = re.compile(
+    r" --(master.(addr|port)|rdzv.(id|endpoint)|main_process_(ip|port))[= ]\S+"
+)
 
 
 class Side(NamedTuple):
@@ -72,7 +78,7 @@ def _time_lines(a: Side, b: Side, found: Comparison) -> Iterator[Line]:
         yield _row(STEP_WORDS[found.step_times[0].basis], times[0], times[1], brief_time)
     for part in (p for p in PARTS if any(own and own[p] >= _LEAST_SHARE for own in found.shares)):
         cells = (
-            f"{own[part]:.0%}" + (f"  {brief_time(own[part] * times[at])}" if times else "")
+            f"{own[part]:<5.0%}" + (brief_time(own[part] * times[at]) if times else "")
             if own
             else "-"
             for at, own in enumerate(found.shares)
@@ -107,7 +113,7 @@ def _facts(view: View) -> dict[str, str | None]:
         "hosts": ", ".join(sorted(host.name for host in snapshot.hosts)),
         "GPUs": ", ".join(sorted(gpus)),
         "backends": "+".join(sorted(backends)),
-        "command": snapshot.job.command,
+        "command": _RENDEZVOUS.sub("", snapshot.job.command),
         **dict.fromkeys(VERSIONS, ""),
     }
     facts |= {name: values_text(values, count) for name, values in settings.items()}
@@ -127,8 +133,19 @@ def _differences(a: Side, b: Side) -> list[tuple[str, str | None, str | None]]:
     return found
 
 
+def _changed_words(commands: Sequence[str | None]) -> list[str | None]:
+    """Return of each command the words that differ, and one word on either side of them."""
+    first, second = ((command or "").split(" ") for command in commands)
+    groups = list(SequenceMatcher(None, first, second, autojunk=False).get_grouped_opcodes(1))
+    return [
+        " … ".join(" ".join(first[group[0][1] : group[-1][2]]) for group in groups),
+        " … ".join(" ".join(second[group[0][3] : group[-1][4]]) for group in groups),
+    ]
+
+
 def _difference_lines(a: Side, b: Side, width: int) -> Iterator[Line]:
     for name, *values in _differences(a, b):
+        values = _changed_words(values) if name == "command" else values
         yield [(f"  {name}", "")]
         for letter, value in zip("AB", values, strict=True):
             yield from labelled([(f"    {letter}  ", "dim")], value or "not set", width)

@@ -45,7 +45,7 @@ def span_text(run: RunSummary) -> str:
 def end_text(view: View) -> str:
     restarts = len(view.assessment.attempts)
     after = f" after {restarts} restart{'s' * (restarts > 1)}" * bool(restarts)
-    return title(view.verdict) + after + ", and still running" * (not view.snapshot.job.ended)
+    return title(view.verdict) + after + " when last seen" * (not view.snapshot.job.ended)
 
 
 def _pace_text(time: StepTime) -> str:

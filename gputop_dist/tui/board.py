@@ -95,10 +95,9 @@ class BoardApp(BaseApp):
         if watch.view is None or height < _ROOM_FOR_PLOTS:
             return []
         self._plots.take(watch.view)
-        plots = self._plots.lines(False, width, height - 2)
-        return [[], [(f"{watch.listed.script} of {watch.listed.user}", "head")], *plots] * bool(
-            plots
-        )
+        plots = self._plots.lines(False, width, height - 2)[: height - 2]
+        title = f"{watch.listed.user}'s {watch.listed.script}"
+        return [[], [(title, "head")], *plots] if plots else []
 
     def _choose(self, watch: JobWatch | None) -> None:
         if watch is not self.chosen:

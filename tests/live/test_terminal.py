@@ -1,6 +1,8 @@
 """The screen in a real terminal, on real jobs."""
 
+import json
 import shutil
+import subprocess
 
 import psutil
 import pytest
@@ -26,6 +28,17 @@ def terminal(work, monkeypatch):
     monkeypatch.undo()
     for screen in opened:
         screen.close()
+
+
+@pytest.mark.launchers
+def test_the_healthy_demo_raises_no_warning(work):
+    demo = work.start([TOOL, "demo", "healthy", "--ranks=2", "--json"], stdout=subprocess.PIPE)
+    with demo.stdout:
+        for report in map(json.loads, demo.stdout):
+            assert report["findings"] == []
+            if any((rank["profile"] or {}).get("seconds", 0) > 20 for rank in report["ranks"]):
+                break
+    assert report["verdict"]["status"] == "healthy"
 
 
 @pytest.mark.launchers

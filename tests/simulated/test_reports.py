@@ -149,7 +149,7 @@ def test_calls_that_were_not_read_are_not_drawn_as_other_work():
         (
             "kept-nccl-hang-blocked_fsdp2",
             0,
-            r"MainThread  while all_gather_into_tensor #181 is pending.*GPU 0 .* 100%  90/350 W",
+            r"MainThread  while all_gather_into_tensor #181 is pending.*GPU 0 .* 100%   90/350 W",
         ),
     ],
 )

@@ -67,6 +67,18 @@ def test_runs_of_one_job_show_no_change(run):
     assert {(own.change, own.extra, own.ranks) for own in found} == {("same", (), ())}
 
 
+def test_of_two_commands_the_words_that_differ_are_shown_but_not_the_port(run):
+    def launched(port, batch):
+        command = f"torchrun --master_port {port} train.py --epochs 3 --batch {batch} --amp --tf32"
+        edit = lambda s: replace(s, job=replace(s.job, command=command))  # noqa: E731
+        return run(lambda *_: paces.usual(), 5, edit)
+
+    first = launched(29500, 32)
+    assert tool("compare", first, launched(41000, 32)).stdout.endswith("Nothing that was read.\n")
+    changed = "  command\n    A  --batch 32 --amp\n    B  --batch 64 --amp\n"
+    assert tool("compare", first, launched(41000, 64)).stdout.endswith(changed)
+
+
 @pytest.mark.parametrize("slow_ranks", [(2,), (1, 3), (0, 1, 2, 3)])
 def test_the_slower_line_is_named_with_its_ranks_and_not_the_others_waits(run, slow_ranks):
     a = run(lambda *_: paces.usual((line(5), 0.01)), ranks=4)
@@ -177,7 +189,7 @@ def test_a_dump_sums_up_the_whole_run(run):
     assert re.fullmatch(r"saving 2 times for (1[4-9]|20)s in all, the longest .*", facts["Pauses"])
     assert re.search(r"straggler on rank 1 for \d\ds", facts["Warnings"])
     assert re.match(r"1[3-6]\d ms a step, or 1[1-3]\d ms without", facts["Pace"])
-    assert facts["End"].startswith("HEALTHY, and still running")
+    assert facts["End"].startswith("HEALTHY when last seen")
 
 
 @pytest.mark.slow
