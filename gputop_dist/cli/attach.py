@@ -25,12 +25,17 @@ def run(options: argparse.Namespace) -> int:
     from gputop_dist.cli.printers import print_views
     from gputop_dist.cli.watching import show, side_outputs
     from gputop_dist.monitor.live import Monitor
+    from gputop_dist.monitor.outputs import broadcast
 
     with contextlib.closing(source), side_outputs(options, options.record) as beside:
         monitor = Monitor(source, options.interval, options.hang_after)
         if wants_screen(options):
             first = monitor.peek(_FIRST_FRAME_SECONDS)
-            return exit_status(show(monitor, options, beside, first=first)[0])
+            try:
+                return exit_status(show(monitor, options, beside, first=first)[0])
+            finally:
+                # What the first frame has shown is recorded, however soon the user leaves.
+                broadcast(monitor.undelivered if first else (), beside)
         return exit_status(print_views(monitor.views(), options, beside))
 
 

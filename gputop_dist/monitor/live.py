@@ -46,6 +46,11 @@ class Monitor:
         self._first_look.wait(seconds)
         return next((view for view in self._first_view if not view.assessment.urgent), None)
 
+    @property
+    def undelivered(self) -> list[View]:
+        """The view that `peek` took, until `views` has given it."""
+        return self._first_view[:]
+
     def request_stacks(self, native: bool = False) -> None:
         self._requests.append(native)
         self.wake()

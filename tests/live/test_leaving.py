@@ -1,5 +1,6 @@
 """However the monitor is stopped or ended, it holds no rank and leaves no helper."""
 
+import contextlib
 import os
 import pty
 import signal
@@ -79,6 +80,24 @@ def test_a_terminal_that_goes_without_a_signal_ends_us(start, work, options):
     os.close(ours)
     assert monitor.wait(120) == 0
     assert once("replay", work.folder / "r")[1]["findings"] == []
+
+
+@pytest.mark.parametrize("how", ["q", "SIGTERM"])
+def test_what_the_first_frame_has_shown_is_recorded(start, work, how):
+    ours, theirs = pty.openpty()
+    streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs, "start_new_session": True}
+    command = [TOOL, "attach", start("healthy", 1), "--record=r"]
+    monitor, shown = work.start(command, {"TERM": "xterm"}, **streams), b""
+    os.close(theirs)
+    while b"HEALTHY" not in shown:
+        shown += os.read(ours, 4096)
+    os.write(ours, b"q") if how == "q" else monitor.terminate()
+    with contextlib.suppress(OSError):
+        while os.read(ours, 4096):
+            pass
+    os.close(ours)
+    monitor.wait(120)
+    assert once("replay", work.folder / "r")[1]["verdict"]["status"] == "healthy"
 
 
 def test_a_slow_hook_is_waited_for_aloud_and_never_cut_short(start, work):

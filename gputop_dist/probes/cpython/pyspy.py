@@ -52,9 +52,9 @@ class RawThread(msgspec.Struct):
 @cache
 def executable() -> str | None:
     """The one that was installed with us, whether or not the environment is activated."""
-    # Not sysconfig, which fails when several threads are its first callers at once.
     import shutil
 
+    # Not sysconfig, which fails when several threads are its first callers at once.
     folders = (
         os.path.dirname(sys.executable),
         os.path.dirname(os.path.realpath(sys.argv[0])),
