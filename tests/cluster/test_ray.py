@@ -156,9 +156,10 @@ def test_two_teams_under_one_raylet_stay_apart(cluster, driver):
     process, pids = driver("teams")
     for pid in (process.pid, cluster.raylet.pid):
         assert "2 jobs run under" in refusal("attach", pid)
-    listed = [line.split(None, 1) for line in tool().stdout.splitlines()[1:]]
-    ours = [int(pid) for pid, about in listed if about.startswith(f"ray {SCRIPT}, 2 ranks")]
-    assert sorted(pids.index(pid) // 2 for pid in ours) == [0, 1]
+    listed = json.loads(tool("jobs", "--json").stdout)["jobs"]
+    ours = [job for job in listed if (job["launcher"], job["script"]) == ("ray", SCRIPT)]
+    teams = sorted((pids.index(job["pid"]) // 2, job["world_size"]) for job in ours)
+    assert teams == [(0, 2), (1, 2)]
 
     with watching(pids[0]) as reports:
         report = first(reports, lambda report: gist(report)[0] != "healthy")

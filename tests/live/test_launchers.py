@@ -72,10 +72,8 @@ def test_two_jobs_stay_apart(work, namespaces):
     (shell,) = unshare.children()
     assert "2 jobs run under" in refusal("attach", shell.pid)
     inside = ["nsenter", "--pid", "--mount", f"--target={shell.pid}"]
-    listed = tool(prefix=inside).stdout.splitlines()
-    assert [line.split()[1:5] for line in listed[1:]] == [
-        ["spawn", "faults.py,", "2", "ranks,"]
-    ] * 2
+    listed = tool(prefix=inside).stdout
+    assert (listed.count(" faults.py "), listed.count("spawn, 2 ranks,")) == (2, 2), listed
     port = shell.children()[0].environ()["MASTER_PORT"]
     request = protocol.line_of(protocol.ListJobs({"MASTER_PORT": [port]})).decode()
     reply = tool("node", prefix=inside, stdin=None, input=request).stdout.splitlines()[-1]
