@@ -9,7 +9,6 @@ from gputop_dist.cli.saved import open_recording, summed_up_view
 from gputop_dist.diagnosis.runs.comparison import compared
 from gputop_dist.monitor.replay import Replay
 from gputop_dist.report.comparison import Side, comparison_json, comparison_lines
-from gputop_dist.report.json_report import document_line
 
 
 def run(options: argparse.Namespace) -> int:
@@ -18,12 +17,8 @@ def run(options: argparse.Namespace) -> int:
         recordings = [opened.enter_context(open_recording(Path(n))) for n in (options.a, options.b)]
         a, b = (_side(Replay(own, None), own.path) for own in recordings)
     found = compared(a.run, b.run)
-    with contextlib.suppress(output.ReaderGone):
-        if options.json:
-            output.write(document_line(comparison_json(a, b, found)))
-        else:
-            lines = comparison_lines(a, b, found, output.text_width())
-            output.write_lines(lines, output.is_ascii(options))
+    lines = comparison_lines(a, b, found, output.text_width())
+    output.print_document(comparison_json(a, b, found), lines, options)
     return 0
 
 

@@ -1,10 +1,8 @@
 """`doctor`: what can be read here, what cannot, and the host's traps for multi-GPU jobs."""
 
 import argparse
-import contextlib
 
 from gputop_dist.cli import output
-from gputop_dist.report.json_report import document_line
 from gputop_dist.report.spans import Line, wrap
 from gputop_dist.sources.local.checkup import checkup
 
@@ -26,9 +24,5 @@ def run(options: argparse.Namespace) -> int:
             # Never wrapped, so that a command in it can be copied.
             lines.append([(" " * _INDENT + "remedy: ", "dim"), (check.remedy, "")])
     rows = [check._asdict() | {"remedy": check.remedy or None} for check in checks]
-    with contextlib.suppress(output.ReaderGone):
-        if options.json:
-            output.write(document_line({"checks": rows}))
-        else:
-            output.write_lines(lines, output.is_ascii(options))
+    output.print_document({"checks": rows}, lines, options)
     return 0

@@ -10,7 +10,6 @@ from gputop_dist.model.board import Board
 from gputop_dist.monitor.host_watch import HostWatch
 from gputop_dist.report.board import board_text
 from gputop_dist.report.json_board import board_json
-from gputop_dist.report.json_report import document_line
 
 _INTERVAL = 0.5
 # By then a stall has been pointed at. A job that is still unsure is listed as it stands.
@@ -21,12 +20,7 @@ _LONGEST_THRESHOLD_AWAITED, _MARGIN_SECONDS = 60.0, 4.0
 def run(options: argparse.Namespace) -> int:
     with contextlib.closing(HostWatch(_INTERVAL, options.hang_after)) as host:
         board = _once_answered(host, options.hang_after)
-    with contextlib.suppress(output.ReaderGone):
-        if options.json:
-            output.write(document_line(board_json(board)))
-        else:
-            lines = board_text(board, output.text_width()).lines
-            output.write_lines(lines, output.is_ascii(options))
+    output.print_document(board_json(board), board_text(board, output.text_width()).lines, options)
     return 0
 
 

@@ -6,6 +6,7 @@ import os
 import select
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from gputop_dist.cli.messages import encoding
 from gputop_dist.errors import UserError
@@ -98,6 +99,19 @@ def terminal_size() -> os.terminal_size:
     import shutil
 
     return shutil.get_terminal_size((120, 24))
+
+
+def print_document(
+    fields: dict[str, Any], lines: Sequence[Line], options: argparse.Namespace
+) -> None:
+    """For the commands whose output is not the report. It is printed in the form asked for."""
+    with contextlib.suppress(ReaderGone):
+        if options.json:
+            from gputop_dist.report.json_report import document_line
+
+            write(document_line(fields))
+        else:
+            write_lines(lines, is_ascii(options))
 
 
 def print_one(view: View, options: argparse.Namespace) -> None:

@@ -21,7 +21,6 @@ class StepTime(Struct, frozen=True):
     """Seconds a step. Stalls are left out."""
 
     basis: StepBasis
-    steps: float
     whole: Estimate
     training: Estimate
     """Without evaluations and checkpoints."""

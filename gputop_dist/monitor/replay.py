@@ -26,7 +26,7 @@ from gputop_dist.sources.recording.reader import Recording
 WARM_UP_SECONDS = 900.0
 _LONGEST_PAUSE = 2.0
 _SURVEY_SECONDS = 0.5
-# To diagnose this many samples of ranks takes about a minute. Each sample costs a few ranks more.
+# To diagnose this many samples of ranks takes a minute or two. A sample costs a few ranks more.
 _MOST_RANK_SAMPLES, _RANKS_A_SAMPLE, _STRETCH_SAMPLES = 600_000, 4, 600
 
 

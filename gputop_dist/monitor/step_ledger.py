@@ -110,7 +110,7 @@ def _step_time(basis: StepBasis, stretches: Sequence[_Stretch]) -> StepTime:
     starts = range(0, max(1, len(stretches) - size + 1), size)
     parts = [sum(seconds[at : at + size]) / sum(steps[at : at + size]) for at in starts]
     whole, alone = _estimate(steps, seconds), _estimate(steps, training)
-    return StepTime(basis, sum(steps), whole, alone, min(parts), max(parts))
+    return StepTime(basis, whole, alone, min(parts), max(parts))
 
 
 def _estimate(steps: Sequence[float], seconds: Sequence[float]) -> Estimate:

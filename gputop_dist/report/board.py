@@ -111,11 +111,12 @@ def _status(job: BoardJob, now: float) -> Span:
 def _cells(job: BoardJob, now: float) -> dict[str, Span]:
     listed, view, gpu_memory = job.listed, job.view, gpu_memory_of(job.holdings)
     left, has_ended = seconds_left(view) if view else None, view and view.snapshot.job.ended
+    status, status_role = _status(job, now)
     texts = {
         "PID": str(listed.pid),
         "USER": listed.user,
         "SCRIPT": listed.script,
-        "STATUS": _status(job, now)[0],
+        "STATUS": status,
         "GPUS": _gpus_text(job.gpus),
         "GPU MEM": size(gpu_memory) if gpu_memory else "",
         "HOST MEM": size(listed.memory) if listed.memory and not has_ended else "",
@@ -124,7 +125,7 @@ def _cells(job: BoardJob, now: float) -> dict[str, Span]:
         "LEFT": "" if left is None else duration(left),
         "FOLDER": listed.folder or "",
     }
-    styles = {"SCRIPT": "user", "STATUS": _status(job, now)[1], "PID": "dim"}
+    styles = {"SCRIPT": "user", "STATUS": status_role, "PID": "dim"}
     return {title: (text, styles.get(title, "")) for title, text in texts.items()}
 
 

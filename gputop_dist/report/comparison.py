@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from gputop_dist.model.comparison import Comparison, ExtraTime
+from gputop_dist.model.hardware import gpus_used
 from gputop_dist.model.profile import PARTS
 from gputop_dist.model.run_summary import Peak, RunSummary
 from gputop_dist.model.view import View
@@ -105,8 +106,8 @@ def _facts(view: View) -> dict[str, str | None]:
     """Return what could make two runs differ. None is unknown, and is no difference."""
     snapshot, settings = view.snapshot, settings_of(view)
     count = sum(bool(sample.settings) for sample in snapshot.ranks)
-    used = {(sample.host, use.index) for sample in snapshot.ranks for use in sample.gpus}
-    gpus = {gpu.name for h in snapshot.hosts for gpu in h.gpus if (h.name, gpu.index) in used}
+    hosts = snapshot.hosts_by_name()
+    gpus = {gpu.name for s in snapshot.ranks for gpu in gpus_used(hosts.get(s.host), s.gpus)}
     backends = {group.backend for sample in snapshot.ranks[:1] for group in sample.groups}
     facts = {
         "ranks": str(snapshot.job.world_size or ""),

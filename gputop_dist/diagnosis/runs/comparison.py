@@ -21,29 +21,25 @@ def compared(a: RunSummary, b: RunSummary) -> Comparison:
         return Comparison("unknown", shares)
     times = a.step_times[basis], b.step_times[basis]
     first, second = times[0].whole, times[1].whole
+    unsure: Change = "unclear" if _is_large(first, second) else "same"
+    unchanged = Comparison(unsure, shares, times, (first.mean, second.mean))
     # One long checkpoint makes a run's mean unsure, and the steps around it may still be plain.
     without_pauses = not _differ(first, second) and _differ(times[0].training, times[1].training)
     if without_pauses:
         first, second = times[0].training, times[1].training
-    found = Comparison("same", shares, times, (first.mean, second.mean), without_pauses)
-    is_large = _ratio(first, second) >= policy.CHANGE_RATIO
     if not _differ(first, second):
-        return replace(found, change="unclear") if is_large else found
+        return unchanged
     change: Change = "slower" if second.mean > first.mean else "faster"
-    located = _located(replace(found, change=change), a, b)
+    found = Comparison(change, shares, times, (first.mean, second.mean), without_pauses)
+    located = _located(found, a, b)
     # Runs of one job differ by a little all over. At one line, that little is a change.
     gap = abs(second.mean - first.mean)
     is_at_one_line = any(own.seconds >= policy.EXCESS_PART * gap for own in located.extra)
-    return located if is_large or is_at_one_line else _without_a_change(found)
+    return located if _is_large(first, second) or is_at_one_line else unchanged
 
 
-def _without_a_change(found: Comparison) -> Comparison:
-    assert found.step_times
-    first, second = (own.whole.mean for own in found.step_times)
-    is_large = max(first, second) >= policy.CHANGE_RATIO * min(first, second)
-    return Comparison(
-        "unclear" if is_large else "same", found.shares, found.step_times, (first, second)
-    )
+def _is_large(one: Estimate, other: Estimate) -> bool:
+    return _ratio(one, other) >= policy.CHANGE_RATIO
 
 
 def _ratio(one: Estimate, other: Estimate) -> float:

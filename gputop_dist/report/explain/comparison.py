@@ -2,7 +2,7 @@
 
 from gputop_dist.model.comparison import Comparison, ExtraTime
 from gputop_dist.model.wording import brief_time, named
-from gputop_dist.report.explain.pace import IN_PART, in_frames
+from gputop_dist.report.explain.pace import IN_PART, spent_text
 from gputop_dist.report.run_summary import STEP_WORDS
 
 _MOST = 0.6
@@ -42,5 +42,4 @@ def _where(found: Comparison, gap: float) -> str:
 
 def place_text(extra: ExtraTime) -> str:
     doing = "waiting for its loader's workers" if extra.in_workers else IN_PART[extra.part]
-    frames = in_frames([frame for frame in (extra.inner, extra.site) if frame])
-    return ", ".join(filter(None, (doing, frames))) or "outside its step's parts"
+    return spent_text(doing, [frame for frame in (extra.inner, extra.site) if frame])

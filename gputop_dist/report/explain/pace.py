@@ -34,7 +34,7 @@ _LINKS = {
 }
 
 
-def in_frames(frames: Sequence[Frame]) -> str:
+def _in_frames(frames: Sequence[Frame]) -> str:
     """Like `in upload (train.py:5), from log_images (train.py:9)`."""
     names = [
         f"at {frame.place}"
@@ -45,9 +45,12 @@ def in_frames(frames: Sequence[Frame]) -> str:
     return ", from ".join([*names[:1], *(name[3:] for name in names[1:])])
 
 
+def spent_text(doing: str, frames: Sequence[Frame]) -> str:
+    return ", ".join(filter(None, (doing, _in_frames(frames)))) or "outside its step's parts"
+
+
 def _spent(excess: findings.Excess) -> str:
-    doing = IN_PART[excess.part] if excess.part else ""
-    return ", ".join(filter(None, (doing, in_frames(excess.frames)))) or "outside its step's parts"
+    return spent_text(IN_PART[excess.part] if excess.part else "", excess.frames)
 
 
 def straggler(found: findings.Straggler) -> str:
@@ -99,7 +102,7 @@ def slowdown(found: findings.Slowdown) -> str:
 def input_bound(found: findings.InputBound) -> str:
     some = "up to " * (len(found.ranks) > 1)
     waits = f"{named(found.ranks, 'waits', 'wait')} for data {some}{found.share:.0%} of the time"
-    where = in_frames(found.spot.outline[:2])
+    where = _in_frames(found.spot.outline[:2])
     if not found.workers:
         return sentence(f"{waits}, mostly {where}" if where else waits)
     workers = "1 worker" if found.workers == 1 else f"{found.workers} workers"
